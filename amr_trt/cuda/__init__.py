@@ -1,0 +1,1 @@
+"""The TensorRT back end. Its modules load GPU libraries, so import them only when needed."""

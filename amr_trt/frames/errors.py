@@ -1,0 +1,27 @@
+"""A user's mistake, a bad frame and a GPU fault are not bugs, so none of them shows a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """Bad input or environment. The message says what was found and what to do. Exit code 2."""
+
+
+class FrameError(UserError):
+    """One frame cannot give a result. The next one may."""
+
+
+class GpuFault(Exception):
+    """CUDA or TensorRT failed at run time, and only a new process recovers. Exit code 3."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The sentence that follows "unknown key": the nearest known word, or else the choices."""
+    choices = list(known)
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.6)
+    if nearest:
+        return f"Did you mean `{by_lower_case[nearest[0]]}`?"
+    more = ", …" if len(choices) > 20 else ""
+    return f"Choose from: {', '.join(choices[:20])}{more}."

@@ -1,0 +1,1 @@
+"""Slots, stages and scheduling, free of ROS."""

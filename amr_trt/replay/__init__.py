@@ -1,0 +1,1 @@
+"""Runs over recorded frames: stored results and accuracy."""
