@@ -1,0 +1,71 @@
+"""What the pipeline asks of a back end, and what a user's own stage may rely on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amr_trt.frames.frame import Bytes, Frame, Image
+from amr_trt.frames.geometry import Placement
+from amr_trt.frames.results import Detections, Selection
+
+STAGES = ("preprocess", "inference", "postprocess")
+
+
+class Buffer(Protocol):
+    """Memory for source pixels, which the back end can read."""
+
+    array: Bytes
+
+    def commit(self, size: int, sparse: bool) -> None:
+        """The first `size` bytes are ready. `sparse` says that most rows will not be read."""
+
+
+class Slot(ABC):
+    """All that one frame needs on its way through one model. Tensors go by their ONNX names."""
+
+    frame: Frame
+    placement: Placement
+    selection: Selection
+    buffer: Buffer
+    image: Image  # The frame's pixels, in `buffer`.
+
+    @abstractmethod
+    def read(self, name: str) -> NDArray[np.float32]:
+        """A host copy of a tensor. On the GPU, this waits for the stages before."""
+
+    @abstractmethod
+    def write(self, name: str, values: NDArray[np.float32]) -> None:
+        """Set a tensor, or "detections" (N x 6, as in `Detections.rows`)."""
+
+    @abstractmethod
+    def address(self, name: str) -> int:
+        """Where a float32 tensor lies: device memory on the GPU, else host memory."""
+
+
+class Stage(Protocol):
+    def enqueue(self, slot: Slot, stream: Any) -> None:
+        """Do one frame's work on `stream`: a PyCUDA stream, or None on the CPU back end."""
+
+
+Stages = Mapping[str, Stage]
+
+
+class Runner(Protocol):
+    """One model's slots and stages."""
+
+    depth: int  # How many frames are worth having in flight.
+    notes: list[str]  # What is slower or other than usual, for diagnostics.
+
+    @property
+    def slots(self) -> Sequence[Slot]: ...
+
+    def submit(self, slot: Any) -> None:
+        """Start all three stages. If this raises, the slot is idle."""
+
+    def wait(self, slot: Any) -> Detections:
+        """Finish, without the GIL. Whether this returns or raises, the slot is idle."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,52 @@
+"""Any layout to BGR on the CPU. The preprocessing kernel is held against this."""
+
+from typing import cast
+
+import cv2
+import numpy as np
+
+from amr_trt.frames.encodings import TWO_PLANES, Layout, pixel_bytes
+from amr_trt.frames.frame import Bytes, Image, chroma_step
+
+_CONVERSIONS = {
+    Layout.RGB: cv2.COLOR_RGB2BGR,
+    Layout.BGRA: cv2.COLOR_BGRA2BGR,
+    Layout.RGBA: cv2.COLOR_RGBA2BGR,
+    Layout.MONO8: cv2.COLOR_GRAY2BGR,
+    Layout.MONO16: cv2.COLOR_GRAY2BGR,
+    Layout.YUYV: cv2.COLOR_YUV2BGR_YUY2,
+    Layout.UYVY: cv2.COLOR_YUV2BGR_UYVY,
+    Layout.NV12: cv2.COLOR_YUV2BGR_NV12,
+    Layout.NV21: cv2.COLOR_YUV2BGR_NV21,
+    # OpenCV names a pattern from its second row and column; ROS from its first.
+    Layout.BAYER_RGGB: cv2.COLOR_BayerBG2BGR,
+    Layout.BAYER_GRBG: cv2.COLOR_BayerGB2BGR,
+    Layout.BAYER_GBRG: cv2.COLOR_BayerGR2BGR,
+    Layout.BAYER_BGGR: cv2.COLOR_BayerRG2BGR,
+}
+
+
+def to_bgr(image: Image) -> Bytes:
+    """Height x width x 3. It may be a view of the image."""
+    width, height, layout = image.width, image.height, image.layout
+    rows = image.data[: image.step * height].reshape(height, image.step)
+    pixels = rows[:, : width * pixel_bytes(layout)].reshape(height, width, -1)
+    if layout is Layout.BGR:
+        return pixels
+    if layout is Layout.MONO16:
+        wide = np.ascontiguousarray(pixels).view(">u2" if image.big_endian else "<u2")
+        pixels = ((wide.astype(np.uint32) + 128) // 257).astype(np.uint8)
+    elif layout in TWO_PLANES:
+        pixels = _even_planes(image, pixels[..., 0])
+    elif layout in (Layout.YUYV, Layout.UYVY) and width % 2:
+        # The odd last pixel has no V of its own, so it takes its neighbour's.
+        pixels = np.concatenate([pixels, pixels[:, -2:-1]], axis=1)
+    return cast(Bytes, cv2.cvtColor(pixels, _CONVERSIONS[layout])[:height, :width])
+
+
+def _even_planes(image: Image, luma: Bytes) -> Bytes:
+    """Both planes in one array with even sides, which is all that OpenCV takes."""
+    luma = np.pad(luma, ((0, image.height % 2), (0, image.width % 2)))
+    chroma = image.data[image.step * image.height :]
+    chroma = chroma.reshape(-1, chroma_step(image.width, image.step))
+    return np.concatenate([luma, chroma[:, : luma.shape[1]]])

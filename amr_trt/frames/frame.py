@@ -1,0 +1,113 @@
+"""One camera frame: pixels whose layout has been checked, and the header that came with them."""
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amr_trt.frames.encodings import BAYER, TWO_PLANES, Layout, layout_of, pixel_bytes
+from amr_trt.frames.errors import FrameError
+
+MAX_SIDE = 16384
+MAX_PIXELS = 64 * 2**20
+MAX_BYTES = 256 * 2**20
+# Drivers round a buffer up to a page. More than that means that the fields describe another image.
+_TRAILING_BYTES = 4096
+
+Bytes = NDArray[np.uint8]
+
+
+def check_size(width: int, height: int) -> None:
+    """Call this before allocating anything for an image."""
+    if width < 1 or height < 1:
+        raise FrameError(f"the image is {width}x{height}, so it is empty. Check the camera driver.")
+    if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
+        raise FrameError(
+            f"the image is {width}x{height}, over the limit of {MAX_SIDE} a side and "
+            f"{MAX_PIXELS // 2**20} megapixels. Send a smaller image."
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """`data` is flat, and holds exactly the bytes that the other fields describe.
+
+    Kernels trust these fields, so make an Image with `checked` or `from_array`.
+    """
+
+    data: Bytes
+    width: int
+    height: int
+    step: int
+    layout: Layout
+    big_endian: bool = False
+
+    @classmethod
+    def checked(
+        cls,
+        data: Bytes,
+        width: int,
+        height: int,
+        step: int,
+        encoding: str,
+        big_endian: bool = False,
+    ) -> "Image":
+        """From the fields of a `sensor_msgs/Image`, without a copy."""
+        layout = layout_of(encoding)
+        check_size(width, height)
+        found = f"the {width}x{height} {encoding} image"
+        if layout in BAYER and min(width, height) < 3:
+            raise FrameError(f"{found} is too small to demosaic. Send at least 3x3.")
+        if layout in (Layout.YUYV, Layout.UYVY) and width < 2:
+            raise FrameError(f"{found} has no whole pixel pair. Send at least 2 columns.")
+        if layout in TWO_PLANES and 2 * step == 3 * width and data.size == step * height:
+            step = width  # Some drivers count both planes in `step`, to keep step x height true.
+        row_bytes = width * pixel_bytes(layout)
+        if step < row_bytes:
+            raise FrameError(
+                f"{found} has step {step}, but a row needs {row_bytes} bytes. "
+                "Correct the publisher's step or encoding."
+            )
+        size = step * height
+        if layout in TWO_PLANES:
+            size += chroma_step(width, step) * ((height + 1) // 2)
+        if size > MAX_BYTES:
+            raise FrameError(
+                f"{found} with step {step} is over the limit of {MAX_BYTES // 2**20} MiB. "
+                "Send a smaller image."
+            )
+        if not size <= data.size <= size + min(_TRAILING_BYTES, size // 4):
+            raise FrameError(
+                f"{found} with step {step} needs {size} bytes, but has {data.size}. "
+                "Correct the publisher's size, step or encoding."
+            )
+        return cls(data[:size], width, height, step, layout, big_endian)
+
+    @classmethod
+    def from_array(cls, pixels: Bytes, encoding: str = "bgr8") -> "Image":
+        """From a height x width (x channels) array of bytes; no copy if it is contiguous."""
+        height, width = pixels.shape[:2]
+        data = np.ascontiguousarray(pixels).reshape(-1)
+        return cls.checked(data, width, height, data.size // max(height, 1), encoding)
+
+    def stored_in(self, memory: Bytes) -> "Image":
+        """The same description, over the start of other memory."""
+        data = memory[: self.data.size]
+        return Image(data, self.width, self.height, self.step, self.layout, self.big_endian)
+
+
+def chroma_step(width: int, step: int) -> int:
+    """Row length of NV12's second plane, where an odd last column still has a whole pair."""
+    return max(step, width + width % 2)
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """`arrived_ns` is on the monotonic clock, since the clock behind `stamp_ns` can jump."""
+
+    image: Image
+    stamp_ns: int = 0
+    frame_id: str = "camera"
+    source: str = ""
+    arrived_ns: int = field(default_factory=time.monotonic_ns)

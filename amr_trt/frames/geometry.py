@@ -1,0 +1,71 @@
+"""Where an image lands in the network's input, and the way back."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+ROTATIONS = (0, 90, 180, 270)
+RESIZE_MODES = ("letterbox", "letterbox_center", "stretch")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The image is turned clockwise, resized to `width` x `height`, and put at `left`, `top`."""
+
+    image_width: int
+    image_height: int
+    rotation: int
+    left: int
+    top: int
+    width: int
+    height: int
+
+    @property
+    def sideways(self) -> bool:
+        """Whether the network's x runs along the image's y."""
+        return self.rotation in (90, 270)
+
+    @property
+    def flips(self) -> tuple[bool, bool]:
+        """Whether the image's x, and its y, run against the network axis that they lie along."""
+        return self.rotation in (180, 270), self.rotation in (90, 180)
+
+    def to_image(self, box_network: NDArray[np.float32]) -> NDArray[np.float32]:
+        """N x 4 corners in the pixels of the image as it was sent, clipped to it."""
+        corners = box_network.reshape(-1, 2, 2) - np.array([self.left, self.top], np.float32)
+        unit = np.clip(corners / np.array([self.width, self.height], np.float32), 0, 1)
+        if self.sideways:
+            unit = unit[..., ::-1]
+        unit = np.sort(np.where(self.flips, 1 - unit, unit), axis=1)
+        size = np.array([self.image_width, self.image_height], np.float32)
+        return np.asarray(unit * size, np.float32).reshape(-1, 4)
+
+    def sampled_rows(self) -> NDArray[np.bool_]:
+        """The image rows that a bilinear resize reads: the same integers as `taps` in CUDA."""
+        rows, size = self.image_height, self.width if self.sideways else self.height
+        first = np.maximum((2 * np.arange(size) + 1) * rows - size, 0) // (2 * size)
+        sampled = np.zeros(rows, np.bool_)
+        sampled[first] = sampled[np.minimum(first + 1, rows - 1)] = True
+        return sampled[::-1] if self.flips[1] else sampled
+
+
+@lru_cache(maxsize=256)
+def place(
+    image_size: tuple[int, int], network_size: tuple[int, int], resize: str, rotation: int = 0
+) -> Placement:
+    """Sizes are width, height."""
+    upright = image_size[::-1] if rotation in (90, 270) else image_size
+    width, height = network_size
+    if resize != "stretch":
+        # Each follows the rounding of the family that trains that way: YOLOX, then Ultralytics.
+        whole = int if resize == "letterbox" else round
+        if upright[0] * height >= upright[1] * width:
+            height = max(whole(upright[1] * width / upright[0]), 1)
+        else:
+            width = max(whole(upright[0] * height / upright[1]), 1)
+    left = top = 0
+    if resize == "letterbox_center":
+        left, top = (network_size[0] - width) // 2, (network_size[1] - height) // 2
+    return Placement(*image_size, rotation, left, top, width, height)

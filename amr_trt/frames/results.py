@@ -1,0 +1,66 @@
+"""What a model found in a frame, and the rules that selected it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amr_trt.frames.errors import FrameError
+from amr_trt.frames.frame import Frame
+
+MAX_CANDIDATES = 2048  # These enter NMS, in one block's shared memory.
+MAX_DETECTIONS = 300
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Keep scores above `score`, of `classes` (None for all); suppress overlaps above `iou`."""
+
+    score: float = 0.25
+    iou: float = 0.65
+    classes: frozenset[int] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Detections:
+    """`rows` is N x 6, best first: x1, y1, x2, y2 in image pixels, score, class.
+
+    `truncated` says that a limit above cut off the weakest.
+    """
+
+    rows: NDArray[np.float32]
+    truncated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """`frame.image` is valid only until the callback that receives this returns."""
+
+    frame: Frame
+    camera: str
+    model: str
+    labels: tuple[str, ...]
+    detections: Detections
+
+
+def not_finite() -> FrameError:
+    """NaN passes no threshold, so without this error it would read as a clear road."""
+    return FrameError(
+        "the model's output holds NaN or infinity, so this frame has no result. "
+        "Try `precision: fp32`, and check the manifest's `preprocess`."
+    )
+
+
+def checked_rows(rows: NDArray[np.float32], classes: int) -> Detections:
+    """Detections from a user's own stage."""
+    rows = np.array(rows, np.float32)
+    if rows.size == 0:
+        return Detections(rows.reshape(0, 6))
+    if rows.ndim != 2 or rows.shape[1] != 6:
+        raise ValueError(f"detections have shape {rows.shape}; give N x (box, score, class) = N x 6")
+    if not np.isfinite(rows).all():
+        raise not_finite()
+    if not np.isin(rows[:, 5], np.arange(classes)).all():
+        raise ValueError(f"a detection's class is not a whole number below {classes}")
+    rows = rows[np.argsort(-rows[:, 4], kind="stable")]
+    return Detections(rows[:MAX_DETECTIONS], len(rows) > MAX_DETECTIONS)
