@@ -64,7 +64,13 @@ class Backbone:
         x = self._relu(_ROOT, self._conv(_ROOT, self._naming.stem, pixels, kernel=7, stride=2))
         shape = _strided(x, x.shape[1], 2)
         return self._graph.node(
-            _ROOT, "MaxPool", [x], shape, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4
+            _ROOT,
+            "MaxPool",
+            [x],
+            shape,
+            kernel_shape=[3, 3],
+            strides=[2, 2],
+            pads=[1] * 4,
         )
 
     def _bottleneck(self, scope: str, x: Value, stride: int, *, projects: bool) -> Value:
@@ -91,6 +97,8 @@ class Backbone:
             self._checkpoint.tensor(f"{norm}.{part}", len(weight))
             for part in ("weight", "bias", "running_mean", "running_var")
         )
+        if variance.min() < 0:
+            raise self._checkpoint.error(f"holds a negative variance in `{norm}.running_var`")
         scale = gain / np.sqrt(variance + _BATCH_NORM_EPSILON)
         return self._graph.node(
             conv,

@@ -22,6 +22,8 @@ _FIX = "Use the model.safetensors of a DetrForObjectDetection with a ResNet-50 o
 class Checkpoint:
     """One safetensors file, open for reading."""
 
+    _file: Any  # safetensors' own stubs have no types.
+
     def __init__(self, path: Path) -> None:
         self._path = path
         if not path.is_file():
@@ -32,7 +34,7 @@ class Checkpoint:
                 f"takes {size_bytes >> 20} MiB, and the limit is {MAX_FILE_BYTES >> 20}"
             )
         try:
-            self._file: Any = safe_open(path, framework="numpy")
+            self._file = safe_open(path, framework="numpy")
         except OSError as error:
             raise UserError(f"Cannot read {path}: {error}. Check its permissions.") from error
         except SafetensorError as error:
