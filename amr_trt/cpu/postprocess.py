@@ -1,0 +1,80 @@
+"""A network's outputs to detections, with NumPy. Equal scores go by row, as on the GPU."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amr_trt.frames.geometry import Placement
+from amr_trt.frames.results import (
+    MAX_CANDIDATES,
+    MAX_DETECTIONS,
+    Detections,
+    Selection,
+    not_finite,
+)
+from amr_trt.model.description import MAX_LOG_SIZE, Columns, Head
+
+Floats = NDArray[np.float32]
+
+
+def postprocess(
+    outputs: Mapping[str, Floats], head: Head, placement: Placement, selection: Selection
+) -> Detections:
+    box_network, scores, classes = decode(outputs, head)
+    rows = np.flatnonzero(scores > np.float32(selection.score))
+    if selection.classes is not None:
+        rows = rows[np.isin(classes[rows], list(selection.classes))]
+    box_image = placement.to_image(box_network[rows])
+    rows = rows[(box_image[:, 2:] > box_image[:, :2]).all(axis=1)]  # Not wholly in the padding.
+    truncated = len(rows) > MAX_CANDIDATES
+    rows = rows[np.argsort(-scores[rows], kind="stable")][:MAX_CANDIDATES]
+    if head.nms:
+        rows = rows[_survivors(box_network[rows], classes[rows], selection.iou)]
+    truncated |= len(rows) > MAX_DETECTIONS
+    rows = rows[:MAX_DETECTIONS]
+    table = np.column_stack([placement.to_image(box_network[rows]), scores[rows], classes[rows]])
+    return Detections(table.astype(np.float32), truncated)
+
+
+def decode(outputs: Mapping[str, Floats], head: Head) -> tuple[Floats, Floats, NDArray[np.intp]]:
+    """Every row's corners in the network's input, its best score, and that score's class."""
+
+    def read(columns: Columns, count: int) -> Floats:
+        values = outputs[columns.tensor][0, :, columns.first : columns.first + count]
+        if not np.isfinite(values).all():
+            raise not_finite()
+        return values
+
+    values = read(head.scores, head.classes + head.softmax)
+    classes = values[:, : head.classes].argmax(axis=1)
+    scores = values[np.arange(head.rows), classes]
+    if head.softmax:
+        peak = values.max(axis=1)
+        scores = np.exp(scores - peak) / np.exp(values - peak[:, None]).sum(axis=1)
+    if head.objectness:
+        scores = scores * read(head.objectness, 1)[:, 0]
+    centre, size = np.hsplit(read(head.boxes, 4), 2)
+    scale = np.array(head.box_scale, np.float32)
+    if head.grid is not None:
+        centre = centre + head.grid[:, :2]
+        size = np.exp(np.minimum(size, np.float32(MAX_LOG_SIZE)))
+        scale = scale * head.grid[:, 2:]
+    centre, half = centre * scale, np.maximum(size, 0) * scale / 2
+    return np.hstack([centre - half, centre + half]), scores, classes
+
+
+def _survivors(boxes: Floats, classes: NDArray[np.intp], iou: float) -> list[int]:
+    """Greedy NMS within each class, over boxes that are sorted best first."""
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    waiting = np.arange(len(boxes))
+    kept: list[int] = []
+    while len(waiting) and len(kept) <= MAX_DETECTIONS:
+        best, waiting = waiting[0], waiting[1:]
+        kept.append(int(best))
+        low = np.maximum(boxes[best, :2], boxes[waiting, :2])
+        high = np.minimum(boxes[best, 2:], boxes[waiting, 2:])
+        shared = np.maximum(high - low, 0).prod(axis=1)
+        overlaps = shared > np.float32(iou) * (areas[best] + areas[waiting] - shared)
+        waiting = waiting[~(overlaps & (classes[waiting] == classes[best]))]
+    return kept

@@ -1,0 +1,47 @@
+"""Files that appear whole or not at all, and the folders that we keep ours in."""
+
+import hashlib
+import os
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """`path` keeps its old content unless the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())  # Robots lose power.
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("AMR_TRT_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "amr_trt"
+
+
+def shipped_folder(name: str) -> Path:
+    """`models` or `config`: beside the package in a checkout, else where it was installed."""
+    package = Path(__file__).resolve().parents[1]
+    places = [package.parent / name] if (package.parent / "package.xml").exists() else []
+    places += [root / "share/amr_trt" / name for root in (*package.parents, Path(sys.prefix))]
+    return next((place for place in places if place.is_dir()), places[-1])

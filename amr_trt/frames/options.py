@@ -1,0 +1,110 @@
+"""Settings that users type, checked by one set of rules wherever they come from."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from amr_trt.frames.errors import UserError, suggest
+
+MAX_YAML_BYTES = 4 * 2**20
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    dict: "a section of keys",
+}
+
+
+@dataclass(frozen=True)
+class Option:
+    """`many` makes it a list of `kind`. A `live` option may change while the pipeline runs."""
+
+    kind: type
+    default: Any
+    help: str = ""
+    choices: Sequence[Any] = ()
+    between: tuple[float, float] | None = None
+    many: bool = False
+    live: bool = False
+
+    def check(self, value: object, where: str) -> Any:
+        """The value in its proper type. `where` names the file and the key."""
+        if not self.many:
+            return self._check_one(value, where)
+        if not isinstance(value, (list, tuple)):
+            raise UserError(f"{where} is {_shown(value)}; expected a list, such as [a, b].")
+        return tuple(self._check_one(item, f"{where}, an item,") for item in value)
+
+    def _check_one(self, value: Any, where: str) -> Any:
+        found = f"{where} is {_shown(value)}"
+        if self.kind is float and type(value) is int and abs(value) < 2**63:
+            value = float(value)
+        if type(value) is not self.kind or (self.kind is float and not math.isfinite(value)):
+            raise UserError(f"{found}; expected {_KINDS[self.kind]}.")
+        if self.choices and value not in self.choices:
+            names = [str(choice) for choice in self.choices]
+            if self.kind is str:
+                raise UserError(f"{found}, which is unknown. {suggest(value, names)}")
+            raise UserError(f"{found}; expected one of {', '.join(names)}.")
+        if self.between and not self.between[0] <= value <= self.between[1]:
+            raise UserError(f"{found}; expected {self.between[0]:g} to {self.between[1]:g}.")
+        return value
+
+
+def check_section(
+    given: Mapping[Any, object], options: Mapping[str, Option], file: str, prefix: str = ""
+) -> dict[str, Any]:
+    """Every option's value. One whose default is None is required."""
+    for key in given:
+        if key not in options:
+            raise UserError(f"{file}: unknown key `{prefix}{key}`. {suggest(str(key), options)}")
+    values = {}
+    for key, option in options.items():
+        if key in given:
+            values[key] = option.check(given[key], f"{file}: `{prefix}{key}`")
+        elif option.default is None:
+            raise UserError(f"{file}: `{prefix}{key}` is missing. Add it: {option.help}")
+        else:
+            values[key] = option.default
+    return values
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """YAML would keep the last of two equal keys, and say nothing."""
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"`{key.value}` appears twice"
+                    raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> dict[Any, Any]:
+    try:
+        if path.stat().st_size > MAX_YAML_BYTES:
+            raise UserError(f"{path} is over the {MAX_YAML_BYTES >> 20} MiB limit for YAML files.")
+        content = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{path}, line {line}: {error.problem}. Correct the YAML.") from None
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise UserError(f"{path} is not readable YAML. Save it as UTF-8 text.") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} holds no keys. Expected lines of `key: value`.")
+    return content
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, (list, dict)):
+        return "a list" if isinstance(value, list) else "a section"
+    return "empty" if value is None else repr(value)[:60]

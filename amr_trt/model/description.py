@@ -1,0 +1,96 @@
+"""A model as data, which both back ends read."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amr_trt.frames.errors import UserError, suggest
+from amr_trt.frames.results import Selection
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """A network value is (pixel * scale - mean) / std, in `channels` order. `pad` is a pixel."""
+
+    resize: str
+    channels: str
+    scale: float = 1.0
+    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
+    std: tuple[float, ...] = (1.0, 1.0, 1.0)
+    pad: int = 114
+
+    @property
+    def gain(self) -> NDArray[np.float32]:
+        return (self.scale / np.array(self.std)).astype(np.float32)
+
+    @property
+    def offset(self) -> NDArray[np.float32]:
+        return (-np.array(self.mean) / self.std).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Part of an output that has one row per candidate: its columns from `first` on."""
+
+    tensor: str
+    first: int
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """How outputs become candidates. Each row gives its best class.
+
+    Boxes are centre x, centre y, width, height, times `box_scale`. With a `grid` (cell x, cell y
+    and stride for each row), centres are relative to the cell and sizes are logarithms. With
+    `softmax`, the scores are logits, followed by one for the background.
+    """
+
+    rows: int
+    classes: int
+    boxes: Columns
+    scores: Columns
+    objectness: Columns | None = None
+    grid: NDArray[np.float32] | None = None
+    box_scale: tuple[float, float] = (1.0, 1.0)
+    softmax: bool = False
+    nms: bool = True
+
+
+MAX_LOG_SIZE = 20.0  # Far larger than any image, and its exponential squared still fits float32.
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`sha256` is of the user's file; `graph_sha256` is of the static graph that runs."""
+
+    name: str
+    family: str
+    sha256: str
+    graph_sha256: str
+    read_graph: Callable[[], bytes]
+    input_name: str
+    input_size: tuple[int, int]
+    outputs: Shapes
+    preprocess: Preprocess
+    head: Head
+    labels: tuple[str, ...]
+
+    @property
+    def tensors(self) -> Shapes:
+        width, height = self.input_size
+        return {self.input_name: (1, 3, height, width), **self.outputs}
+
+    def select(self, score: float, iou: float, classes: Iterable[str] = ()) -> Selection:
+        """A selection by class names, where none means all."""
+        wanted = {name for name in classes if name}
+        for name in sorted(wanted.difference(self.labels)):
+            raise UserError(
+                f"`classes` names `{name}`, which {self.name} does not detect. "
+                + suggest(name, self.labels)
+            )
+        chosen = frozenset(i for i, label in enumerate(self.labels) if label in wanted)
+        return Selection(score, iou, chosen or None)

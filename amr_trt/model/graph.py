@@ -1,0 +1,82 @@
+"""An ONNX file as a static, batch-1 graph with one image input."""
+
+from pathlib import Path
+
+import onnx
+
+from amr_trt.frames.errors import UserError
+from amr_trt.model.description import Shapes
+from amr_trt.model.manifest import MAX_INPUT_SIDE
+
+
+def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelProto:
+    try:
+        model = onnx.load(str(path), format="protobuf")
+    except Exception as error:  # Protobuf, the checker and the file system each have their own.
+        raise UserError(
+            f"{path} is not a readable ONNX model ({str(error).splitlines()[0][:160]}). "
+            "Export or copy it again."
+        ) from None
+    inputs = image_inputs(model)
+    if len(inputs) != 1 or len(_shape(inputs[0])) != 4 or _shape(inputs[0])[1] not in (0, 3):
+        found = listed({tensor.name: _shape(tensor) for tensor in inputs}) or "none"
+        raise UserError(f"{path} has inputs: {found}. Export it with one, 1 x 3 x height x width.")
+    batch, _, height, width = _shape(inputs[0])
+    if batch > 1:
+        raise UserError(f"{path} has a batch size of {batch}. Export it with batch 1.")
+    if input_size is None and not (width and height):
+        raise UserError(f"{path} takes any image size. Give `input_size` in a manifest.")
+    size = input_size or (width, height)
+    if width not in (0, size[0]) or height not in (0, size[1]):
+        raise UserError(
+            f"{path} takes {width}x{height}, but `input_size` is {size[0]}x{size[1]}. "
+            "Correct or remove `input_size`."
+        )
+    if max(size) > MAX_INPUT_SIDE:
+        raise UserError(f"{path} takes {width}x{height}, over the limit of {MAX_INPUT_SIDE} a side.")
+    static = (1, 3, size[1], size[0])
+    if _shape(inputs[0]) != static or not all(map(all, output_shapes(model).values())):
+        for axis, length in zip(inputs[0].type.tensor_type.shape.dim, static, strict=True):
+            axis.dim_value = length
+        del model.graph.value_info[:]
+        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    for tensor in (*image_inputs(model), *model.graph.output):
+        if tensor.type.tensor_type.elem_type != onnx.TensorProto.FLOAT or not all(_shape(tensor)):
+            raise UserError(
+                f"{path}: `{tensor.name}` is not a float32 tensor of fixed shape. "
+                "Export the model in FP32 with static axes; the engine is still built in FP16."
+            )
+    return model
+
+
+def image_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """Old exporters list the weights as inputs too."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [tensor for tensor in model.graph.input if tensor.name not in weights]
+
+
+def input_of(model: onnx.ModelProto) -> tuple[str, tuple[int, int]]:
+    """Its name, and its width and height."""
+    (tensor,) = image_inputs(model)
+    *_, height, width = _shape(tensor)
+    return tensor.name, (width, height)
+
+
+def output_shapes(model: onnx.ModelProto) -> Shapes:
+    return {tensor.name: _shape(tensor) for tensor in model.graph.output}
+
+
+def decodes_boxes(model: onnx.ModelProto) -> bool:
+    """Whether the graph applies the exponential itself, which leaves its output's shape alike."""
+    return any(node.op_type == "Exp" for node in model.graph.node)
+
+
+def listed(shapes: Shapes) -> str:
+    return ", ".join(
+        f"`{name}` {'x'.join(str(n or '?') for n in shape)}" for name, shape in shapes.items()
+    )
+
+
+def _shape(tensor: onnx.ValueInfoProto) -> tuple[int, ...]:
+    """A dynamic axis reads 0."""
+    return tuple(max(axis.dim_value, 0) for axis in tensor.type.tensor_type.shape.dim)

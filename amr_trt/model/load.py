@@ -1,0 +1,127 @@
+"""From what a user calls a model (a name, a manifest or an ONNX file) to its description."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import onnx
+
+from amr_trt.frames.errors import UserError, suggest
+from amr_trt.frames.files import shipped_folder
+from amr_trt.model import graph
+from amr_trt.model.description import Head, Model
+from amr_trt.model.families import FAMILIES
+from amr_trt.model.fetch import checked_sha256, fetch
+from amr_trt.model.labels import LABEL_SETS
+from amr_trt.model.manifest import Manifest, read_manifest
+
+DEFAULT_MODEL = "detr-resnet-50"
+
+log = logging.getLogger(__name__)
+
+
+def load_model(name: str) -> Model:
+    path = _locate(name)
+    manifest = read_manifest(path) if path.suffix.lower() in (".yaml", ".yml") else None
+    sha256 = manifest.sha256 if manifest else checked_sha256(path)
+    read = _reader(manifest) if manifest else partial(graph.read_static, path, None)
+    proto = read()
+    input_name, input_size = graph.input_of(proto)
+    family, head = _find_head(proto, path, manifest)
+    labels = manifest.labels if manifest and manifest.labels else _assumed_labels(head, path)
+    if len(labels) != head.classes:
+        raise UserError(
+            f"{path}: `labels` has {len(labels)} names, but the model has {head.classes} classes. "
+            "List one name for each."
+        )
+    preprocess = manifest.preprocess if manifest else FAMILIES[family].preprocess
+    if manifest is None:
+        log.info(
+            "%s has no manifest. Its outputs fit the %s family, so assuming %s.",
+            *(path.name, family, preprocess),
+        )
+    graph_sha256 = hashlib.sha256(proto.SerializeToString()).hexdigest()
+
+    def read_graph() -> bytes:
+        """Read again when needed, since holding the weights would cost a robot's memory."""
+        serialized: bytes = read().SerializeToString()
+        if hashlib.sha256(serialized).hexdigest() != graph_sha256:
+            raise UserError(f"{path} changed while it was loading. Start again.")
+        return serialized
+
+    return Model(
+        path.stem,
+        family,
+        sha256,
+        graph_sha256,
+        read_graph,
+        input_name,
+        input_size,
+        graph.output_shapes(proto),
+        preprocess,
+        head,
+        labels,
+    )
+
+
+def _locate(name: str) -> Path:
+    shipped = {path.stem: path for path in sorted(shipped_folder("models").glob("*.yaml"))}
+    if name in shipped:
+        return shipped[name]
+    path = Path(name).expanduser()
+    if not path.is_file():
+        suffixes = (".onnx", ".yaml", ".yml")
+        beside = [str(p) for p in sorted(path.parent.glob("*")) if p.suffix in suffixes]
+        raise UserError(
+            f"The model `{name}` is neither a file nor the name of one of ours. "
+            + suggest(name, [*shipped, *beside])
+        )
+    return path
+
+
+def _reader(manifest: Manifest) -> Callable[[], onnx.ModelProto]:
+    source, size = fetch(manifest), manifest.input_size
+    if not manifest.source.endswith(".safetensors"):
+        return partial(graph.read_static, source, size)
+    if manifest.family != "detr" or size is None:
+        raise UserError(
+            f"{manifest.path}: a safetensors `source` needs `family: detr` and an `input_size`. "
+            "Export any other family to ONNX."
+        )
+    from amr_trt.model.detr import build_graph
+
+    return partial(build_graph, source, size[1], size[0])
+
+
+def _find_head(proto: onnx.ModelProto, path: Path, manifest: Manifest | None) -> tuple[str, Head]:
+    outputs, (_, input_size) = graph.output_shapes(proto), graph.input_of(proto)
+    names = [manifest.family] if manifest else list(FAMILIES)
+    for name in names:
+        if (head := FAMILIES[name].head(outputs, input_size)) is None:
+            continue
+        if head.grid is not None and graph.decodes_boxes(proto):
+            raise UserError(
+                f"{path} decodes its own boxes, and {name} would decode them again. "
+                "Export it without `--decode_in_inference`."
+            )
+        if manifest is None and head.softmax and head.classes != len(LABEL_SETS["coco91"]):
+            # RT-DETR and Deformable DETR have the same names, but sigmoids and no background.
+            raise UserError(
+                f"{path} has DETR's output names, which other families share, and not its COCO "
+                "classes. If it is a DETR, say `family: detr` in a manifest."
+            )
+        return name, head
+    expected = "; ".join(f"{name} has {FAMILIES[name].expects}" for name in names)
+    where = f"{path}: `family` does not fit the model's" if manifest else f"No family fits {path}'s"
+    raise UserError(f"{where} outputs: {graph.listed(outputs)}. Expected: {expected}.")
+
+
+def _assumed_labels(head: Head, path: Path) -> tuple[str, ...]:
+    for name, labels in LABEL_SETS.items():
+        if len(labels) == head.classes:
+            log.info("%s names none of its %d classes, so assuming %s.", path.name, len(labels), name)
+            return labels
+    log.warning("%s names no classes, so they are numbered. Add `labels` in a manifest.", path.name)
+    return tuple(str(number) for number in range(head.classes))

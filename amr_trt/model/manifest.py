@@ -1,0 +1,86 @@
+"""The YAML file that says where a model comes from and how to feed it."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from amr_trt.frames.errors import UserError
+from amr_trt.frames.geometry import RESIZE_MODES
+from amr_trt.frames.options import Option, check_section, read_yaml
+from amr_trt.model.description import Preprocess
+from amr_trt.model.families import FAMILIES
+from amr_trt.model.labels import LABEL_SETS
+
+VERSION = 1
+MAX_INPUT_SIDE = 8192
+
+_SIDE = Option(int, None, "in pixels.", between=(1, MAX_INPUT_SIDE))
+_KEYS = {
+    "version": Option(int, None, f"`version: {VERSION}`.", choices=(VERSION,)),
+    "source": Option(str, None, "a file beside the manifest, or hf://OWNER/NAME@REVISION/FILE."),
+    "sha256": Option(str, None, "what `sha256sum` prints for the source."),
+    "family": Option(str, None, " or ".join(FAMILIES) + ".", choices=tuple(FAMILIES)),
+    "input_size": Option(dict, {}),
+    "preprocess": Option(dict, {}),
+}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    source: str
+    sha256: str
+    family: str
+    input_size: tuple[int, int] | None
+    preprocess: Preprocess
+    labels: tuple[str, ...]
+
+
+def read_manifest(path: Path) -> Manifest:
+    given, file = read_yaml(path), str(path)
+    if type(given.get("version")) is int and given["version"] > VERSION:
+        raise UserError(
+            f"{file}: `version` is {given['version']}, and this release reads up to {VERSION}. "
+            "Upgrade amr_trt."
+        )
+    named_set = isinstance(given.get("labels"), str)
+    labels = Option(str, (), choices=tuple(LABEL_SETS) if named_set else (), many=not named_set)
+    values = check_section(given, {**_KEYS, "labels": labels}, file)
+    if not re.fullmatch("[0-9a-fA-F]{64}", values["sha256"]):
+        raise UserError(f"{file}: `sha256` is not 64 hexadecimal digits. Run `sha256sum` for it.")
+    if not named_set and not all(name.isprintable() and name for name in values["labels"]):
+        raise UserError(f"{file}: `labels` has an empty or unprintable name. Name every class.")
+    size = None
+    if "input_size" in given:
+        sides = {"width": _SIDE, "height": _SIDE}
+        checked = check_section(values["input_size"], sides, file, "input_size.")
+        size = (checked["width"], checked["height"])
+    return Manifest(
+        path,
+        values["source"],
+        values["sha256"].lower(),
+        values["family"],
+        size,
+        _preprocess(values["preprocess"], FAMILIES[values["family"]].preprocess, file),
+        LABEL_SETS[values["labels"]] if named_set else values["labels"],
+    )
+
+
+def _preprocess(given: dict[str, Any], usual: Preprocess, file: str) -> Preprocess:
+    options = {
+        "resize": Option(str, usual.resize, choices=RESIZE_MODES),
+        "channels": Option(str, usual.channels, choices=("rgb", "bgr")),
+        "scale": Option(float, usual.scale, between=(1e-6, 1e3)),
+        "mean": Option(float, usual.mean, between=(-1e6, 1e6), many=True),
+        "std": Option(float, usual.std, between=(1e-6, 1e6), many=True),
+        "pad": Option(int, usual.pad, between=(0, 255)),
+    }
+    values = check_section(given, options, file, "preprocess.")
+    for key in ("mean", "std"):
+        if len(values[key]) != 3:
+            raise UserError(
+                f"{file}: `preprocess.{key}` has {len(values[key])} numbers. "
+                "Give 3, one for each channel."
+            )
+    return replace(usual, **values)
