@@ -138,10 +138,7 @@ def test_depths_queries_and_classes_come_from_the_weights(save):
     ops = Counter(node.op_type for node in model.graph.node)
     assert ops["Conv"] == 1 + 3 * 15 + 4 + 1  # Stem, blocks, shortcuts, projection.
     assert ops["Softmax"] == 3 + 2 * 4 - 1  # The decoder's first attention is a constant.
-    assert [output.shape for output in infer(model, waves(64, 64))] == [
-        (1, 7, 2),
-        (1, 7, 4),
-    ]
+    assert [output.shape for output in infer(model, waves(64, 64))] == [(1, 7, 2), (1, 7, 4)]
 
 
 def test_the_same_weights_give_the_same_bytes(save):
@@ -189,12 +186,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 @pytest.mark.parametrize(
     "damage",
-    [
-        lambda _: b"",
-        lambda data: data[:100],
-        lambda data: data[:-1],
-        lambda _: b"<html></html>",
-    ],
+    [lambda _: b"", lambda data: data[:100], lambda data: data[:-1], lambda _: b"<html></html>"],
     ids=["empty", "cut in the header", "cut in the data", "a web page"],
 )
 def test_a_damaged_file_is_named(save, damage):
@@ -236,21 +228,9 @@ def test_a_missing_tensor_or_layer_is_named(save, prefix):
 @pytest.mark.parametrize(
     ("name", "values", "finding"),
     [
-        (
-            f"{BACKBONE}.conv1.weight",
-            np.ones((8, 1, 7, 7), np.float32),
-            r"\[any, 3, 7, 7\] was",
-        ),
-        (
-            "bbox_predictor.layers.2.weight",
-            np.ones((5, 16), np.float32),
-            r"\[4, 16\] was",
-        ),
-        (
-            "class_labels_classifier.weight",
-            np.ones((0, 16), np.float32),
-            r"shape \[0, 16\]",
-        ),
+        (f"{BACKBONE}.conv1.weight", np.ones((8, 1, 7, 7), np.float32), r"\[any, 3, 7, 7\] was"),
+        ("bbox_predictor.layers.2.weight", np.ones((5, 16), np.float32), r"\[4, 16\] was"),
+        ("class_labels_classifier.weight", np.ones((0, 16), np.float32), r"shape \[0, 16\]"),
         ("model.input_projection.bias", np.ones((16, 1), np.float32), r"\[16\] was"),
         ("model.input_projection.bias", np.ones(16, np.int8), "as I8"),
         ("model.input_projection.bias", np.full(16, np.nan, np.float32), "NaN"),
@@ -277,8 +257,7 @@ def test_a_variant_that_only_its_config_shows_is_refused(save, key, value):
 
 
 @pytest.mark.parametrize(
-    "text",
-    ['{"model_type": "detr", "dilation": false}', '{"dilation": 3}', "[]", "not JSON"],
+    "text", ['{"model_type": "detr", "dilation": false}', '{"dilation": 3}', "[]", "not JSON"]
 )
 def test_an_ordinary_or_unrelated_config_is_no_obstacle(save, text):
     path = save(tiny_weights())

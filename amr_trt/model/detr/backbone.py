@@ -64,13 +64,7 @@ class Backbone:
         x = self._relu(_ROOT, self._conv(_ROOT, self._naming.stem, pixels, kernel=7, stride=2))
         shape = _strided(x, x.shape[1], 2)
         return self._graph.node(
-            _ROOT,
-            "MaxPool",
-            [x],
-            shape,
-            kernel_shape=[3, 3],
-            strides=[2, 2],
-            pads=[1] * 4,
+            _ROOT, "MaxPool", [x], shape, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4
         )
 
     def _bottleneck(self, scope: str, x: Value, stride: int, *, projects: bool) -> Value:

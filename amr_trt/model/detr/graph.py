@@ -56,10 +56,6 @@ def _boxes(graph: GraphBuilder, checkpoint: Checkpoint, x: Value) -> Value:
 
 
 def _linear(
-    graph: GraphBuilder,
-    checkpoint: Checkpoint,
-    scope: str,
-    x: Value,
-    outputs: int | None = None,
+    graph: GraphBuilder, checkpoint: Checkpoint, scope: str, x: Value, outputs: int | None = None
 ) -> Value:
     return graph.linear(scope, x, *checkpoint.linear(scope, x.shape[2], outputs))

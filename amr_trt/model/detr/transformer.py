@@ -74,12 +74,7 @@ class Transformer:
         return self._norm("model.decoder.layernorm", x)
 
     def _attention(
-        self,
-        scope: str,
-        x: Operand,
-        x_positions: Array,
-        source: Value,
-        source_positions: Array,
+        self, scope: str, x: Operand, x_positions: Array, source: Value, source_positions: Array
     ) -> Value:
         graph = self._graph
         # Scaling the queries' weights, and not the product, keeps the scores in FP16's range.
