@@ -1,0 +1,151 @@
+"""Frames from a picture, a folder of pictures or a video: every one, in order."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+
+from amr_trt.frames.errors import FrameError, UserError
+from amr_trt.frames.frame import Frame, Image
+from amr_trt.sources.pixels import to_image
+from amr_trt.sources.stills import FORMATS, is_picture, read_still
+from amr_trt.sources.video import declared_fps, declared_frames, is_video, open_video
+
+_BAG_SUFFIXES = (".bag", ".mcap", ".db3", ".db3.zstd", ".mcap.zstd")
+# A declared length can be an estimate, or count a sound track that runs on.
+_ENOUGH_OF_A_VIDEO = 0.95
+_SPARE_FRAMES = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """One bad file in a folder, or the missing end of a video."""
+
+    source: str
+    reason: str
+
+
+def read_image(path: Path) -> Image:
+    try:
+        return read_still(path)
+    except FrameError as error:
+        raise FrameError(f"{path}: {error}") from None
+
+
+def read_frames(path: Path) -> Iterator[Frame | Unreadable]:
+    """An input that cannot give a frame raises UserError here, not at the first iteration."""
+    pictures = _pictures(path)
+    if pictures is None:
+        capture = open_video(path)
+        if not capture.grab():
+            capture.release()
+            raise UserError(
+                f"{path} has no frame that can be decoded. Copy it again, or convert it to H.264."
+            )
+        return _video_frames(capture, path.name)
+    if path.is_dir():
+        return map(_picture_frame, pictures)
+    return iter([Frame(read_image(path), source=path.name)])
+
+
+def count_frames(path: Path) -> int | None:
+    """For progress only: a video's count is what it declares, and None where it does not."""
+    pictures = _pictures(path)
+    if pictures is not None:
+        return len(pictures)
+    capture = open_video(path)
+    count = declared_frames(capture)
+    capture.release()
+    return count
+
+
+def _pictures(path: Path) -> list[Path] | None:
+    """None for a video."""
+    try:
+        if path.is_dir():
+            return _pictures_in(path)
+        if not path.exists():
+            raise UserError(f"{path} does not exist. Give an image, a folder of them or a video.")
+        if path.name.lower().endswith(_BAG_SUFFIXES):
+            raise _bag_error(path)
+        if is_video(path):
+            return None
+        if is_picture(path):
+            return [path]
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    raise UserError(
+        f"{path} is not an image or a video. Give {FORMATS}, a folder of them, "
+        "or a video such as .mp4, .mkv or .avi."
+    )
+
+
+def _pictures_in(folder: Path) -> list[Path]:
+    files = [file for file in folder.iterdir() if file.name[0] != "." and not file.is_dir()]
+    has_bag = any(file.name.lower().endswith(_BAG_SUFFIXES) for file in files)
+    pictures = sorted(filter(is_picture, files), key=_natural_order)
+    if has_bag and (not pictures or folder / "metadata.yaml" in files):
+        raise _bag_error(folder)
+    if not pictures:
+        raise UserError(
+            f"{folder} holds no images ({FORMATS}). Subfolders and videos in it are not read, "
+            "so name the one that you want."
+        )
+    return pictures
+
+
+def _natural_order(path: Path) -> tuple[list[int | str], str]:
+    """2.jpg comes before 10.jpg, and the time stamp 1.25.png before 1.5.png."""
+    stem = path.stem.lower()
+    if stamp := re.fullmatch(r"([0-9]+)(?:\.([0-9]+))?", stem):
+        return ["", int(stamp[1]), f".{stamp[2]}" if stamp[2] else ""], path.name
+    parts = re.split(r"([0-9]+)", stem)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
+
+
+def _bag_error(path: Path) -> UserError:
+    return UserError(
+        f"{path} is a rosbag, and reading bags is not supported. "
+        "Start `amr-trt run`, and play the bag to it with `ros2 bag play`."
+    )
+
+
+def _picture_frame(path: Path) -> Frame | Unreadable:
+    try:
+        return Frame(read_still(path), source=path.name)
+    except FrameError as error:
+        return Unreadable(path.name, str(error))
+
+
+def _video_frames(capture: cv2.VideoCapture, name: str) -> Iterator[Frame | Unreadable]:
+    """`capture` has grabbed its first frame."""
+    declared, period_ns = declared_frames(capture), round(1e9 / declared_fps(capture))
+    count, stamp_ns = 0, -period_ns
+    try:
+        more = True
+        while more:
+            position_ns = round(capture.get(cv2.CAP_PROP_POS_MSEC) * 1e6)
+            # Bare streams have no positions, and older OpenCV gives 0 for the last few frames.
+            stamp_ns = position_ns if position_ns > max(stamp_ns, -1) else stamp_ns + period_ns
+            count += 1
+            yield _video_frame(capture, name, stamp_ns)
+            more = capture.grab()
+    finally:
+        capture.release()
+    # At a variable rate the count can be far off while the time is right.
+    reached = max(count, stamp_ns / period_ns + 1)
+    if declared and reached < min(declared * _ENOUGH_OF_A_VIDEO, declared - _SPARE_FRAMES):
+        yield Unreadable(
+            name,
+            f"the video ends after {count} of its {declared} frames, so it is cut short or "
+            "damaged. Copy it again.",
+        )
+
+
+def _video_frame(capture: cv2.VideoCapture, name: str, stamp_ns: int) -> Frame | Unreadable:
+    decoded, pixels = capture.retrieve()
+    if not decoded:
+        return Unreadable(name, f"the frame at {stamp_ns / 1e9:.3f} s is damaged. Copy it again.")
+    return Frame(to_image(pixels), stamp_ns, source=name)
