@@ -21,7 +21,7 @@ def decode(data: Bytes, format: str = "") -> Image:
     check_bytes(data.size, "the compressed image")
     start = data[:8].tobytes()
     if start.startswith(jpeg.MAGIC):
-        pixels = _decode_jpeg(data)
+        pixels = jpeg.decode_jpeg(data)
     elif start == PNG_MAGIC:
         pixels = _decode_png(data)
     elif not start:
@@ -57,16 +57,6 @@ def _meaning(format: str) -> tuple[bool, str]:
     # A mosaic "compressed mono8" was demosaiced to grey on the way.
     bayer = re.match(r"bayer_[rgb]{4}", stored or original)
     return red_first, f"{bayer[0]}8" if bayer else ""
-
-
-def _decode_jpeg(data: Bytes) -> NDArray[Any]:
-    header = jpeg.read_header(data)
-    check_size(header.width, header.height)
-    end = jpeg.find_end(data, header)
-    pixels = decode_pixels(data, "JPEG", header.width, header.height)
-    if header.single_scan:
-        jpeg.check_filled(data, end, pixels)
-    return pixels
 
 
 def _decode_png(data: Bytes) -> NDArray[Any]:

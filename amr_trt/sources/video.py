@@ -26,7 +26,9 @@ def open_video(path: Path) -> cv2.VideoCapture:
             raise UserError(f"{path} does not exist, or is not a file. Check the path.")
         path.open("rb").close()
     except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from None
+        raise UserError(
+            f"{path} cannot be read: {error.strerror}. Check its permissions."
+        ) from None
     if not cv2.videoio_registry.hasBackend(cv2.CAP_FFMPEG):
         raise UserError(f"{path} needs FFmpeg, which this OpenCV lacks. Install opencv-python.")
     # An absolute path, as FFmpeg takes the start of "12:30.mp4" for a protocol.

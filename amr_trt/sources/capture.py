@@ -1,0 +1,112 @@
+"""Open each kind of camera through OpenCV, with the shortest queue that it works with."""
+
+import os
+import re
+from fractions import Fraction
+from pathlib import Path
+
+import cv2
+
+from amr_trt.frames.errors import UserError
+from amr_trt.sources.address import Address, Kind
+from amr_trt.sources.video import declared_size, open_video
+
+_VERSION = tuple(int(part) for part in re.findall(r"\d+", cv2.__version__)[:2])
+_TIMEOUT_MS = 5000
+_TIMEOUTS = (
+    cv2.CAP_PROP_OPEN_TIMEOUT_MSEC,
+    _TIMEOUT_MS,
+    cv2.CAP_PROP_READ_TIMEOUT_MSEC,
+    _TIMEOUT_MS,
+)
+_MJPG = int.from_bytes(b"MJPG", "little")
+# Taking BGRx lets what Jetson's converter makes pass through with no work on the CPU.
+_FORMATS = "{BGR,BGRx}" if _VERSION >= (4, 6) else "BGR"
+_APPSINK = (
+    f"videoconvert ! video/x-raw,format={_FORMATS} ! appsink drop=true max-buffers=1 sync=false"
+)
+_ADVICE = {
+    Kind.V4L2: "Check that no other program has it, and that it is the camera's capture node.",
+    Kind.CSI: "Check the sensor's number, cable and mode, and that nvargus-daemon is running.",
+    Kind.GSTREAMER: "Try the pipeline with gst-launch-1.0, ending in `! fakesink`.",
+    Kind.RTSP: "Check the address, the login and the network.",
+}
+
+
+def open_capture(address: Address) -> cv2.VideoCapture:
+    """This can block for a long time. The caller releases the result."""
+    if address.kind is Kind.FILE:
+        return open_video(Path(address.target))
+    if address.kind is Kind.V4L2:
+        capture = _open_v4l2(address)
+    elif address.kind is Kind.RTSP:
+        # Each decoding thread after the first holds back a frame.
+        threads = (cv2.CAP_PROP_N_THREADS, 1) if _VERSION >= (4, 7) else ()
+        capture = cv2.VideoCapture(address.target, cv2.CAP_FFMPEG, [*_TIMEOUTS, *threads])
+    else:
+        timeouts = _TIMEOUTS if _VERSION >= (4, 8) else ()
+        capture = cv2.VideoCapture(pipeline(address), cv2.CAP_GSTREAMER, timeouts)
+    if not capture.isOpened():
+        raise UserError(f"{address.name} cannot be opened. {_ADVICE[address.kind]}")
+    return capture
+
+
+def pipeline(address: Address) -> str:
+    if address.kind is Kind.GSTREAMER:
+        # Our sink replaces the user's, which may queue, or pass on YUV that would look like grey.
+        return re.sub(r"\s*!\s*(appsink\b[^!]*)?$", "", address.target) + f" ! {_APPSINK}"
+    caps = "video/x-raw(memory:NVMM),format=NV12"
+    if address.width:
+        caps += f",width={address.width},height={address.height}"
+    if address.fps:
+        rate = Fraction(address.fps).limit_denominator(1001)
+        caps += f",framerate={rate.numerator}/{rate.denominator}"
+    return (
+        f"nvarguscamerasrc sensor-id={int(address.target)} ! {caps} ! "
+        f"nvvidconv ! video/x-raw,format=BGRx ! {_APPSINK}"
+    )
+
+
+def _open_v4l2(address: Address) -> cv2.VideoCapture:
+    if not Path(address.target).exists():
+        raise UserError(
+            f"{address.name} does not exist. Plug the camera in, or see /dev/v4l/by-id."
+        )
+    if not os.access(address.target, os.R_OK | os.W_OK):
+        raise UserError(f"{address.name} is not open to this user. Join the `video` group.")
+    capture = cv2.VideoCapture(address.target, cv2.CAP_V4L2)
+    if not capture.isOpened():
+        return capture
+    # One to read while the driver fills the other. With one alone, every second frame is lost.
+    capture.set(cv2.CAP_PROP_BUFFERSIZE, 2)
+    _ask_for_mode(capture, address)
+    if wrong_mode(capture, address):  # Over USB 2, large and fast modes exist only compressed.
+        capture.set(cv2.CAP_PROP_FOURCC, _MJPG)
+        _ask_for_mode(capture, address)
+    if int(capture.get(cv2.CAP_PROP_FOURCC)) == _MJPG:
+        # Take the JPEG itself, as OpenCV would turn a damaged one into a half-grey picture.
+        capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+    return capture
+
+
+def _ask_for_mode(capture: cv2.VideoCapture, address: Address) -> None:
+    if address.width:
+        capture.set(cv2.CAP_PROP_FRAME_WIDTH, address.width)
+        capture.set(cv2.CAP_PROP_FRAME_HEIGHT, address.height)
+    if address.fps:
+        capture.set(cv2.CAP_PROP_FPS, address.fps)
+
+
+def wrong_mode(capture: cv2.VideoCapture, address: Address) -> str:
+    """A V4L2 driver takes the nearest mode that it has, and does not say so."""
+    if address.kind is not Kind.V4L2:
+        return ""
+    size, fps = declared_size(capture), capture.get(cv2.CAP_PROP_FPS)
+    wrong_size = address.width and size != (address.width, address.height)
+    wrong_rate = address.fps and fps > 0 and abs(fps - address.fps) > 0.05 * address.fps
+    if not (wrong_size or wrong_rate):
+        return ""
+    return (
+        f"{address.name} lacks the mode asked for, and gives {size[0]}x{size[1]} at {fps:g} fps. "
+        f"Choose one from `v4l2-ctl -d {address.name} --list-formats-ext`."
+    )

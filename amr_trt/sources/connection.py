@@ -1,0 +1,131 @@
+"""One attempt at a camera, from opening it to losing it, on a thread that can be left behind.
+
+Nothing interrupts a call that hangs in OpenCV. So `close` cuts the thread off from the sink, and
+the thread releases the device whenever the call returns.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import cv2
+
+from amr_trt.frames.errors import FrameError, UserError
+from amr_trt.frames.frame import Frame, check_size
+from amr_trt.sources.address import Address, Kind, redact
+from amr_trt.sources.capture import open_capture, wrong_mode
+from amr_trt.sources.fill import Filler
+from amr_trt.sources.sink import Sink
+from amr_trt.sources.timing import Lag, Pacer
+from amr_trt.sources.video import declared_fps, declared_size
+
+LATE_S = 0.5
+HOPELESSLY_LATE_S = 3.0
+_DRAIN_S = 2.0
+
+
+class Connection(threading.Thread):
+    """`gate` is held around every use of the sink, and from a borrow until the lease is back."""
+
+    def __init__(
+        self,
+        address: Address,
+        sink: Sink[Any],
+        gate: threading.RLock,
+        frame_id: str,
+        now_ns: Callable[[], int],
+    ) -> None:
+        super().__init__(name=f"camera {frame_id}", daemon=True)
+        self._address, self._sink, self._gate = address, sink, gate
+        self._frame_id, self._now_ns = frame_id, now_ns
+        self._filler, self._pacer = Filler(sink), Pacer()
+        self._closed = threading.Event()
+        self.frames = 0
+        self.heard_s = time.monotonic()
+        self.failure = ""
+
+    def close(self) -> None:
+        self._closed.set()
+        with self._gate:  # Wait for a delivery in progress.
+            pass
+
+    def run(self) -> None:
+        try:
+            while not self._closed.is_set():
+                capture = open_capture(self._address)
+                try:
+                    self._read(capture)
+                finally:
+                    capture.release()
+        except FrameError as error:
+            self.failure = f"{self._address.name}: {error}"
+        except UserError as error:
+            self.failure = str(error)
+        except Exception as error:  # A thread that died quietly would leave the robot blind.
+            self.failure = f"{self._address.name} failed: {redact(repr(error))}."
+
+    def _read(self, capture: cv2.VideoCapture) -> None:
+        """Returns when closed, and at the end of a file, which then plays again."""
+        kind, name = self._address.kind, self._address.name
+        period_s = 1 / (self._address.fps or declared_fps(capture))
+        if min(size := declared_size(capture)) > 0:
+            check_size(*size)
+        if message := wrong_mode(capture, self._address):
+            self._report(message)
+        if kind is Kind.RTSP:
+            self._drain(capture, period_s)
+        lag, grabbed = Lag(), False
+        while not self._closed.is_set() and capture.grab():
+            grabbed = True
+            if kind is Kind.FILE:
+                self.heard_s = time.monotonic() + period_s
+                self._closed.wait(self._pacer.wait_s(time.monotonic(), period_s))
+            arrived_ns = time.monotonic_ns()
+            self.heard_s = arrived_ns / 1e9
+            if kind is not Kind.RTSP or self._is_fresh(capture, lag):
+                self._deliver(capture, arrived_ns)
+        if not grabbed:
+            raise UserError(f"{name} opened, but gave no frame. Check that it is sending video.")
+        if kind is not Kind.FILE:
+            raise UserError(f"{name} stopped sending frames. Check its power and its link.")
+
+    def _drain(self, capture: cv2.VideoCapture, period_s: float) -> None:
+        """Skip the frames that piled up while FFmpeg probed the stream: those come at once."""
+        until_s = time.monotonic() + _DRAIN_S
+        while not self._closed.is_set() and (before_s := time.monotonic()) < until_s:
+            if not capture.grab() or time.monotonic() - before_s > period_s / 2:
+                return
+
+    def _is_fresh(self, capture: cv2.VideoCapture, lag: Lag) -> bool:
+        """An old frame with a new stamp would put things where they no longer are."""
+        behind_s = lag.behind_s(self.heard_s, capture.get(cv2.CAP_PROP_POS_MSEC) / 1e3)
+        if behind_s <= LATE_S:
+            return True
+        message = (
+            f"{self._address.name} is {behind_s:.1f} s behind, so its frames are dropped. "
+            "Check the network, or lower the stream's size or rate."
+        )
+        if behind_s > HOPELESSLY_LATE_S:
+            raise UserError(message)
+        self._report(message)
+        return False
+
+    def _deliver(self, capture: cv2.VideoCapture, arrived_ns: int) -> None:
+        name = self._address.name
+        with self._gate:
+            if self._closed.is_set():
+                return
+            stamp_ns = self._now_ns()
+            try:
+                self._filler.deliver(
+                    capture, lambda image: Frame(image, stamp_ns, self._frame_id, name, arrived_ns)
+                )
+                self.frames += 1
+            except FrameError as error:
+                self._report(f"{name}: {error}")
+
+    def _report(self, message: str) -> None:
+        with self._gate:
+            if not self._closed.is_set():
+                self._sink.problem(message)
