@@ -1,0 +1,66 @@
+"""Packaging for both pip and colcon. It stays here, as Humble's setuptools predates [project]."""
+
+from glob import glob
+from xml.etree import ElementTree
+
+from setuptools import find_packages, setup
+
+manifest = ElementTree.parse("package.xml")
+
+# On a Jetson, JetPack supplies TensorRT, NVRTC and OpenCV, and its OpenCV needs NumPy 1.
+JETSON = 'platform_machine == "aarch64"'
+NOT_JETSON = 'platform_machine != "aarch64"'
+
+setup(
+    name="amr_trt",
+    version=manifest.findtext("version"),
+    description=manifest.findtext("description"),
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=["amr_trt", "amr_trt.*"]),
+    package_data={"amr_trt": ["py.typed"], "amr_trt.cuda": ["kernels/*.cu", "kernels/*.cuh"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", ["resource/amr_trt"]),
+        ("share/amr_trt", ["package.xml"]),
+        ("share/amr_trt/launch", glob("launch/*.launch.py")),
+        ("share/amr_trt/config", glob("config/*.yaml")),
+        ("share/amr_trt/models", glob("models/*.yaml")),
+        ("lib/amr_trt", ["tools/ros2_run/amr-trt"]),
+    ],
+    entry_points={"console_scripts": ["amr-trt = amr_trt.cli.main:main"]},
+    install_requires=[
+        "filelock",
+        "huggingface_hub",
+        "matplotlib",
+        f"numpy>=1.26,<2; {JETSON}",
+        f"numpy>=1.26; {NOT_JETSON}",
+        "nvidia-ml-py",
+        "nvtx",
+        "onnx",
+        "onnxconverter-common",
+        "onnxruntime",
+        f"opencv-python-headless<5; {NOT_JETSON}",
+        "psutil",
+        "pycocotools",
+        "pyyaml",
+        "safetensors",
+        "tqdm",
+    ],
+    extras_require={
+        "cuda12": [
+            "cuda-bindings>=12.9,<13",
+            f"nvidia-cuda-nvrtc-cu12; {NOT_JETSON}",
+            "pycuda",
+            f"tensorrt-cu12; {NOT_JETSON}",
+        ],
+        "cuda13": [
+            "cuda-bindings>=13,<14",
+            f"nvidia-cuda-nvrtc>=13,<14; {NOT_JETSON}",
+            "pycuda",
+            f"tensorrt-cu13; {NOT_JETSON}",
+        ],
+        # colcon looks here to choose its test runner.
+        "test": ["pytest", "pytest-timeout", "scikit-image"],
+    },
+    zip_safe=False,
+)

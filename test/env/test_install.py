@@ -1,0 +1,41 @@
+"""What ROS's tools look for in the installed package."""
+
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from ament_index_python import PackageNotFoundError, get_package_prefix
+
+import amr_trt
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def prefix() -> Path:
+    try:
+        return Path(get_package_prefix("amr_trt"))
+    except PackageNotFoundError:
+        if Path(sys.prefix).resolve() == (ROOT / ".venv").resolve():
+            raise
+        pytest.skip("amr_trt is not installed; ./dev test installs it")
+
+
+def test_ros2_run_finds_the_command(prefix: Path) -> None:
+    assert os.access(prefix / "lib/amr_trt/amr-trt", os.X_OK)
+    assert os.access(prefix / "bin/amr-trt", os.X_OK)
+
+
+@pytest.mark.parametrize("folder", ["launch", "config", "models"])
+def test_data_files_are_installed(prefix: Path, folder: str) -> None:
+    for source in ROOT.glob(f"{folder}/*"):
+        if source.suffix in {".py", ".yaml"}:
+            installed = prefix / "share/amr_trt" / folder / source.name
+            assert installed.read_bytes() == source.read_bytes()
+
+
+@pytest.mark.usefixtures("prefix")
+def test_manifest_and_code_agree_on_the_version() -> None:
+    assert version("amr_trt") == amr_trt.__version__

@@ -1,0 +1,75 @@
+# shellcheck shell=bash
+# Questions about this machine, for dev and tools/setup-env to source.
+
+say() { printf 'dev: %s\n' "$*" >&2; }
+die() { say "$@"; exit 2; }
+
+is_jetson() { [[ -e /etc/nv_tegra_release || -e /dev/nvgpu || -e /dev/nvhost-gpu ]]; }
+
+has_gpu() {
+  [[ -z ${DEV_NO_GPU:-} ]] || return 1
+  is_jetson || compgen -G '/dev/nvidia[0-9]*' >/dev/null || [[ -e /usr/lib/wsl/lib/libcuda.so.1 ]]
+}
+
+# Some images set ROS_DISTRO without sourcing anything, and our own prefix holds the wheels' rclpy.
+has_sourced_ros() {
+  local prefixes prefix
+  [[ -n ${ROS_DISTRO:-} ]] || return 1
+  IFS=: read -ra prefixes <<<"${AMENT_PREFIX_PATH:-}"
+  for prefix in "${prefixes[@]}"; do
+    [[ -d $prefix/share/rclpy && ! -d $prefix/.stamps ]] && return
+  done
+  return 1
+}
+
+can_import() { "$1" -c "import $2" 2>/dev/null; }
+
+# Prints the interpreter to build the environment on. A sourced ROS and JetPack's TensorRT each
+# work with one Python only.
+find_python() {
+  local candidates=(python3 /usr/bin/python3 python3.12 python3.11 python3.10) python
+  local wanted="Python 3.10, 3.11 or 3.12" needs=sys
+  if has_sourced_ros; then
+    wanted+=" that imports the sourced ROS's rclpy"
+    needs=rclpy
+  fi
+  if is_jetson; then candidates=(/usr/bin/python3 "${candidates[@]}"); fi
+  if [[ -n ${DEV_PYTHON:-} ]]; then candidates=("$DEV_PYTHON"); fi
+  for python in "${candidates[@]}"; do
+    "$python" -c "import os, sys, $needs
+if not (3, 10) <= sys.version_info[:2] <= (3, 12): sys.exit(1)
+print(os.path.realpath(sys.executable))" 2>/dev/null && return
+  done
+  die "found no $wanted (tried ${candidates[*]}). Install one, or name it in DEV_PYTHON."
+}
+
+# Prints the CUDA toolkit's major version.
+find_cuda() {
+  local major toolkit="NVIDIA's cuda-toolkit package"
+  if is_jetson; then toolkit="nvidia-jetpack"; fi
+  major=$(nvcc --version 2>/dev/null | sed -nE 's/.*release ([0-9]+)\..*/\1/p') || true
+  [[ $major == 1[23] ]] || die "PyCUDA needs the CUDA 12 or 13 toolkit; found ${major:-no nvcc}." \
+    "Install $toolkit, or set DEV_NO_GPU=1 to leave the GPU packages out."
+  echo "$major"
+}
+
+need_apt() { (($# == 0)) || die "missing system packages. Run: sudo apt install $*"; }
+
+need_build_tools() {
+  local python=$1 version missing=()
+  version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+  can_import "$python" ensurepip || missing+=("python$version-venv")
+  [[ -e $("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
+    missing+=("python$version-dev")
+  command -v g++ >/dev/null || missing+=(g++)
+  need_apt "${missing[@]}"
+}
+
+need_ros_packages() {
+  local python=$1 module package missing=()
+  for module in ament_index_python cv_bridge {diagnostic,lifecycle,sensor,vision}_msgs.msg; do
+    package=${module%.msg}
+    can_import "$python" "$module" || missing+=("ros-$ROS_DISTRO-${package//_/-}")
+  done
+  need_apt "${missing[@]}"
+}
