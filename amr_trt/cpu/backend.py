@@ -34,10 +34,10 @@ class CpuSlot(Slot):
         return self.tensors[name].copy()
 
     def write(self, name: str, values: NDArray[np.float32]) -> None:
-        if name == "detections" and name not in self.tensors:
-            self.detections = checked_rows(values, self._classes)
-        else:
-            self.tensors[name][...] = np.reshape(values, self.tensors[name].shape)
+        self.tensors[name][...] = np.reshape(values, self.tensors[name].shape)
+
+    def write_detections(self, rows: NDArray[np.float32]) -> None:
+        self.detections = checked_rows(rows, self._classes)
 
     def address(self, name: str) -> int:
         return int(self.tensors[name].ctypes.data)
@@ -58,7 +58,7 @@ class CpuRunner:
         for name in STAGES:
             self.run_stage(name, slot)
         if slot.detections is None:
-            raise ValueError('the postprocess stage did not call slot.write("detections", rows)')
+            raise ValueError("the postprocess stage did not call slot.write_detections")
         return slot.detections
 
     def run_stage(self, name: str, slot: CpuSlot) -> None:

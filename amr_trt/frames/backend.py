@@ -38,7 +38,11 @@ class Slot(ABC):
 
     @abstractmethod
     def write(self, name: str, values: NDArray[np.float32]) -> None:
-        """Set a tensor, or "detections" (N x 6, as in `Detections.rows`)."""
+        """Set a tensor from the host."""
+
+    @abstractmethod
+    def write_detections(self, rows: NDArray[np.float32]) -> None:
+        """Set the result from the host: N x (x1, y1, x2, y2 in image pixels, score, class)."""
 
     @abstractmethod
     def address(self, name: str) -> int:

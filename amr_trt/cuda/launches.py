@@ -1,0 +1,60 @@
+"""One model's compiled kernels, and how each is launched."""
+
+import numpy as np
+import pycuda.driver as pycuda
+
+from amr_trt.cuda.blocks import RESULT_BLOCK, declarations
+from amr_trt.cuda.compiler import compile_cubin
+from amr_trt.cuda.memory import Arena
+from amr_trt.cuda.slot import GpuSlot
+from amr_trt.cuda.streams import Stream
+from amr_trt.model.description import Columns, Model
+
+_THREADS = 256
+_WARP = 32
+
+
+class Kernels:
+    """Use it, and close it, with the device current, and on a stream that PyCUDA wraps."""
+
+    def __init__(self, model: Model, architecture: str, arena: Arena, stream: Stream) -> None:
+        self._model = model
+        self._modules = {
+            name: pycuda.module_from_buffer(
+                compile_cubin(f"{name}.cu", declarations(model), architecture)
+            )
+            for name in ("preprocess", "postprocess")
+        }
+        arena.callback(self._modules.clear)
+        grid = model.head.grid
+        self._grid = 0 if grid is None else arena.filled(grid.view(np.uint8), stream)
+
+    def preprocess(self, slot: GpuSlot, stream: Stream) -> None:
+        width, height = self._model.input_size
+        arguments = (slot.block, slot.address(self._model.input_name))
+        self._launch("preprocess", "preprocess", width * height, arguments, stream)
+
+    def postprocess(self, slot: GpuSlot, stream: Stream) -> None:
+        def at(columns: Columns | None) -> int:
+            return slot.address(columns.tensor) + 4 * columns.first if columns else 0
+
+        head = self._model.head
+        outputs = (at(head.boxes), at(head.scores), at(head.objectness))
+        for name, threads, arguments in (
+            ("decode", head.rows * _WARP, (slot.block, *outputs, self._grid, slot.scratch)),
+            ("rank_candidates", head.rows * _WARP, (slot.scratch,)),
+            ("select_best", _THREADS, (slot.block, slot.scratch, slot.result)),
+        ):
+            self._launch("postprocess", name, threads, arguments, stream)
+        if slot.result_is_copied:
+            stream.download(slot.host_result.ctypes.data, slot.result, RESULT_BLOCK.itemsize)
+
+    def _launch(
+        self, module: str, name: str, threads: int, addresses: tuple[int, ...], stream: Stream
+    ) -> None:
+        self._modules[module].get_function(name)(
+            *map(np.uintp, addresses),
+            block=(_THREADS, 1, 1),
+            grid=(-(-threads // _THREADS), 1),
+            stream=stream.wrapped,
+        )

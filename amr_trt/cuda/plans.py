@@ -1,0 +1,112 @@
+"""The cache of built plans. A file is one line of JSON, and then the plan."""
+
+import hashlib
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+
+from filelock import FileLock, Timeout
+
+from amr_trt.frames.files import atomic_write, cache_folder
+
+FORMAT = 1
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PlanKey:
+    """All that a plan depends on."""
+
+    graph_sha256: str
+    precision: str
+    optimization_level: int
+    tensorrt: str
+    gpu: str
+
+
+class CachedPlan:
+    def __init__(self, name: str, key: PlanKey, build: Callable[[], bytes]) -> None:
+        self.name, self.key, self._build = name, key, build
+        self._stem = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:80]
+        digest = hashlib.sha256(json.dumps(asdict(key)).encode()).hexdigest()[:16]
+        self.path = cache_folder() / "engines" / f"{self._stem}.{digest}.plan"
+        self.not_saved = ""  # Why the plan that `get` gave is not in the cache.
+
+    def get(self, refused: tuple[bytes, str] | None = None) -> bytes:
+        """`refused` is an earlier answer that TensorRT would not load, and its reason."""
+        plan, _ = self._read(refused)
+        if plan:
+            return plan
+        with self._locked():
+            plan, reason = self._read(refused)  # Another process may have built it meanwhile.
+            if plan:
+                return plan
+            log.info(
+                "Building %s in %s, because %s. This takes minutes, once.",
+                *(self.name, self.key.precision, reason),
+            )
+            plan = self._build()
+            self._save(plan)
+            return plan
+
+    def _read(self, refused: tuple[bytes, str] | None) -> tuple[bytes, str]:
+        """The plan, or else why there is none."""
+        try:
+            header, _, plan = self.path.read_bytes().partition(b"\n")
+        except (FileNotFoundError, NotADirectoryError):
+            return b"", self._why_missing()
+        except OSError as error:
+            return b"", f"{self.path} cannot be read ({error.strerror})"
+        if header != self._header(plan):
+            return b"", f"{self.path} is damaged"
+        if refused and plan == refused[0]:
+            return b"", f"TensorRT refuses {self.path} ({refused[1]})"
+        return plan, ""
+
+    def _header(self, plan: bytes) -> bytes:
+        digest = hashlib.sha256(plan).hexdigest()
+        return json.dumps({"format": FORMAT, **asdict(self.key), "sha256": digest}).encode()
+
+    def _why_missing(self) -> str:
+        differences = []
+        for other in self.path.parent.glob(f"{self._stem}.*.plan"):
+            with suppress(OSError, ValueError, KeyError, TypeError), other.open("rb") as file:
+                header = json.loads(file.readline(4096))
+                changed = [(k, v) for k, v in asdict(self.key).items() if header[k] != v]
+                differences.append([f"{k} {header[k]}, not {v}" for k, v in changed])
+        if not differences:
+            return "the cache has no plan for it"
+        return f"the cached plan is for {' and '.join(min(differences, key=len))}"
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        lock = FileLock(self.path.with_suffix(".lock"))
+        # Where no lock can be made, no plan can be saved either, and `_save` says so.
+        with suppress(OSError):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                log.info("Another process is building %s. Waiting for it.", self.name)
+                lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _save(self, plan: bytes) -> None:
+        try:
+            for left_by_a_kill in self.path.parent.glob(f".{self.path.name}.*.partial"):
+                left_by_a_kill.unlink()
+            with atomic_write(self.path) as file:
+                file.write(self._header(plan) + b"\n")
+                file.write(plan)
+        except OSError as error:
+            self.not_saved = (
+                f"Cannot save the plan in {self.path.parent} ({error.strerror}), so every start "
+                "builds it again. Free space there, or set AMR_TRT_CACHE to a writable folder."
+            )
