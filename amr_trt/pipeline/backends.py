@@ -1,0 +1,49 @@
+"""Choosing a back end, whose libraries load only then."""
+
+import logging
+from typing import Any, Protocol
+
+from amr_trt.cuda.presence import has_gpu
+from amr_trt.frames.backend import Buffer, Runner, Stages
+from amr_trt.frames.errors import UserError
+from amr_trt.model.description import Model
+from amr_trt.pipeline.config import PipelineConfig
+
+log = logging.getLogger(__name__)
+
+
+class Backend(Protocol):
+    name: str
+
+    def describe(self) -> dict[str, Any]: ...
+
+    def allocate(self, size: int) -> Buffer:
+        """Memory that lasts until `close`."""
+
+    def open(self, model: Model, precision: str, urgency: int, stages: Stages) -> Runner:
+        """`urgency` ranks this model among the others, from 0 up."""
+
+    def close(self) -> None: ...
+
+
+def open_backend(config: PipelineConfig) -> Backend:
+    """A GPU that is there and fails is an error: on the CPU a robot would see late, unawares."""
+    if config.backend == "cpu" or (config.backend == "auto" and not has_gpu()):
+        if config.backend == "auto":
+            log.warning("No NVIDIA GPU found, so using the cpu back end, which is much slower.")
+        from amr_trt.cpu.backend import CpuBackend
+
+        return CpuBackend()
+    if not has_gpu():
+        raise UserError(
+            "The tensorrt back end needs an NVIDIA GPU, and none is visible. "
+            "In a container, add `--runtime nvidia`; or use the cpu back end."
+        )
+    try:
+        from amr_trt.cuda.backend import GpuBackend
+    except ImportError as error:
+        raise UserError(
+            f"There is a GPU, but its libraries do not load: {error}. "
+            "Install tensorrt, pycuda, cuda-bindings and nvtx, or set the back end to cpu."
+        ) from None
+    return GpuBackend(config.memory, config.optimization_level)

@@ -1,0 +1,85 @@
+"""What a pipeline is made of. The option tables serve ROS parameters and command flags alike."""
+
+from dataclasses import dataclass
+
+from amr_trt.frames.geometry import ROTATIONS
+from amr_trt.frames.options import Option
+from amr_trt.frames.results import Selection
+from amr_trt.model.load import DEFAULT_MODEL
+
+
+@dataclass(frozen=True)
+class CameraConfig:
+    name: str = ""
+    topic: str = ""
+    source: str = ""
+    frame_id: str = ""
+    width: int = 0
+    height: int = 0
+    fps: float = 0.0
+    rotation: int = 0
+    models: tuple[str, ...] = ()
+    priority: int = 0
+    max_rate_hz: float = 0.0
+    deadline_ms: float = 0.0
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    name: str = ""
+    model: str = DEFAULT_MODEL
+    precision: str = "fp16"
+    priority: int = 0
+    max_rate_hz: float = 0.0
+    deadline_ms: float = 0.0
+    score: float = Selection.score
+    iou: float = Selection.iou
+    classes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class PipelineConfig:
+    cameras: tuple[CameraConfig, ...] = (CameraConfig(),)
+    models: tuple[ModelConfig, ...] = (ModelConfig(),)
+    backend: str = "auto"
+    memory: str = "auto"
+    optimization_level: int = 3
+    cpu_affinity: tuple[int, ...] = ()
+    realtime_priority: int = 0
+
+
+_SHARING = {
+    "priority": Option(int, 0, "Higher goes first, and is shed last.", between=(-100, 100)),
+    "max_rate_hz": Option(float, 0.0, "Frames a second at most; 0 for all.", between=(0, 1e5)),
+    "deadline_ms": Option(float, 0.0, "Drop a frame older than this; 0 never.", between=(0, 1e6)),
+}
+CAMERA_OPTIONS = {
+    "topic": Option(str, "", "Image or CompressedImage topic; empty for [CAMERA/]image."),
+    "source": Option(str, "", "A camera to open in this process, instead of a topic."),
+    "frame_id": Option(str, "", "The header's frame for a `source`; empty for its name."),
+    "width": Option(int, 0, "Asked of a `source`; 0 for its own.", between=(0, 16384)),
+    "height": Option(int, 0, "Asked of a `source`; 0 for its own.", between=(0, 16384)),
+    "fps": Option(float, 0.0, "Asked of a `source`; 0 for its own.", between=(0, 1000)),
+    "rotation": Option(int, 0, "Degrees clockwise that turn the image upright.", ROTATIONS),
+    "models": Option(str, (), "The models that see this camera; empty for all.", many=True),
+    **_SHARING,
+}
+MODEL_OPTIONS = {
+    "model": Option(str, DEFAULT_MODEL, "A shipped model's name, a manifest or an ONNX file."),
+    "precision": Option(str, ModelConfig.precision, "Of the TensorRT engine.", ("fp16", "fp32")),
+    **_SHARING,
+}
+SELECTION_OPTIONS = {
+    "score": Option(float, Selection.score, "Keep scores above this.", between=(0, 1), live=True),
+    "iou": Option(float, Selection.iou, "NMS's overlap limit.", between=(0, 1), live=True),
+    "classes": Option(str, (), "The labels to keep; empty for all.", many=True, live=True),
+}
+PROCESS_OPTIONS = {
+    "backend": Option(str, "auto", "auto is cpu only with no GPU.", ("auto", "tensorrt", "cpu")),
+    "memory": Option(str, "auto", "How pixels reach the GPU.", ("auto", "mapped", "copy")),
+    "optimization_level": Option(
+        int, PipelineConfig.optimization_level, "Higher builds longer, runs faster.", between=(0, 5)
+    ),
+    "cpu_affinity": Option(int, (), "Cores for this process.", between=(0, 4095), many=True),
+    "realtime_priority": Option(int, 0, "SCHED_FIFO priority; 0 for none.", between=(0, 99)),
+}

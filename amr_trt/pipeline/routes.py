@@ -1,0 +1,93 @@
+"""The state that scheduling reads: a lane for each model, and a route from each camera into it."""
+
+import threading
+from collections import deque
+from dataclasses import dataclass, field
+
+from amr_trt.frames.backend import Runner, Slot
+from amr_trt.frames.results import Selection
+from amr_trt.model.description import Model
+from amr_trt.pipeline.config import CameraConfig, ModelConfig
+from amr_trt.pipeline.parcels import Parcel
+
+
+@dataclass
+class Counts:
+    """A frame that was `offered` ends as exactly one of the next five."""
+
+    offered: int = 0
+    delivered: int = 0
+    replaced: int = 0
+    rate_limited: int = 0
+    late: int = 0
+    failed: int = 0
+    truncated: int = 0  # Delivered, without its weakest candidates.
+
+
+@dataclass(eq=False)
+class Route:
+    camera: CameraConfig
+    min_period_ns: int = 0
+    deadline_ns: int = 0
+    waiting: Parcel | None = None
+    admit_from_ns: int = 0
+    admitted_ns: int = 0
+    period_ns: float = 0.0  # Between admitted frames, smoothed.
+    served_ns: int = 0
+    counts: Counts = field(default_factory=Counts)
+    latencies_ns: deque[int] = field(default_factory=lambda: deque(maxlen=256))
+
+    @classmethod
+    def between(cls, camera: CameraConfig, model: ModelConfig) -> "Route":
+        """Where both set a limit, the stricter holds."""
+        rate_hz = min(filter(None, (camera.max_rate_hz, model.max_rate_hz)), default=0)
+        deadline_ms = min(filter(None, (camera.deadline_ms, model.deadline_ms)), default=0)
+        return cls(camera, int(min(1e9 / rate_hz, 1e18)) if rate_hz else 0, int(deadline_ms * 1e6))
+
+    def admit(self, arrived_ns: int) -> bool:
+        """A frame that jitter made late does not delay the next, so the mean rate is the limit."""
+        if self.min_period_ns:
+            if arrived_ns < self.admit_from_ns:
+                return False
+            on_time = arrived_ns - self.admit_from_ns < self.min_period_ns and self.admitted_ns
+            self.admit_from_ns = (self.admit_from_ns if on_time else arrived_ns) + self.min_period_ns
+        if self.admitted_ns:
+            self.period_ns = smoothed(self.period_ns, max(arrived_ns - self.admitted_ns, 1))
+        self.admitted_ns = arrived_ns
+        return True
+
+    def is_late(self, parcel: Parcel, now_ns: int) -> bool:
+        return 0 < self.deadline_ns < now_ns - parcel.frame.arrived_ns
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    route: Route
+    parcel: Parcel
+    slot: Slot
+    started_ns: int
+
+
+@dataclass(eq=False)
+class Lane:
+    config: ModelConfig
+    model: Model
+    runner: Runner
+    selection: Selection
+    routes: list[Route]
+    wake: threading.Condition
+    free: list[Slot]
+    flying: deque[Job] = field(default_factory=deque)
+    submitting: bool = False  # One thread at a time, which keeps `flying` in the GPU's order.
+    service_ns: float = 0.0  # From start to result, smoothed.
+    above: list["Lane"] = field(default_factory=list)
+    below: list["Lane"] = field(default_factory=list)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.flying or self.submitting or any(r.waiting for r in self.routes))
+
+
+def smoothed(mean: float, sample: float) -> float:
+    """One stall must not mislead the scheduler for long, so a sample counts as twice at most."""
+    return mean + (min(sample, 2 * mean) - mean) / 8 if mean else sample

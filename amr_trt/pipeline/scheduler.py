@@ -1,0 +1,251 @@
+"""Moves frames through the lanes. The newest frame wins, and nothing queues.
+
+The thread that offers a frame starts it if a slot is free, which saves a wake-up. Each lane's own
+thread waits for results, and starts the frames that had to wait. One lock guards the state, and is
+never held across a copy, the GPU or a callback.
+"""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic_ns
+
+from amr_trt.frames.backend import Buffer
+from amr_trt.frames.errors import FrameError
+from amr_trt.frames.frame import Frame
+from amr_trt.frames.geometry import Placement, place
+from amr_trt.frames.results import Result
+from amr_trt.pipeline.parcels import BufferPool, Parcel
+from amr_trt.pipeline.policy import make_way_ns, next_route
+from amr_trt.pipeline.routes import Job, Lane, Route, smoothed
+
+
+@dataclass
+class Listener:
+    """Called from the pipeline's threads. After a fault, the pipeline takes no more frames."""
+
+    result: Callable[[Result], None]
+    failure: Callable[[Frame, str, str, FrameError], None]  # With the camera and the model.
+    fault: Callable[[BaseException], None]
+
+
+class Scheduler:
+    def __init__(
+        self,
+        lanes: list[Lane],
+        lock: threading.Lock,
+        pool: BufferPool,
+        listener: Listener,
+        whole_frames: bool,
+    ) -> None:
+        """`whole_frames` is for users' own stages, which may read any row."""
+        self.lanes, self.pool, self.listener = lanes, pool, listener
+        self.fault: BaseException | None = None
+        self._lock, self._whole_frames = lock, whole_frames
+        self._progress = threading.Condition(lock)
+        self._accepting = self._closing = False
+        self._watchers = 0
+        self._by_camera: dict[str, list[tuple[Lane, Route]]] = {}
+        for lane in sorted(lanes, key=lambda lane: -lane.config.priority):
+            lane.above = [other for other in lanes if other.config.priority > lane.config.priority]
+            lane.below = [other for other in lanes if other.config.priority < lane.config.priority]
+            for route in lane.routes:
+                self._by_camera.setdefault(route.camera.name, []).append((lane, route))
+
+    def accept(self) -> None:
+        with self._lock:
+            self._accepting = self.fault is None
+
+    def skips(self, camera: str, arrived_ns: int) -> bool:
+        """Whether rate limits shed a frame, which is then counted, and need not be decoded."""
+        with self._lock:
+            routes = [route for _, route in self._by_camera[camera]]
+            if any(arrived_ns >= route.admit_from_ns for route in routes):
+                return False
+            for route in routes:
+                route.counts.offered += 1
+                route.counts.rate_limited += 1
+            return True
+
+    def offer(
+        self, camera: str, frame: Frame, buffer: Buffer | None = None, patient: bool = False
+    ) -> None:
+        """The pixels, and the `buffer` if they are in one, now belong to the pipeline.
+
+        A `patient` offer waits for the last frame to start, rather than replacing it.
+        """
+        wanting = self._by_camera[camera]
+        placements = tuple([_placement(lane, route, frame) for lane, route in wanting])
+        parcel = Parcel(frame, buffer, None if self._whole_frames else placements)
+        with self._lock:
+            if patient:
+                self._wait_until(lambda: not any(route.waiting for _, route in wanting))
+            parcel.readers = 1
+            for _, route in wanting if self._accepting else ():
+                route.counts.offered += 1
+                if not route.admit(frame.arrived_ns):
+                    route.counts.rate_limited += 1
+                    continue
+                self._shed(route)
+                route.waiting = parcel
+                parcel.readers += 1
+            parcel.release(self.pool)
+        for lane, _ in wanting:
+            self._start(lane)
+
+    def drain(self) -> None:
+        """Wait until every frame that was offered has its outcome."""
+        with self._lock:
+            self._wait_until(lambda: not any(lane.busy for lane in self.lanes))
+
+    def stop(self) -> None:
+        """Take no more frames, shed those that wait, and finish those that have started."""
+        with self._lock:
+            self._refuse()
+        self.drain()
+
+    def close(self) -> None:
+        self.stop()
+        with self._lock:
+            self._closing = True
+            for lane in self.lanes:
+                lane.wake.notify()
+
+    def serve(self, lane: Lane) -> None:
+        """A lane's thread."""
+        while True:
+            with self._lock:
+                while not lane.flying:
+                    if self._closing:
+                        return
+                    hold_ns = None
+                    if not lane.submitting and next_route(lane.routes):
+                        hold_ns = make_way_ns(lane, monotonic_ns())
+                        if not hold_ns:
+                            break
+                    lane.wake.wait(hold_ns and hold_ns / 1e9)
+                job = lane.flying[0] if lane.flying else None
+            if job:
+                self._finish(lane, job)
+            self._start(lane)
+
+    def _start(self, lane: Lane) -> None:
+        while job := self._take(lane):
+            slot, started = job.slot, False
+            try:
+                slot.frame, slot.selection = job.parcel.frame, lane.selection
+                slot.placement = _placement(lane, job.route, slot.frame)
+                slot.buffer, slot.image = job.parcel.stage(self.pool)
+                lane.runner.submit(slot)
+                started = True
+            except Exception as error:
+                self._report(lane, job, error)
+            finally:
+                with self._lock:
+                    lane.submitting = False
+                    if started:
+                        lane.flying.append(job)
+                    else:
+                        job.route.counts.failed += 1
+                        self._retire(lane, job)
+                    lane.wake.notify()
+
+    def _take(self, lane: Lane) -> Job | None:
+        with self._lock:
+            if lane.submitting or len(lane.flying) >= lane.runner.depth:
+                return None
+            while (route := next_route(lane.routes)) and (parcel := route.waiting):
+                now_ns = monotonic_ns()
+                late = route.is_late(parcel, now_ns)
+                if not late and make_way_ns(lane, now_ns):
+                    lane.wake.notify()  # Its thread keeps the time.
+                    return None
+                route.waiting = None
+                if not late:
+                    route.served_ns, lane.submitting = now_ns, True
+                    self._tell_watchers()
+                    return Job(route, parcel, lane.free.pop(), now_ns)
+                route.counts.late += 1
+                parcel.release(self.pool)
+                self._moved_on(lane)
+            return None
+
+    def _finish(self, lane: Lane, job: Job) -> None:
+        route, frame, counts = job.route, job.parcel.frame, job.route.counts
+        failed = late = False
+        try:
+            found = lane.runner.wait(job.slot)
+            late = route.is_late(job.parcel, monotonic_ns())
+            if not late:
+                names = route.camera.name, lane.config.name
+                self.listener.result(Result(frame, *names, lane.model.labels, found))
+        except Exception as error:
+            failed = True
+            self._report(lane, job, error)
+        now_ns = monotonic_ns()
+        with self._lock:
+            if failed:
+                counts.failed += 1
+            elif late:
+                counts.late += 1
+            else:
+                counts.delivered += 1
+                counts.truncated += found.truncated
+                route.latencies_ns.append(now_ns - frame.arrived_ns)
+            lane.service_ns = smoothed(lane.service_ns, now_ns - job.started_ns)
+            lane.flying.popleft()
+            self._retire(lane, job)
+
+    def _report(self, lane: Lane, job: Job, error: Exception) -> None:
+        if isinstance(error, FrameError):
+            try:
+                self.listener.failure(job.parcel.frame, job.route.camera.name, lane.config.name, error)
+                return
+            except Exception as listener_error:
+                error = listener_error
+        with self._lock:
+            first, self.fault = self.fault is None, self.fault or error
+            self._refuse()
+        if first:
+            self.listener.fault(error)
+
+    # The rest need the lock held.
+
+    def _retire(self, lane: Lane, job: Job) -> None:
+        job.parcel.release(self.pool)
+        lane.free.append(job.slot)
+        self._moved_on(lane)
+
+    def _moved_on(self, lane: Lane) -> None:
+        for other in lane.below:
+            other.wake.notify()
+        self._tell_watchers()
+
+    def _shed(self, route: Route) -> None:
+        if route.waiting:
+            route.counts.replaced += 1
+            route.waiting.release(self.pool)
+            route.waiting = None
+
+    def _refuse(self) -> None:
+        self._accepting = False
+        for lane in self.lanes:
+            for route in lane.routes:
+                self._shed(route)
+        self._tell_watchers()
+
+    def _tell_watchers(self) -> None:
+        if self._watchers:
+            self._progress.notify_all()
+
+    def _wait_until(self, done: Callable[[], bool]) -> None:
+        self._watchers += 1
+        try:
+            self._progress.wait_for(done)
+        finally:
+            self._watchers -= 1
+
+
+def _placement(lane: Lane, route: Route, frame: Frame) -> Placement:
+    size, model = (frame.image.width, frame.image.height), lane.model
+    return place(size, model.input_size, model.preprocess.resize, route.camera.rotation)
