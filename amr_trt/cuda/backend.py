@@ -40,8 +40,7 @@ class GpuBackend:
     def plan(self, model: Model, precision: str) -> CachedPlan:
         return cached_plan(model, precision, self._level, self.device.identity)
 
-    def engine(self, model: Model, precision: str) -> Engine:
-        plan = self.plan(model, precision)
+    def engine(self, model: Model, plan: CachedPlan) -> Engine:
         if plan.key not in self._engines:
             with self.device.current():
                 self._engines[plan.key] = Engine(model, plan)
@@ -49,7 +48,7 @@ class GpuBackend:
         return self._engines[plan.key]
 
     def open(self, model: Model, precision: str, urgency: int, stages: Stages) -> GpuRunner:
-        engine = self.engine(model, precision)
+        engine = self.engine(model, self.plan(model, precision))
         return GpuRunner(self.device, model, engine, urgency, stages, self._memory == "copy")
 
     def close(self) -> None:

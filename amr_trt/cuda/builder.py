@@ -38,7 +38,9 @@ def build_plan(name: str, graph: bytes, precision: str, optimization_level: int)
             child.kill()
     plan, errors = finished.result()
     if child.returncode == -signal.SIGKILL:
-        raise UserError(f"The build of {name} was killed, likely for memory. Free some, or add swap.")
+        raise UserError(
+            f"The build of {name} was killed, likely for memory. Free some, or add swap."
+        )
     if child.returncode:
         lines = errors.decode(errors="replace").strip().splitlines()
         cause = lines[-1] if lines else f"it ended with status {child.returncode}."

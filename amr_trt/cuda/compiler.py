@@ -17,7 +17,9 @@ def compile_cubin(file: str, declarations: str, architecture: str) -> bytes:
     try:
         program = _value(nvrtc.nvrtcCreateProgram(source.encode(), file.encode(), 0, [], []))
     except (RuntimeError, OSError) as error:
-        raise UserError(f"Cannot load NVRTC ({error}). Install CUDA's cuda-nvrtc package.") from None
+        raise UserError(
+            f"Cannot load NVRTC ({error}). Install CUDA's cuda-nvrtc package."
+        ) from None
     try:
         # A fused multiply-add would round otherwise than the reference, and so flip close calls.
         options = [f"--gpu-architecture={architecture}".encode(), b"--fmad=false"]

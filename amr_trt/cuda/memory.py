@@ -49,7 +49,9 @@ class PinnedBuffer:
     memory across PCIe, which beats copying the frame only if it skips most of the rows.
     """
 
-    def __init__(self, device: Device, arena: Arena, size: int, memory: str, uploads: Stream) -> None:
+    def __init__(
+        self, device: Device, arena: Arena, size: int, memory: str, uploads: Stream
+    ) -> None:
         self.array, self._mapped = arena.pinned(size)
         self.address = self._mapped
         self.uploaded: Event | None = None

@@ -70,7 +70,14 @@ class GpuSlot(Slot):
     def describe_frame(self, stream: Stream) -> None:
         """Tell the kernels about this frame. Most frames are like the last, and cost no upload."""
         image, address = self.image, self.buffer.address
-        facts = (address, image.step, image.layout, image.big_endian, self.placement, self.selection)
+        facts = (
+            address,
+            image.step,
+            image.layout,
+            image.big_endian,
+            self.placement,
+            self.selection,
+        )
         if facts != self._described:
             block = frame_block(address, image, self.placement, self.selection, self._classes)
             self._host_block.data[:] = block

@@ -54,8 +54,14 @@ def prepare_build(builder: Any, graph: bytes, precision: str) -> tuple[Any, Any,
     if _BEFORE_10:
         # Off by default from 10 on. They load a gigabyte of libraries, and seldom win.
         libraries = (trt.TacticSource.CUBLAS, trt.TacticSource.CUBLAS_LT, trt.TacticSource.CUDNN)
-        config.set_tactic_sources(config.get_tactic_sources() & ~sum(1 << int(s) for s in libraries))
-    return builder.create_network(1 << int(flags.EXPLICIT_BATCH) if _BEFORE_10 else 0), config, graph
+        config.set_tactic_sources(
+            config.get_tactic_sources() & ~sum(1 << int(s) for s in libraries)
+        )
+    return (
+        builder.create_network(1 << int(flags.EXPLICIT_BATCH) if _BEFORE_10 else 0),
+        config,
+        graph,
+    )
 
 
 def _to_fp16(graph: bytes) -> bytes:

@@ -57,7 +57,9 @@ def checked_rows(rows: NDArray[np.float32], classes: int) -> Detections:
     if rows.size == 0:
         return Detections(rows.reshape(0, 6))
     if rows.ndim != 2 or rows.shape[1] != 6:
-        raise ValueError(f"detections have shape {rows.shape}; give N x (box, score, class) = N x 6")
+        raise ValueError(
+            f"detections have shape {rows.shape}; give N x (box, score, class) = N x 6"
+        )
     if not np.isfinite(rows).all():
         raise not_finite()
     if not np.isin(rows[:, 5], np.arange(classes)).all():

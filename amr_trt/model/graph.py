@@ -33,7 +33,9 @@ def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelPro
             "Correct or remove `input_size`."
         )
     if max(size) > MAX_INPUT_SIDE:
-        raise UserError(f"{path} takes {width}x{height}, over the limit of {MAX_INPUT_SIDE} a side.")
+        raise UserError(
+            f"{path} takes {width}x{height}, over the limit of {MAX_INPUT_SIDE} a side."
+        )
     static = (1, 3, size[1], size[0])
     if _shape(inputs[0]) != static or not all(map(all, output_shapes(model).values())):
         for axis, length in zip(inputs[0].type.tensor_type.shape.dim, static, strict=True):

@@ -121,7 +121,9 @@ def _find_head(proto: onnx.ModelProto, path: Path, manifest: Manifest | None) ->
 def _assumed_labels(head: Head, path: Path) -> tuple[str, ...]:
     for name, labels in LABEL_SETS.items():
         if len(labels) == head.classes:
-            log.info("%s names none of its %d classes, so assuming %s.", path.name, len(labels), name)
+            log.info(
+                "%s names none of its %d classes, so assuming %s.", path.name, len(labels), name
+            )
             return labels
     log.warning("%s names no classes, so they are numbered. Add `labels` in a manifest.", path.name)
     return tuple(str(number) for number in range(head.classes))

@@ -1,13 +1,19 @@
 """Choosing a back end, whose libraries load only then."""
 
 import logging
-from typing import Any, Protocol
+from contextlib import closing
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, Protocol
 
 from amr_trt.cuda.presence import has_gpu
 from amr_trt.frames.backend import Buffer, Runner, Stages
 from amr_trt.frames.errors import UserError
 from amr_trt.model.description import Model
+from amr_trt.model.load import load_model
 from amr_trt.pipeline.config import PipelineConfig
+
+if TYPE_CHECKING:
+    from amr_trt.cuda.backend import GpuBackend
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +40,26 @@ def open_backend(config: PipelineConfig) -> Backend:
         from amr_trt.cpu.backend import CpuBackend
 
         return CpuBackend()
+    return _open_gpu(config)
+
+
+def build_ahead(config: PipelineConfig) -> dict[str, Any]:
+    """Put a model's plan in the cache, having checked that it loads."""
+    (settings,) = config.models
+    model = load_model(settings.model)
+    with closing(_open_gpu(config)) as backend:
+        plan = backend.plan(model, settings.precision)
+        backend.engine(model, plan)
+    if plan.not_saved:
+        raise UserError(plan.not_saved)
+    return {"plan": str(plan.path), **asdict(plan.key)}
+
+
+def _open_gpu(config: PipelineConfig) -> "GpuBackend":
     if not has_gpu():
         raise UserError(
-            "The tensorrt back end needs an NVIDIA GPU, and none is visible. "
-            "In a container, add `--runtime nvidia`; or use the cpu back end."
+            "TensorRT needs the NVIDIA GPU that it will run on, and none is visible. "
+            "In a container, add `--runtime nvidia`. The cpu back end needs no GPU or engine."
         )
     try:
         from amr_trt.cuda.backend import GpuBackend

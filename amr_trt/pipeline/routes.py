@@ -50,7 +50,9 @@ class Route:
             if arrived_ns < self.admit_from_ns:
                 return False
             on_time = arrived_ns - self.admit_from_ns < self.min_period_ns and self.admitted_ns
-            self.admit_from_ns = (self.admit_from_ns if on_time else arrived_ns) + self.min_period_ns
+            self.admit_from_ns = (
+                self.admit_from_ns if on_time else arrived_ns
+            ) + self.min_period_ns
         if self.admitted_ns:
             self.period_ns = smoothed(self.period_ns, max(arrived_ns - self.admitted_ns, 1))
         self.admitted_ns = arrived_ns

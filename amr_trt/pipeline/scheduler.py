@@ -104,6 +104,13 @@ class Scheduler:
             self._refuse()
         self.drain()
 
+    def fail(self, error: BaseException) -> None:
+        with self._lock:
+            first, self.fault = self.fault is None, self.fault or error
+            self._refuse()
+        if first:
+            self.listener.fault(error)
+
     def close(self) -> None:
         self.stop()
         with self._lock:
@@ -197,17 +204,13 @@ class Scheduler:
             self._retire(lane, job)
 
     def _report(self, lane: Lane, job: Job, error: Exception) -> None:
-        if isinstance(error, FrameError):
-            try:
-                self.listener.failure(job.parcel.frame, job.route.camera.name, lane.config.name, error)
-                return
-            except Exception as listener_error:
-                error = listener_error
-        with self._lock:
-            first, self.fault = self.fault is None, self.fault or error
-            self._refuse()
-        if first:
-            self.listener.fault(error)
+        if not isinstance(error, FrameError):
+            self.fail(error)
+            return
+        try:
+            self.listener.failure(job.parcel.frame, job.route.camera.name, lane.config.name, error)
+        except Exception as listener_error:
+            self.fail(listener_error)
 
     # The rest need the lock held.
 

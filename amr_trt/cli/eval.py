@@ -1,0 +1,34 @@
+"""`amr-trt eval`."""
+
+import argparse
+import json
+from pathlib import Path
+
+from amr_trt.cli.console import log_to_stderr, progress
+from amr_trt.cli.flags import RUNNING, add_json, add_options, pipeline_config
+from amr_trt.pipeline.serial import SerialPipeline
+from amr_trt.replay.accuracy import Dataset
+from amr_trt.replay.store import describe
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--coco", type=Path, required=True, help="Labels, in COCO's JSON.")
+    parser.add_argument("--images", type=Path, required=True, help="The folder of its pictures.")
+    add_options(parser, *RUNNING, "iou", score=0.01)
+    add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    log_to_stderr()
+    config = pipeline_config(arguments)
+    dataset = Dataset(arguments.coco, arguments.images)
+    with SerialPipeline(config) as pipeline:
+        categories = dataset.categories(pipeline.model.labels)
+        outcomes = progress(pipeline.process(dataset.frames()), len(dataset.images))
+        figures = dataset.score(outcomes, categories)
+        about = describe(pipeline)
+    if arguments.json:
+        print(json.dumps({**figures, **about}))
+    else:
+        print("\n".join(f"{name:11}{'-' if n is None else n}" for name, n in figures.items()))
+    return 0

@@ -1,0 +1,61 @@
+"""`amr-trt`: picks the command, and turns its ending into an exit code."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from amr_trt import __version__
+from amr_trt.frames.errors import GpuFault, UserError, suggest
+
+BAD_INPUT, GPU_FAULT, INTERRUPTED = 2, 3, 130
+COMMANDS = {
+    "run": "Run the ROS nodes.",
+    "build": "Build a model's TensorRT engine ahead of time.",
+    "replay": "Detect in an image, a folder or a video, without ROS.",
+    "eval": "Measure a model's mAP on pictures with COCO labels.",
+    "bench": "Measure latency, beside the bare engine and the usual node.",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments: --"):
+            flag = message.split()[2].partition("=")[0]
+            raise UserError(f"Unknown flag {flag}. {suggest(flag, self._option_string_actions)}")
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except (UserError, GpuFault) as error:
+        print(f"amr-trt: {error}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, UserError) else GPU_FAULT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _dispatch(argv: list[str]) -> int:
+    name = argv[0] if argv else "--help"
+    if name == "--version":
+        print(__version__)
+        return 0
+    if name in ("-h", "--help"):
+        print("usage: amr-trt COMMAND [--help]\n")
+        print("\n".join(f"  {command:8}{purpose}" for command, purpose in COMMANDS.items()))
+        return 0 if argv else BAD_INPUT
+    if name not in COMMANDS:
+        raise UserError(f"Unknown command `{name}`. {suggest(name, COMMANDS)}")
+    # An abbreviation that works today would break when a later flag shares it.
+    parser = Parser(prog=f"amr-trt {name}", description=COMMANDS[name], allow_abbrev=False)
+    command = import_module(f"amr_trt.cli.{name}")
+    command.add_arguments(parser)
+    try:
+        return int(command.execute(parser.parse_args(argv[1:])))
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"`{name}` needs the Python module {error.name}. Source ROS 2 if it is one of ROS's, "
+            "or run through `./dev run`, which installs everything."
+        ) from None

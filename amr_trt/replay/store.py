@@ -1,0 +1,101 @@
+"""A replay's folder: `run.json`, and a line of `detections.jsonl` for each frame."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from amr_trt import __version__
+from amr_trt.frames.errors import UserError
+from amr_trt.frames.files import atomic_write
+from amr_trt.frames.results import Result
+from amr_trt.pipeline.serial import SerialPipeline
+from amr_trt.sources.files import Unreadable
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Summary:
+    frames: int = 0
+    detections: int = 0
+    truncated: int = 0
+    dropped: list[dict[str, str]] = field(default_factory=list)
+
+
+def check_unused(folder: Path, overwrite: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Give `--out` a folder.")
+    if not overwrite and any((folder / name).exists() for name in ("run.json", "detections.jsonl")):
+        raise UserError(f"{folder} holds results already. Choose another, or add `--overwrite`.")
+
+
+def describe(pipeline: SerialPipeline) -> dict[str, Any]:
+    """All that decides the results, besides the frames."""
+    (settings,), (camera,), model = pipeline.config.models, pipeline.config.cameras, pipeline.model
+    hardware = pipeline.describe()
+    return {
+        "amr_trt": __version__,
+        "model": {
+            "name": model.name,
+            "sha256": model.sha256,
+            "family": model.family,
+            "input_size": dict(zip(("width", "height"), model.input_size, strict=True)),
+            "preprocess": asdict(model.preprocess),
+        },
+        "settings": {
+            "precision": "fp32" if hardware["backend"] == "cpu" else settings.precision,
+            "score": settings.score,
+            "iou": settings.iou,
+            "classes": list(settings.classes),
+            "rotation": camera.rotation,
+        },
+        "hardware": hardware,
+    }
+
+
+def store(folder: Path, about: dict[str, Any], outcomes: Iterable[Result | Unreadable]) -> Summary:
+    """An interrupted run leaves what was there before."""
+    summary = Summary()
+    try:
+        with atomic_write(folder / "run.json") as run:
+            with atomic_write(folder / "detections.jsonl") as lines:
+                for outcome in outcomes:
+                    if isinstance(outcome, Unreadable):
+                        summary.dropped.append(asdict(outcome))
+                        continue
+                    lines.write(json.dumps(_line(outcome)).encode() + b"\n")
+                    summary.frames += 1
+                    summary.detections += len(outcome.detections.rows)
+                    summary.truncated += outcome.detections.truncated
+                if not summary.frames:
+                    first = "; ".join("{source}: {reason}".format(**d) for d in summary.dropped[:1])
+                    raise UserError(f"No frame gave a result. {first}")
+                content = {"format_version": FORMAT_VERSION, **about, **asdict(summary)}
+                run.write(json.dumps(content, indent=2).encode() + b"\n")
+                run.flush()
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to {folder}: {error.strerror}. Free space, or choose another `--out`."
+        ) from None
+    return summary
+
+
+def _line(result: Result) -> dict[str, Any]:
+    detections = [
+        {
+            "label": result.labels[int(label)],
+            "score": round(score, 5),
+            "box": [round(side, 2) for side in box],
+            "id": None,
+        }
+        for *box, score, label in result.detections.rows.tolist()
+    ]
+    frame = result.frame
+    return {
+        "stamp_ns": frame.stamp_ns,
+        "frame_id": frame.frame_id,
+        "source": frame.source,
+        "detections": detections,
+    }

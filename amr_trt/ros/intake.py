@@ -1,0 +1,111 @@
+"""One camera's frames into the pipeline, from a topic or from a device, and what went wrong."""
+
+import threading
+from time import monotonic
+
+from rclpy.node import Node
+
+from amr_trt.frames.backend import Buffer
+from amr_trt.frames.errors import FrameError
+from amr_trt.frames.frame import Frame
+from amr_trt.pipeline.config import CameraConfig
+from amr_trt.pipeline.pipeline import Pipeline
+from amr_trt.pipeline.process import raise_thread
+from amr_trt.ros.logs import Problems
+from amr_trt.ros.names import topic_name
+from amr_trt.ros.subscription import IMAGE_TYPES, ImageSubscription
+from amr_trt.ros.unpack import unpack_compressed, unpack_image
+from amr_trt.sources.camera import Camera
+
+SILENCE_S = 5.0
+
+
+class Intake:
+    def __init__(self, node: Node, config: CameraConfig, pipeline: Pipeline) -> None:
+        self._node, self.config, self._scheduler = node, config, pipeline.scheduler
+        self._realtime_priority = pipeline.config.realtime_priority
+        self._prepared_thread: threading.Thread | None = None
+        self.received = self.malformed = 0
+        self.problems = Problems(node)
+        self._heard_s = monotonic()
+        self._source: Camera | ImageSubscription
+        if config.source:
+            self._source = Camera(
+                config.source,
+                self,
+                config.frame_id or config.name or "camera",
+                lambda: int(node.get_clock().now().nanoseconds),
+                width=config.width,
+                height=config.height,
+                fps=config.fps,
+            )
+            self.name = self._source.name
+        else:
+            topic = config.topic or topic_name(config.name, "image")
+            self._source = ImageSubscription(
+                node, topic, self._receive, self._prepare_thread, self._scheduler.fail
+            )
+            self.name = self._source.topic
+
+    def start(self) -> None:
+        self._heard_s = monotonic()
+        self._source.start()
+
+    def stop(self) -> None:
+        self._source.stop()
+
+    def silence(self) -> str:
+        """Empty while frames come."""
+        if (silent_s := monotonic() - self._heard_s) < SILENCE_S:
+            return ""
+        message = f"No frames from {self.name} for {silent_s:.0f} s."
+        if self.config.source:
+            return f"{message} Check the camera."
+        others = [
+            topic
+            for topic, types in self._node.get_topic_names_and_types()
+            if IMAGE_TYPES.keys() & types and self._node.count_publishers(topic)
+            if not topic.endswith("/overlay")
+        ]
+        if not others:
+            return f"{message} No image topic exists: start the camera, and check ROS_DOMAIN_ID."
+        fix = "Check its camera" if self.name in others else "Remap `image` to one of them"
+        return f"{message} These image topics exist: {', '.join(sorted(others))}. {fix}."
+
+    def _receive(self, message: bytes, compressed: bool, arrived_ns: int) -> None:
+        self._hear()
+        if compressed and self._scheduler.skips(self.config.name, arrived_ns):
+            return
+        try:
+            unpack = unpack_compressed if compressed else unpack_image
+            frame = unpack(message, self.name, arrived_ns)
+        except FrameError as error:
+            self.malformed += 1
+            self.problems.add(f"Dropped a frame from {self.name}: {error}")
+        else:
+            self._scheduler.offer(self.config.name, frame)
+
+    def _hear(self) -> None:
+        self.received += 1
+        self._heard_s = monotonic()
+
+    def _prepare_thread(self) -> None:
+        if self._prepared_thread is not threading.current_thread():
+            self._prepared_thread = threading.current_thread()
+            raise_thread(self._realtime_priority)
+
+    # The sink of a camera in this process.
+
+    def borrow(self, size: int) -> Buffer:
+        self._prepare_thread()
+        return self._scheduler.pool.borrow(size)
+
+    def give_back(self, lease: Buffer) -> None:
+        self._scheduler.pool.give_back(lease)
+
+    def offer(self, frame: Frame, lease: Buffer) -> None:
+        self._hear()
+        self._scheduler.offer(self.config.name, frame, lease)
+
+    def problem(self, message: str) -> None:
+        self.problems.add(message)

@@ -1,0 +1,60 @@
+"""Where one camera's results from one model are published."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+from rclpy.node import Node
+from sensor_msgs.msg import Image
+from vision_msgs.msg import Detection2DArray
+
+from amr_trt.frames.colour import to_bgr
+from amr_trt.frames.drawing import draw
+from amr_trt.frames.results import MAX_CANDIDATES, MAX_DETECTIONS, Result
+from amr_trt.ros.logs import Problems
+from amr_trt.ros.names import topic_name
+from amr_trt.ros.pack import pack
+
+
+class Outlet:
+    def __init__(self, node: Node, camera: str, model: str) -> None:
+        self._node = node
+        # Reliable suits every subscriber, and at depth 1 a stalled one holds nothing back.
+        topic = topic_name(camera, model, "detections")
+        self._detections = node.create_publisher(Detection2DArray, topic, 1)
+        self._overlay = node.create_publisher(Image, topic_name(camera, model, "overlay"), 1)
+        self.topic: str = node.resolve_topic_name(topic)
+        self.problems = Problems(node)
+        self._painter = ThreadPoolExecutor(1, "overlay")
+        self._painting: Future[None] | None = None
+
+    def publish(self, result: Result) -> None:
+        self._detections.publish(pack(result))
+        if result.detections.truncated:
+            self.problems.add(
+                f"{self.topic} has only the best of over {MAX_CANDIDATES} candidates or "
+                f"{MAX_DETECTIONS} detections. Raise `score`."
+            )
+        if self._overlay.get_subscription_count() and (not self._painting or self._painting.done()):
+            image = result.frame.image
+            if image.data.flags.writeable:  # It may be a buffer that the next frame reuses.
+                kept = replace(result.frame, image=image.stored_in(image.data.copy()))
+                result = replace(result, frame=kept)
+            self._painting = self._painter.submit(self._paint, result)
+
+    def close(self) -> None:
+        self._painter.shutdown()
+        self._node.destroy_publisher(self._detections)
+        self._node.destroy_publisher(self._overlay)
+
+    def _paint(self, result: Result) -> None:
+        try:
+            from cv_bridge import CvBridge
+
+            picture = draw(to_bgr(result.frame.image), result.detections.rows, result.labels)
+            message = CvBridge().cv2_to_imgmsg(picture, "bgr8")
+            stamp = message.header.stamp
+            stamp.sec, stamp.nanosec = divmod(result.frame.stamp_ns, 10**9)
+            message.header.frame_id = result.frame.frame_id
+            self._overlay.publish(message)
+        except Exception as error:  # A debugging aid must not stop the detections.
+            self.problems.add(f"Cannot draw the overlay: {error!r}. Check that cv_bridge works.")

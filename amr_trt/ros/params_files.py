@@ -1,0 +1,77 @@
+"""What ROS would ignore in a parameter file without a word: a section that matches no node."""
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from amr_trt.frames.errors import UserError, suggest
+from amr_trt.frames.options import read_yaml
+
+_MARKER = "ros__parameters"
+
+
+class ParamsFiles:
+    def __init__(self, ros_args: Sequence[str]) -> None:
+        paths = [Path(value) for flag, value in pairwise(ros_args) if flag == "--params-file"]
+        self._sections = {path: dict(_sections(read_yaml(path), path)) for path in paths}
+
+    def origin(self, key: str) -> str:
+        """Where a user should look for a key."""
+        for path, sections in reversed(self._sections.items()):
+            if any(key in keys for keys in sections.values()):
+                return str(path)
+        return "Parameters"
+
+    def check_sections(self, nodes: Sequence[str]) -> None:
+        """`nodes` are full names. A file may also hold sections for the rest of the robot."""
+        short = {node.rpartition("/")[2]: node for node in nodes}
+        for path, sections in self._sections.items():
+            served = {n for n in nodes for s in sections if _matches(s, n) and s != "/**"}
+            strays = [s for s in sections if not any(_matches(s, node) for node in nodes)]
+            for section in strays:
+                name = section.rpartition("/")[2]
+                near = get_close_matches(name, short, n=1, cutoff=0.8)
+                if near and not (name in short and short[name] in served):
+                    raise UserError(
+                        f"{path}: the section `{section[1:]}` does not match {short[near[0]]}, so "
+                        f"ROS would ignore it. Did you mean `/**/{near[0]}`?"
+                    )
+            if len(strays) == len(sections):
+                raise UserError(
+                    f"{path}: no section is for our nodes. Name one `/**/{next(iter(short))}`, "
+                    f"or after another of: {', '.join(short)}."
+                )
+
+
+def _sections(tree: dict[Any, Any], path: Path, name: str = "") -> Iterator[tuple[str, set[str]]]:
+    for key, value in tree.items():
+        if key == _MARKER and name:
+            if not isinstance(value, dict):
+                raise UserError(f"{path}: `{_MARKER}` of `{name[1:]}` has no keys. Remove it.")
+            yield name, set(_keys(value))
+        elif isinstance(value, dict):
+            yield from _sections(value, path, f"{name}/{str(key).strip('/')}")
+        else:
+            parent = name.rpartition("/")[2]
+            near = suggest(parent, [_MARKER]) if get_close_matches(parent, [_MARKER]) else ""
+            raise UserError(
+                f"{path}: `{key}` is not under a node's `{_MARKER}`, but `{name[1:] or 'the top'}`. "
+                + (near or "Follow config/perception.yaml.")
+            )
+
+
+def _keys(tree: dict[Any, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _keys(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}"
+
+
+def _matches(section: str, node: str) -> bool:
+    wildcards = {"**": r"(/\w+)*", "*": r"/\w+"}
+    pattern = "".join(wildcards.get(p, "/" + re.escape(p)) for p in section.split("/")[1:])
+    return re.fullmatch(pattern, node) is not None

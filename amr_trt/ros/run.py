@@ -1,0 +1,56 @@
+"""The nodes in a process of their own, until a signal or a fault."""
+
+import signal
+from collections.abc import Mapping, Sequence
+from types import FrameType
+from typing import Any
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.parameter import Parameter
+from rclpy.signals import SignalHandlerOptions
+
+from amr_trt.frames.errors import UserError
+from amr_trt.pipeline.process import settle_interpreter
+from amr_trt.ros.params_files import ParamsFiles
+from amr_trt.ros.perception import Perception
+
+_POLL_S = 0.25
+
+
+def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
+    """`overrides` win over `ros_args`."""
+    started = stopping = False
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        """Under `ros2 launch` Ctrl-C comes twice, and the second must not cut the clean-up short."""
+        nonlocal stopping
+        first, stopping = not stopping, True
+        if first and not started:
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    ParamsFiles(ros_args)  # For our message, before ROS refuses the file with its own.
+    try:
+        rclpy.init(args=["amr-trt", *ros_args], signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split(", at ")[0].split())
+        raise UserError(f"ROS refuses its arguments: {cause}. Correct them.") from None
+    try:
+        parameters = [Parameter(key, value=value) for key, value in overrides.items()]
+        with Perception(ros_args=ros_args, parameter_overrides=parameters) as perception:
+            started = True
+            executor = SingleThreadedExecutor()
+            for node in perception.nodes:
+                executor.add_node(node)
+            settle_interpreter()
+            while not stopping and perception.error is None:
+                executor.spin_once(_POLL_S)
+            executor.shutdown()
+            if perception.error is not None:
+                raise perception.error
+    except KeyboardInterrupt:
+        pass
+    finally:
+        rclpy.try_shutdown()

@@ -1,0 +1,93 @@
+"""Which node has which parameters, and the pipeline that they describe together."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rclpy.exceptions import InvalidTopicNameException
+from rclpy.node import Node
+from rclpy.validate_topic_name import validate_topic_name
+
+from amr_trt.frames.errors import UserError
+from amr_trt.frames.options import Option
+from amr_trt.pipeline.config import (
+    CAMERA_OPTIONS,
+    MODEL_OPTIONS,
+    PROCESS_OPTIONS,
+    SELECTION_OPTIONS,
+    CameraConfig,
+    ModelConfig,
+    PipelineConfig,
+)
+from amr_trt.ros.names import check_names
+from amr_trt.ros.parameters import Parameters, values_for
+from amr_trt.sources.camera import check_source
+
+_AUTOSTART = {"autostart": Option(bool, True, "Configure and activate without being told to.")}
+_NAMES = Option(str, (), "Names, where there are several.", many=True)
+
+
+class Settings:
+    def __init__(self, nodes: Sequence[Node], origin: Callable[[str], str]) -> None:
+        self._origin = origin
+        self.all = [Parameters(node, origin) for node in nodes]
+        self.preprocess, self.inference, self.postprocess = self.all
+        self._cameras = self._names(self.preprocess, "cameras")
+        self._models = self._names(self.inference, "models")
+        self.preprocess.declare(CAMERA_OPTIONS, self._cameras)
+        self.inference.declare(MODEL_OPTIONS, self._models)
+        self.inference.declare(PROCESS_OPTIONS)
+        self.postprocess.declare(SELECTION_OPTIONS, self._models)
+        for parameters in self.all:
+            parameters.declare(_AUTOSTART, read_only=True)
+        for parameters in self.all:
+            parameters.check_known(self.all)
+
+    def config(self) -> PipelineConfig:
+        inference = self.inference.values
+        models = [
+            ModelConfig(name, **values_for(name, MODEL_OPTIONS, inference), **selection)
+            for name, selection in self.selections(self.postprocess.values).items()
+        ]
+        return PipelineConfig(
+            tuple(map(self._camera, self._cameras)),
+            tuple(models),
+            **values_for("", PROCESS_OPTIONS, inference),
+        )
+
+    def selections(self, values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        return {name: values_for(name, SELECTION_OPTIONS, values) for name in self._models}
+
+    def located(self, error: UserError) -> UserError:
+        """An error that starts with a key, with the file that holds that key."""
+        if str(error).startswith("`"):
+            return UserError(f"{self._origin(str(error).split('`')[1])}: {error}")
+        return error
+
+    def _names(self, parameters: Parameters, key: str) -> tuple[str, ...]:
+        parameters.declare({key: _NAMES}, read_only=True)
+        names: tuple[str, ...] = parameters.values[key]
+        check_names(names, f"{self._origin(key)}: `{key}`")
+        return names or ("",)
+
+    def _camera(self, name: str) -> CameraConfig:
+        values = self.preprocess.values
+        camera = CameraConfig(name, **values_for(name, CAMERA_OPTIONS, values))
+
+        def key(short: str) -> str:
+            return f"`{name}.{short}`" if f"{name}.{short}" in values else f"`{short}`"
+
+        if camera.source and camera.topic:
+            raise UserError(f"{key('source')} and {key('topic')} are both set. Remove one.")
+        try:
+            if camera.source:
+                check_source(camera.source)
+            elif camera.topic:
+                validate_topic_name(camera.topic)
+        except UserError as error:
+            raise UserError(f"{key('source')}: {error}") from None
+        except InvalidTopicNameException as error:
+            raise UserError(f"{key('topic')}: {str(error).splitlines()[0]} Correct it.") from None
+        for short in ("frame_id", "width", "height", "fps"):
+            if getattr(camera, short) and not camera.source:
+                raise UserError(f"{key(short)} applies only to a `source`. Set one, or remove it.")
+        return camera

@@ -1,0 +1,108 @@
+"""An image topic, read raw on a thread of its own.
+
+An executor would add its Python to every frame, and make cameras wait for each other's decoding.
+"""
+
+import threading
+from collections.abc import Callable
+from time import monotonic, monotonic_ns
+from typing import Any
+
+from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
+from rclpy.node import Node
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.type_support import check_is_valid_msg_type
+from sensor_msgs.msg import CompressedImage, Image
+
+IMAGE_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
+_WAIT_NS = 50_000_000
+_REMATCH_S = 1.0
+
+
+class ImageSubscription:
+    """`receive` gets a message's bytes, whether it is compressed, and when it arrived.
+
+    It subscribes once there is a publisher, whose type and reliability it takes. Best-effort would
+    match every publisher, but loses a large image whenever it loses one of its fragments.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        name: str,
+        receive: Callable[[bytes, bool, int], None],
+        prepare_thread: Callable[[], None],
+        fault: Callable[[BaseException], None],
+    ) -> None:
+        self._node, self._name = node, name
+        self._receive, self._prepare_thread, self._fault = receive, prepare_thread, fault
+        self.topic: str = node.resolve_topic_name(name)
+        self._stopped = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._kind: tuple[Any, bool] | None = None
+        self._handle: Any = None
+
+    def start(self) -> None:
+        self._stopped.clear()
+        self._thread = threading.Thread(target=self._run, name=self.topic, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._thread:
+            self._thread.join()
+
+    def _run(self) -> None:
+        context = self._node.context
+        try:
+            self._prepare_thread()
+            with context.handle, self._node.handle:
+                wait_set = _rclpy.WaitSet(1, 0, 0, 0, 0, 0, context.handle)
+                try:
+                    self._read(wait_set)
+                finally:
+                    wait_set.destroy_when_not_in_use()
+                    self._subscribe(None)
+        except Exception as error:
+            if context.ok():  # Else the host is shutting ROS down under us.
+                self._fault(error)
+
+    def _read(self, wait_set: Any) -> None:
+        match_at = 0.0
+        while not self._stopped.is_set():
+            if monotonic() >= match_at:
+                self._subscribe(self._offered() or self._kind)
+                match_at = monotonic() + _REMATCH_S
+            taken = None
+            if self._kind is None:
+                self._stopped.wait(_WAIT_NS / 1e9)
+            else:
+                wait_set.clear_entities()
+                wait_set.add_subscription(self._handle)
+                wait_set.wait(_WAIT_NS)
+                arrived_ns = monotonic_ns()
+                if taken := self._handle.take_message(self._kind[0], True):
+                    self._receive(taken[0], self._kind[0] is CompressedImage, arrived_ns)
+            if not taken:
+                match_at = 0.0
+
+    def _offered(self) -> tuple[Any, bool] | None:
+        """The publishers' message type, and whether all of them are reliable."""
+        publishers = self._node.get_publishers_info_by_topic(self.topic)
+        for name, message_type in IMAGE_TYPES.items():
+            if offers := {p.qos_profile.reliability for p in publishers if p.topic_type == name}:
+                return message_type, offers == {ReliabilityPolicy.RELIABLE}
+        return None
+
+    def _subscribe(self, kind: tuple[Any, bool] | None) -> None:
+        if kind == self._kind:
+            return
+        if self._handle is not None:
+            self._handle.destroy_when_not_in_use()
+        self._kind, self._handle = kind, None
+        if kind is not None:
+            message_type, reliable = kind
+            check_is_valid_msg_type(message_type)
+            policy = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
+            qos = QoSProfile(depth=1, reliability=policy).get_c_qos_profile()
+            self._handle = _rclpy.Subscription(self._node.handle, message_type, self._name, qos)

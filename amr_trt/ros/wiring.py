@@ -1,0 +1,59 @@
+"""A pipeline with its topics attached. It exists while any of the nodes is configured."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from rclpy.node import Node
+
+from amr_trt.frames.backend import Stages
+from amr_trt.frames.errors import FrameError
+from amr_trt.frames.frame import Frame
+from amr_trt.frames.results import Result
+from amr_trt.pipeline.config import PipelineConfig
+from amr_trt.pipeline.pipeline import Pipeline
+from amr_trt.pipeline.scheduler import Listener
+from amr_trt.ros.intake import Intake
+from amr_trt.ros.logs import Problems
+from amr_trt.ros.outlet import Outlet
+
+
+class Wiring:
+    def __init__(
+        self,
+        config: PipelineConfig,
+        nodes: tuple[Node, Node, Node],
+        stages: Stages,
+        fault: Callable[[BaseException], None],
+    ) -> None:
+        preprocess, inference, postprocess = nodes
+        self.failures = Problems(inference)
+        self.running = False
+        with ExitStack() as stack:
+            listener = Listener(self._publish, self._failure, fault)
+            self.pipeline = stack.enter_context(Pipeline(config, listener, stages))
+            self.outlets: dict[tuple[str, str], Outlet] = {}
+            for model, lane in self.pipeline.lanes.items():
+                for camera in (route.camera.name for route in lane.routes):
+                    self.outlets[camera, model] = outlet = Outlet(postprocess, camera, model)
+                    stack.callback(outlet.close)
+            self.intakes = [Intake(preprocess, camera, self.pipeline) for camera in config.cameras]
+            stack.callback(self.run, False)
+            self.close = stack.pop_all().close
+
+    def run(self, wanted: bool) -> None:
+        """Once this has stopped it, nothing more is published."""
+        if wanted and not self.running:
+            self.pipeline.scheduler.accept()
+            for intake in self.intakes:
+                intake.start()
+        elif self.running and not wanted:
+            for intake in self.intakes:
+                intake.stop()
+            self.pipeline.scheduler.stop()
+        self.running = wanted
+
+    def _publish(self, result: Result) -> None:
+        self.outlets[result.camera, result.model].publish(result)
+
+    def _failure(self, frame: Frame, camera: str, model: str, error: FrameError) -> None:
+        self.failures.add(f"No result on {self.outlets[camera, model].topic}: {error}")
