@@ -7,9 +7,10 @@ from pathlib import Path
 
 from amr_trt.cli.console import log_to_stderr, progress
 from amr_trt.cli.flags import RUNNING, add_json, add_options, pipeline_config
+from amr_trt.frames.files import check_unused
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.run import replay
-from amr_trt.replay.store import check_unused, describe, store
+from amr_trt.replay.store import FILES, describe, store
 from amr_trt.sources.files import count_frames, read_frames
 
 
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     log_to_stderr()
     config = pipeline_config(arguments)
-    check_unused(arguments.out, arguments.overwrite)
+    check_unused(arguments.out, FILES, arguments.overwrite)
     frames, count = read_frames(arguments.input), count_frames(arguments.input)
     with SerialPipeline(config) as pipeline:
         about = {"input": str(arguments.input), **describe(pipeline)}

@@ -67,7 +67,7 @@ def decode(outputs: Mapping[str, Floats], head: Head) -> tuple[Floats, Floats, N
 def _survivors(boxes: Floats, classes: NDArray[np.intp], iou: float) -> list[int]:
     """Greedy NMS within each class, over boxes that are sorted best first."""
     areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    waiting = np.arange(len(boxes))
+    waiting: NDArray[np.intp] = np.arange(len(boxes))
     kept: list[int] = []
     while len(waiting) and len(kept) <= MAX_DETECTIONS:
         best, waiting = waiting[0], waiting[1:]

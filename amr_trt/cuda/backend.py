@@ -5,6 +5,7 @@ from typing import Any
 from amr_trt.cuda.device import Device
 from amr_trt.cuda.engine import Engine, cached_plan
 from amr_trt.cuda.memory import Arena, PinnedBuffer
+from amr_trt.cuda.plain import PlainGpuEngine
 from amr_trt.cuda.plans import CachedPlan, PlanKey
 from amr_trt.cuda.runner import GpuRunner
 from amr_trt.cuda.versions import VERSION
@@ -50,6 +51,14 @@ class GpuBackend:
     def open(self, model: Model, precision: str, urgency: int, stages: Stages) -> GpuRunner:
         engine = self.engine(model, self.plan(model, precision))
         return GpuRunner(self.device, model, engine, urgency, stages, self._memory == "copy")
+
+    def plain_engine(self, model: Model, precision: str) -> PlainGpuEngine:
+        engine = self.engine(model, self.plan(model, precision))
+        with self.device.current():
+            return PlainGpuEngine(self.device, model, engine, self._arena)
+
+    def gpu_bytes_used(self) -> int:
+        return self.device.bytes_used()
 
     def close(self) -> None:
         with self.device.current():

@@ -31,7 +31,7 @@ def compile_cubin(file: str, declarations: str, architecture: str) -> bytes:
                 f"NVRTC cannot compile {file} for {architecture}: {log[:-1].decode().strip()} "
                 "Install the NVRTC that belongs to this GPU's CUDA."
             )
-        cubin = b" " * _value(nvrtc.nvrtcGetCUBINSize(program))
+        cubin: bytes = b" " * _value(nvrtc.nvrtcGetCUBINSize(program))
         _value(nvrtc.nvrtcGetCUBIN(program, cubin))
         return cubin
     finally:

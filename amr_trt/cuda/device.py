@@ -43,6 +43,11 @@ class Device:
         """Enough for cuda-bindings in this thread, and cheap enough for every frame."""
         check(driver.cuCtxSetCurrent(self._handle))
 
+    def bytes_used(self) -> int:
+        with self.current():
+            free, total = pycuda.mem_get_info()
+        return int(total - free)
+
     @contextmanager
     def current(self) -> Iterator[None]:
         """For PyCUDA, which keeps a stack of its own and aborts a thread that leaves one."""

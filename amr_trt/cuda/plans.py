@@ -80,7 +80,8 @@ class CachedPlan:
                 differences.append([f"{k} {header[k]}, not {v}" for k, v in changed])
         if not differences:
             return "the cache has no plan for it"
-        return f"the cached plan is for {' and '.join(min(differences, key=len))}"
+        nearest = min(differences, key=len)
+        return f"the cached plan is for {' and '.join(nearest)}"
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from amr_trt.cuda.memory import Arena
 from amr_trt.cuda.slot import GpuSlot
 from amr_trt.cuda.streams import Graph, Stream
 from amr_trt.cuda.timeline import Timeline
-from amr_trt.frames.backend import STAGES, Stage, Stages
+from amr_trt.frames.backend import STAGES, Span, Stage, Stages
 from amr_trt.frames.errors import GpuFault
 from amr_trt.frames.results import Detections
 from amr_trt.model.description import Model
@@ -40,7 +40,7 @@ class GpuRunner:
     ) -> None:
         self._device, self._model, self._engine, self._stages = device, model, engine, stages
         self.notes: list[str] = []
-        self.timeline: Timeline | None = None
+        self._timeline: Timeline | None = None
         with device.current(), Arena() as arena:
             self._arena, self._setup = arena, arena.stream()
             self._streams = [arena.stream(None if name in stages else urgency) for name in STAGES]
@@ -59,7 +59,7 @@ class GpuRunner:
 
     def submit(self, slot: GpuSlot) -> None:
         self._device.bind()
-        timeline, before = self.timeline, slot.buffer.uploaded
+        timeline, before = self._timeline, slot.buffer.uploaded
         try:
             slot.describe_frame(self._streams[0])
             for name, enqueue, stream, done in slot.steps:
@@ -86,10 +86,17 @@ class GpuRunner:
         return slot.own_detections() if "postprocess" in self._stages else slot.detections()
 
     def run_engine(self) -> None:
-        """The bare engine, once, on what the first slot holds: the floor of the benchmark."""
         _, enqueue, stream, _ = self.slots[0].steps[1]
         enqueue(stream)
         stream.wait()
+
+    def start_timeline(self, frames: int) -> None:
+        self._device.bind()
+        self._timeline = Timeline(frames)
+
+    def finish_timeline(self) -> list[Span]:
+        timeline, self._timeline = self._timeline, None
+        return timeline.finish() if timeline else []
 
     def close(self) -> None:
         with self._device.current():

@@ -1,22 +1,12 @@
 """When each stage of each frame ran, by the GPU's own clock."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from amr_trt.cuda.streams import Event, Stream
-from amr_trt.frames.backend import STAGES
-
-
-class Span(NamedTuple):
-    frame: int
-    stage: str
-    start_ms: float
-    end_ms: float
+from amr_trt.frames.backend import STAGES, Span
 
 
 class Timeline:
-    """Set it as a runner's `timeline`. The events cost time, so no latency is measured with it."""
-
     def __init__(self, frames: int) -> None:
         self._unused = [Event(timed=True) for _ in range(2 * len(STAGES) * frames)]
         self._marks: list[tuple[str, Event, Event]] = []

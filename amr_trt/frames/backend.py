@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,6 +57,21 @@ class Stage(Protocol):
 Stages = Mapping[str, Stage]
 
 
+class Span(NamedTuple):
+    frame: int
+    stage: str
+    start_ms: float
+    end_ms: float
+
+
+class PlainEngine(Protocol):
+    """A model with none of our stages around it, for the benchmark's usual node."""
+
+    input: NDArray[np.float32]
+
+    def run(self) -> Mapping[str, NDArray[np.float32]]: ...
+
+
 class Runner(Protocol):
     """One model's slots and stages."""
 
@@ -71,5 +86,14 @@ class Runner(Protocol):
 
     def wait(self, slot: Any) -> Detections:
         """Finish, without the GIL. Whether this returns or raises, the slot is idle."""
+
+    def run_engine(self) -> None:
+        """The bare engine, once, while idle: the benchmark's floor."""
+
+    def start_timeline(self, frames: int) -> None:
+        """Record when each stage runs. This costs time, so no latency is measured meanwhile."""
+
+    def finish_timeline(self) -> list[Span]:
+        """Call it while idle."""
 
     def close(self) -> None: ...

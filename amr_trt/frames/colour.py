@@ -30,7 +30,7 @@ def to_bgr(image: Image) -> Bytes:
     """Height x width x 3. It may be a view of the image."""
     width, height, layout = image.width, image.height, image.layout
     rows = image.data[: image.step * height].reshape(height, image.step)
-    pixels = rows[:, : width * pixel_bytes(layout)].reshape(height, width, -1)
+    pixels: Bytes = rows[:, : width * pixel_bytes(layout)].reshape(height, width, -1)
     if layout is Layout.BGR:
         return pixels
     if layout is Layout.MONO16:

@@ -4,10 +4,12 @@ import hashlib
 import os
 import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from amr_trt.frames.errors import UserError
 
 
 @contextmanager
@@ -23,6 +25,13 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_unused(folder: Path, names: Iterable[str], overwrite: bool) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UserError(f"{folder} is a file. Give `--out` a folder.")
+    if not overwrite and any((folder / name).exists() for name in names):
+        raise UserError(f"{folder} holds results already. Choose another, or add `--overwrite`.")
 
 
 def sha256_of(path: Path) -> str:

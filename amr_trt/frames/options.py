@@ -44,7 +44,8 @@ class Option:
         found = f"{where} is {_shown(value)}"
         if self.kind is float and type(value) is int and abs(value) < 2**63:
             value = float(value)
-        if type(value) is not self.kind or (self.kind is float and not math.isfinite(value)):
+        right_kind = type(value) is self.kind  # Not isinstance, by which `true` is a number.
+        if not right_kind or (self.kind is float and not math.isfinite(value)):
             raise UserError(f"{found}; expected {_KINDS[self.kind]}.")
         if self.choices and value not in self.choices:
             names = [str(choice) for choice in self.choices]

@@ -25,11 +25,11 @@ class Preprocess:
 
     @property
     def gain(self) -> NDArray[np.float32]:
-        return (self.scale / np.array(self.std)).astype(np.float32)
+        return np.array([self.scale / std for std in self.std], np.float32)
 
     @property
     def offset(self) -> NDArray[np.float32]:
-        return (-np.array(self.mean) / self.std).astype(np.float32)
+        return np.array([-m / s for m, s in zip(self.mean, self.std, strict=True)], np.float32)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Protocol
 
 from amr_trt.cuda.presence import has_gpu
-from amr_trt.frames.backend import Buffer, Runner, Stages
+from amr_trt.frames.backend import Buffer, PlainEngine, Runner, Stages
 from amr_trt.frames.errors import UserError
 from amr_trt.model.description import Model
 from amr_trt.model.load import load_model
@@ -28,6 +28,11 @@ class Backend(Protocol):
 
     def open(self, model: Model, precision: str, urgency: int, stages: Stages) -> Runner:
         """`urgency` ranks this model among the others, from 0 up."""
+
+    def plain_engine(self, model: Model, precision: str) -> PlainEngine: ...
+
+    def gpu_bytes_used(self) -> int | None:
+        """By every process on the GPU."""
 
     def close(self) -> None: ...
 

@@ -93,10 +93,11 @@ class Scheduler:
         for lane, _ in wanting:
             self._start(lane)
 
-    def drain(self) -> None:
-        """Wait until every frame that was offered has its outcome."""
+    def drain(self, camera: str | None = None) -> None:
+        """Wait until every frame has its outcome, in all lanes or in those of one camera."""
+        lanes = self.lanes if camera is None else [lane for lane, _ in self._by_camera[camera]]
         with self._lock:
-            self._wait_until(lambda: not any(lane.busy for lane in self.lanes))
+            self._wait_until(lambda: not any(lane.busy for lane in lanes))
 
     def stop(self) -> None:
         """Take no more frames, shed those that wait, and finish those that have started."""

@@ -18,7 +18,7 @@ from amr_trt.pipeline.serial import Failure
 from amr_trt.sources.files import read_image
 
 MAX_LABELS_BYTES = 2**30
-_NEEDS = {
+_NEEDS: dict[str, dict[str, tuple[type, ...]]] = {
     "images": {"id": (int, str), "file_name": (str,)},
     "categories": {"id": (int,), "name": (str,)},
     "annotations": {"image_id": (int, str), "category_id": (int,), "bbox": (list,)},
@@ -46,8 +46,8 @@ class Dataset:
         ids = {category["name"]: category["id"] for category in self._content["categories"]}
         if not ids.keys() & names:
             raise UserError(
-                f"{self._labels} has none of the model's labels: it has {', '.join(list(ids)[:3])}; "
-                f"the model has {', '.join(names[:3])}. Give `labels` in a manifest."
+                f"{self._labels} has labels such as {', '.join(list(ids)[:3])}, and none of the "
+                f"model's, such as {', '.join(names[:3])}. Give `labels` in a manifest."
             )
         if unknown := sorted(ids.keys() - names):
             log.warning(

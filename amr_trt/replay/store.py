@@ -14,6 +14,7 @@ from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.sources.files import Unreadable
 
 FORMAT_VERSION = 1
+FILES = ("run.json", "detections.jsonl")
 
 
 @dataclass
@@ -22,13 +23,6 @@ class Summary:
     detections: int = 0
     truncated: int = 0
     dropped: list[dict[str, str]] = field(default_factory=list)
-
-
-def check_unused(folder: Path, overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"{folder} is a file. Give `--out` a folder.")
-    if not overwrite and any((folder / name).exists() for name in ("run.json", "detections.jsonl")):
-        raise UserError(f"{folder} holds results already. Choose another, or add `--overwrite`.")
 
 
 def describe(pipeline: SerialPipeline) -> dict[str, Any]:
@@ -59,22 +53,24 @@ def store(folder: Path, about: dict[str, Any], outcomes: Iterable[Result | Unrea
     """An interrupted run leaves what was there before."""
     summary = Summary()
     try:
-        with atomic_write(folder / "run.json") as run:
-            with atomic_write(folder / "detections.jsonl") as lines:
-                for outcome in outcomes:
-                    if isinstance(outcome, Unreadable):
-                        summary.dropped.append(asdict(outcome))
-                        continue
-                    lines.write(json.dumps(_line(outcome)).encode() + b"\n")
-                    summary.frames += 1
-                    summary.detections += len(outcome.detections.rows)
-                    summary.truncated += outcome.detections.truncated
-                if not summary.frames:
-                    first = "; ".join("{source}: {reason}".format(**d) for d in summary.dropped[:1])
-                    raise UserError(f"No frame gave a result. {first}")
-                content = {"format_version": FORMAT_VERSION, **about, **asdict(summary)}
-                run.write(json.dumps(content, indent=2).encode() + b"\n")
-                run.flush()
+        with (
+            atomic_write(folder / "run.json") as run,
+            atomic_write(folder / "detections.jsonl") as lines,
+        ):
+            for outcome in outcomes:
+                if isinstance(outcome, Unreadable):
+                    summary.dropped.append(asdict(outcome))
+                    continue
+                lines.write(json.dumps(_line(outcome)).encode() + b"\n")
+                summary.frames += 1
+                summary.detections += len(outcome.detections.rows)
+                summary.truncated += outcome.detections.truncated
+            if not summary.frames:
+                first = "; ".join("{source}: {reason}".format(**d) for d in summary.dropped[:1])
+                raise UserError(f"No frame gave a result. {first}")
+            content = {"format_version": FORMAT_VERSION, **about, **asdict(summary)}
+            run.write(json.dumps(content, indent=2).encode() + b"\n")
+            run.flush()  # So that a full disk shows before either file is replaced.
     except OSError as error:
         raise UserError(
             f"Cannot write to {folder}: {error.strerror}. Free space, or choose another `--out`."

@@ -50,7 +50,7 @@ class StageNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def _LifecycleNodeMixin__change_state(self, transition_id: int) -> TransitionCallbackReturn:
-        """rclpy raises on an invalid transition, which ends the executor, and has no public hook."""
+        """On an invalid transition rclpy raises, which ends the executor. It has no public hook."""
         valid = {entry[0]: entry[1] for entry in self._state_machine.available_transitions}
         if transition_id not in valid:
             self.get_logger().warning(

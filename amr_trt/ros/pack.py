@@ -39,6 +39,6 @@ def _text(text: str) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _names(frame_id: bytes, label: str, offset: int) -> bytes:
-    """From a detection's stamp to its score, where the stamp starts `offset` past a multiple of 8."""
+    """Between a detection's stamp, which starts `offset` past a multiple of 8, and its score."""
     names = frame_id + (1).to_bytes(4, "little") + _text(label)
     return names + bytes(-(offset + len(names)) % 8)

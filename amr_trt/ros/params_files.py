@@ -58,7 +58,7 @@ def _sections(tree: dict[Any, Any], path: Path, name: str = "") -> Iterator[tupl
             parent = name.rpartition("/")[2]
             near = suggest(parent, [_MARKER]) if get_close_matches(parent, [_MARKER]) else ""
             raise UserError(
-                f"{path}: `{key}` is not under a node's `{_MARKER}`, but `{name[1:] or 'the top'}`. "
+                f"{path}: `{key}` is under `{name[1:] or '/'}`, not a node's `{_MARKER}`. "
                 + (near or "Follow config/perception.yaml.")
             )
 

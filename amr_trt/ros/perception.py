@@ -93,7 +93,7 @@ class Perception:
         stack.callback(logger.removeHandler, handler)
 
     def _move(self, node: StageNode, state: str) -> None:
-        """The first to configure allocates, the last to clean up frees, and frames need all three."""
+        """The first to configure allocates, and the last to clean up frees. Frames need all."""
         with self._lock:
             states = {**self._states, node: state}
             if set(states.values()) == {UNCONFIGURED}:

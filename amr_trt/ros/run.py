@@ -23,7 +23,7 @@ def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
     started = stopping = False
 
     def stop(number: int, frame: FrameType | None) -> None:
-        """Under `ros2 launch` Ctrl-C comes twice, and the second must not cut the clean-up short."""
+        """Under `ros2 launch` Ctrl-C comes twice, and the second must not stop the clean-up."""
         nonlocal stopping
         first, stopping = not stopping, True
         if first and not started:

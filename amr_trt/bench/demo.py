@@ -1,0 +1,61 @@
+"""`./dev demo`: the real nodes in another process, sent photographs over a topic."""
+
+import argparse
+import math
+import sys
+from pathlib import Path
+from typing import cast
+
+import cv2
+import numpy as np
+
+from amr_trt.bench.pictures import photographs
+from amr_trt.bench.topics import linked
+from amr_trt.frames.drawing import draw
+from amr_trt.frames.errors import GpuFault, UserError
+from amr_trt.frames.files import atomic_write
+from amr_trt.frames.frame import Bytes
+from amr_trt.model.load import DEFAULT_MODEL
+from amr_trt.ros.typed import image_message, read_detections, serialized
+
+_HEIGHT = 400
+_SCORE = 0.7
+
+
+def demo(model: str, out: Path) -> None:
+    pictures = {name: _fitted(picture) for name, picture in photographs().items()}
+    messages = {name: serialized(image_message(picture)) for name, picture in pictures.items()}
+    drawn = []
+    print("Starting the nodes. The first run downloads the model, and on a GPU builds its engine.")
+    with linked("ours", {"model": model, "score": _SCORE}, quiet=False) as link:
+        link.ask(next(iter(messages.values())), patience_s=math.inf)
+        for name, message in messages.items():
+            reply, latency_ms = link.ask(message)
+            found = read_detections(reply)
+            print(f"\n{name}: {len(found)} on `detections`, {latency_ms:.1f} ms after it was sent")
+            for label, score, box in found:
+                print(f"  {label:14}{score:.2f}  at {[round(side) for side in box]}")
+            labels = sorted({label for label, _, _ in found})
+            rows = [[*box, score, labels.index(label)] for label, score, box in found]
+            drawn.append(draw(pictures[name], np.array(rows, np.float32), labels))
+    with atomic_write(out) as file:
+        file.write(cv2.imencode(".jpg", np.hstack(drawn))[1].tobytes())
+    print(f"\nThe boxes are drawn in {out}")
+
+
+def _fitted(picture: Bytes) -> Bytes:
+    width = round(picture.shape[1] * _HEIGHT / picture.shape[0])
+    return cast(Bytes, cv2.resize(picture, (width, _HEIGHT), interpolation=cv2.INTER_AREA))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="./dev demo", description=__doc__)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--out", type=Path, default=Path("demo.jpg"))
+    try:
+        demo(**vars(parser.parse_args()))
+    except (UserError, GpuFault, OSError) as error:
+        print(f"demo: {error}", file=sys.stderr)
+        sys.exit(3 if isinstance(error, GpuFault) else 2)
+    except KeyboardInterrupt:
+        sys.exit(130)

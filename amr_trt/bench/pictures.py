@@ -1,0 +1,39 @@
+"""Real pictures for the benchmark and the demo."""
+
+from itertools import cycle, islice
+from pathlib import Path
+from typing import cast
+
+import cv2
+
+from amr_trt.frames.colour import to_bgr
+from amr_trt.frames.errors import UserError
+from amr_trt.frames.frame import Bytes, check_size
+from amr_trt.sources.files import Unreadable, read_frames, read_image
+
+# Together they are larger than a CPU's cache, as a camera's frames would be.
+COUNT = 16
+# In the public domain or CC0, and inside scikit-image's wheel.
+_PHOTOGRAPHS = ("astronaut.png", "coffee.png", "chelsea.png", "camera.png")
+
+
+def photographs() -> dict[str, Bytes]:
+    try:
+        import skimage
+    except ModuleNotFoundError:
+        raise UserError(
+            "No pictures: give `--images`, or install scikit-image for its own."
+        ) from None
+    folder = Path(skimage.__file__).with_name("data")
+    return {name: to_bgr(read_image(folder / name)) for name in _PHOTOGRAPHS}
+
+
+def load_pictures(path: Path | None, size: tuple[int, int]) -> list[Bytes]:
+    """The first few, stretched to `size`, and repeated if there are too few."""
+    check_size(*size)
+    pictures = [] if path else list(photographs().values())
+    for frame in islice(read_frames(path), COUNT) if path else ():
+        if isinstance(frame, Unreadable):
+            raise UserError(f"{frame.source}: {frame.reason}")
+        pictures.append(to_bgr(frame.image))
+    return [cast(Bytes, cv2.resize(picture, size)) for picture in islice(cycle(pictures), COUNT)]

@@ -1,0 +1,102 @@
+"""Pacing frames, and the figures of one run."""
+
+import ctypes
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from time import monotonic_ns, thread_time
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from amr_trt.bench.meters import energy
+from amr_trt.frames.errors import UserError
+
+SPIN_NS = 400_000  # A sleep can overshoot by this much, which would count as latency.
+_sched_yield = ctypes.CDLL(
+    None
+).sched_yield  # Through ctypes it releases the GIL, as a camera does.
+
+
+def wait_until(due_ns: int) -> None:
+    if (sleep_ns := due_ns - SPIN_NS - monotonic_ns()) > 0:
+        time.sleep(sleep_ns / 1e9)
+    while monotonic_ns() < due_ns:
+        _sched_yield()
+
+
+@dataclass(frozen=True)
+class Figures:
+    frames: int
+    drops: int
+    paced_hz: float | None
+    throughput_hz: float
+    p50_ms: float
+    p99_ms: float
+    max_ms: float
+    cpu_ms_per_frame: float
+    memory_mib: float
+    joules_per_frame: float | None
+
+
+class Run:
+    """Each frame is timed from when it was due, so that a stall counts for all that it delays."""
+
+    def __init__(self, frames: int, rate_hz: float | None = None, pid: int | None = None) -> None:
+        self.frames, self.rate_hz = frames, rate_hz
+        self.due_ns, self.done_ns = np.full(frames, 0), np.full(frames, 0)
+        self._process, self._spared_s = psutil.Process(pid), 0.0
+        self._own = pid is None
+
+    def due(self, number: int) -> int:
+        """Without a rate, a frame is due when it is asked for."""
+        due_ns = (
+            self._start_ns + int(number * 1e9 / self.rate_hz) if self.rate_hz else monotonic_ns()
+        )
+        self.due_ns[number] = due_ns
+        return due_ns
+
+    @contextmanager
+    def as_camera(self) -> Iterator[None]:
+        """CPU time in here is the benchmark's own."""
+        before = thread_time()
+        yield
+        self._spared_s += thread_time() - before
+
+    @contextmanager
+    def measuring(self) -> Iterator["Run"]:
+        with energy() as joules:
+            cpu_s = self._cpu_s()
+            self._start_ns = monotonic_ns() + 10_000_000
+            yield self
+            self._cpu_spent_s = self._cpu_s() - cpu_s - self._spared_s
+            self._joules = joules()
+        self._memory = self._process.memory_info().rss
+
+    def latencies_ms(self) -> NDArray[np.float64]:
+        return np.asarray((self.done_ns - self.due_ns)[self.done_ns > 0] / 1e6, np.float64)
+
+    def figures(self) -> Figures:
+        latencies_ms = self.latencies_ms()
+        if not (done := len(latencies_ms)):
+            raise UserError(
+                "No frame gave a result. Run `amr-trt replay` on the pictures to see why."
+            )
+        p50, p99, most = np.percentile(latencies_ms, [50, 99, 100]).round(4).tolist()
+        return Figures(
+            frames=self.frames,
+            drops=self.frames - done,
+            paced_hz=self.rate_hz and round(self.rate_hz, 2),
+            throughput_hz=round(done * 1e9 / int(self.done_ns.max() - self.due_ns[0]), 2),
+            p50_ms=p50,
+            p99_ms=p99,
+            max_ms=most,
+            cpu_ms_per_frame=round(self._cpu_spent_s * 1e3 / done, 3),
+            memory_mib=round(self._memory / 2**20, 1),
+            joules_per_frame=round(self._joules / done, 4) if self._joules else None,
+        )
+
+    def _cpu_s(self) -> float:
+        return time.process_time() if self._own else float(sum(self._process.cpu_times()[:2]))

@@ -1,0 +1,75 @@
+"""The node that one would write without us, and write well: OpenCV and NumPy around the engine."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from amr_trt.frames.backend import PlainEngine
+from amr_trt.frames.frame import Bytes
+from amr_trt.frames.geometry import place
+from amr_trt.frames.results import MAX_DETECTIONS, Selection
+from amr_trt.model.description import Model
+from amr_trt.ros.typed import bridged, detections_message
+
+Floats = NDArray[np.float32]
+
+
+class UsualDetector:
+    def __init__(self, model: Model, engine: PlainEngine, selection: Selection) -> None:
+        self._model, self._engine, self._selection = model, engine, selection
+        self._canvas = np.full((*model.input_size[::-1], 3), model.preprocess.pad, np.uint8)
+        self._gain = model.preprocess.gain[:, None, None]
+        self._offset = model.preprocess.offset[:, None, None]
+
+    def on_image(self, image: Any) -> Any:
+        """From a typed Image to a typed Detection2DArray."""
+        return detections_message(image.header, self.detect(bridged(image)), self._model.labels)
+
+    def detect(self, bgr: Bytes) -> Floats:
+        model, planes = self._model, self._engine.input[0]
+        at = place((bgr.shape[1], bgr.shape[0]), model.input_size, model.preprocess.resize)
+        window = self._canvas[at.top : at.top + at.height, at.left : at.left + at.width]
+        window[...] = cv2.resize(bgr, (at.width, at.height))
+        order = -1 if model.preprocess.channels == "rgb" else 1
+        for plane, channel in zip(planes, cv2.split(self._canvas)[::order], strict=True):
+            plane[...] = channel
+        if (self._gain != 1).any() or self._offset.any():
+            planes *= self._gain
+            planes += self._offset
+        boxes, scores, classes = self._decode(self._engine.run())
+        kept = np.argsort(-scores)
+        if model.head.nms and len(scores):
+            # Classes are moved apart, since OpenCV before 4.7 has no NMS by class.
+            apart = boxes.astype(np.float64)
+            apart[:, 0] += classes * 1e5
+            kept = np.ravel(cv2.dnn.NMSBoxes(apart, scores, 0, self._selection.iou)).astype(int)
+        boxes[:, 2:] += boxes[:, :2]
+        rows = np.column_stack([at.to_image(boxes[kept]), scores[kept], classes[kept]])
+        rows = rows[(rows[:, 2:4] > rows[:, :2]).all(axis=1)]
+        return np.asarray(rows[:MAX_DETECTIONS], np.float32)
+
+    def _decode(self, outputs: Any) -> tuple[Floats, Floats, NDArray[np.intp]]:
+        """Left, top, width, height. Objectness goes first, as it rules out nearly every row."""
+        head, threshold = self._model.head, self._selection.score
+        rows, objectness = np.arange(head.rows), np.ones(head.rows, np.float32)
+        if head.objectness:
+            objectness = outputs[head.objectness.tensor][0, :, head.objectness.first]
+            rows = np.flatnonzero(objectness > threshold)
+        values = outputs[head.scores.tensor][0, rows, head.scores.first :]
+        if head.softmax:
+            values = np.exp(values - values.max(axis=1, keepdims=True))
+            values /= values.sum(axis=1, keepdims=True)
+        values = values[:, : head.classes]
+        scores, classes = values.max(axis=1) * objectness[rows], values.argmax(axis=1)
+        good = scores > threshold
+        rows = rows[good]
+        boxes = outputs[head.boxes.tensor][0, rows, head.boxes.first : head.boxes.first + 4]
+        if head.grid is not None:
+            boxes[:, :2] += head.grid[rows, :2]
+            boxes[:, 2:] = np.exp(boxes[:, 2:])
+            boxes *= head.grid[rows, 2:]
+        boxes *= head.box_scale * 2
+        boxes[:, :2] -= boxes[:, 2:] / 2
+        return boxes, scores[good], classes[good]

@@ -1,0 +1,73 @@
+"""`amr-trt bench`."""
+
+import argparse
+import json
+import re
+import sys
+from pathlib import Path
+
+from amr_trt.bench.agreement import Disagreement
+from amr_trt.cli.console import log_to_stderr
+from amr_trt.cli.flags import RUNNING, add_json, add_options, pipeline_config
+from amr_trt.frames.errors import UserError
+from amr_trt.frames.files import atomic_write, check_unused
+from amr_trt.frames.options import Option
+
+_PARTS = ("process", "topics", "overload")
+_LIMITS = {"frames": (8, 10**6), "rate": (0.1, 10**5), "cameras": (1, 16), "soak": (1, 10**9)}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_options(parser, *RUNNING, "score", "iou")
+    add(
+        "--images",
+        type=Path,
+        help="An image, folder or video. Default: scikit-image's photographs.",
+    )
+    add("--size", default="1920x1080", help="Frames are stretched to this. Default: 1920x1080.")
+    add("--frames", type=int, help="For each path. Default: 5000, or 100 on the CPU.")
+    add("--rate", type=float, help="Frames a second. Default: as each path allows.")
+    add("--parts", nargs="*", choices=_PARTS, default=_PARTS, help="Default: all.")
+    add("--beside", default="", metavar="MODEL", help="Also time it while this runs flat out.")
+    add("--cameras", type=int, help="Also time this many JPEG cameras, on as many cores.")
+    add("--soak", type=int, metavar="FRAMES", help="Also watch memory over this many frames.")
+    add("--out", type=Path, help="A folder for bench.json and bench.png.")
+    add("--overwrite", action="store_true", help="Replace results that are there.")
+    add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from amr_trt.bench.pictures import load_pictures
+    from amr_trt.bench.plot import plot_png
+    from amr_trt.bench.suite import Plan, benchmark
+    from amr_trt.bench.table import ratios, table
+
+    log_to_stderr()
+    for name, limits in _LIMITS.items():
+        if (value := getattr(arguments, name)) is not None:
+            Option(type(value), None, between=limits).check(value, f"`--{name}`")
+    if not (size := re.fullmatch(r"([0-9]{1,6})x([0-9]{1,6})", arguments.size)):
+        raise UserError(f"`--size` is {arguments.size!r}; expected WIDTHxHEIGHT, as in 1280x720.")
+    if arguments.out:
+        check_unused(arguments.out, ("bench.json", "bench.png"), arguments.overwrite)
+    config = pipeline_config(arguments)
+    pictures = load_pictures(arguments.images, (int(size[1]), int(size[2])))
+    extras = arguments.beside, arguments.cameras or 0, arguments.soak or 0
+    plan = Plan(arguments.frames, arguments.rate, arguments.parts, *extras)
+    try:
+        report = benchmark(config, pictures, plan)
+    except Disagreement as error:
+        print(f"amr-trt: {error}", file=sys.stderr)
+        return 1
+    report["ratios"] = ratios(report)
+    print(json.dumps(report) if arguments.json else table(report), flush=True)
+    if arguments.out:
+        files = {"bench.json": json.dumps(report, indent=1).encode(), "bench.png": plot_png(report)}
+        for name, content in files.items():
+            try:
+                with atomic_write(arguments.out / name) as file:
+                    file.write(content)
+            except OSError as error:
+                raise UserError(f"Cannot write {name}: {error.strerror}. Change `--out`.") from None
+    return 0

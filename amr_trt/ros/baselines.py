@@ -1,0 +1,66 @@
+"""The nodes that the benchmark sets beside ours. Each spins until its process is ended."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import rclpy
+from rclpy.executors import ExternalShutdownException
+from rclpy.node import Node
+from sensor_msgs.msg import Image
+from vision_msgs.msg import Detection2DArray
+
+from amr_trt.ros.names import topic_name
+from amr_trt.ros.subscription import ImageSubscription
+from amr_trt.ros.typed import serialized
+
+
+def spin_usual(namespace: str, detect: Callable[[Any], Any]) -> None:
+    node = _node("usual", namespace)
+    publisher = node.create_publisher(Detection2DArray, "detections", 1)
+    node.create_subscription(Image, "image", lambda image: publisher.publish(detect(image)), 1)
+    _spin(node)
+
+
+def spin_hop(namespace: str) -> None:
+    """It subscribes as we do, so that what is left of our time is our work."""
+    node = _node("hop", namespace)
+    publisher = node.create_publisher(Detection2DArray, "detections", 1)
+    after_stamp = serialized(Detection2DArray())[12:]
+
+    def reply(message: bytes, compressed: bool, arrived_ns: int) -> None:
+        publisher.publish(message[:12] + after_stamp)
+
+    subscription = ImageSubscription(node, "image", reply, lambda: None, print)
+    subscription.start()
+    _spin(node)
+    subscription.stop()
+
+
+def spin_listener(namespace: str, cameras: Sequence[str]) -> None:
+    """It prints a line when it first hears a result, so that it can be stalled once matched."""
+    node, heard = _node("listener", namespace), set()
+
+    def hear(camera: str) -> None:
+        if camera not in heard:
+            heard.add(camera)
+            print(camera, flush=True)
+
+    for camera in cameras:
+        topic = topic_name(camera, "detections")
+        node.create_subscription(Detection2DArray, topic, _calling(hear, camera), 10, raw=True)
+    _spin(node)
+
+
+def _calling(function: Callable[[str], None], argument: str) -> Callable[[Any], None]:
+    return lambda message: function(argument)
+
+
+def _node(name: str, namespace: str) -> Node:
+    rclpy.init(args=[])
+    return rclpy.create_node(name, namespace=namespace)
+
+
+def _spin(node: Node) -> None:
+    with suppress(KeyboardInterrupt, ExternalShutdownException):
+        rclpy.spin(node)
