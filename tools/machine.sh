@@ -43,15 +43,23 @@ print(os.path.realpath(sys.executable))" 2>/dev/null && return
   die "found no $wanted (tried ${candidates[*]}). Install one, or name it in DEV_PYTHON."
 }
 
-# Prints the CUDA toolkit's major version.
+# Prints the CUDA toolkit's folder. The nvcc on the PATH may be a wrapper, with no headers near it.
 find_cuda() {
-  local major toolkit="NVIDIA's cuda-toolkit package"
-  if is_jetson; then toolkit="nvidia-jetpack"; fi
-  major=$(nvcc --version 2>/dev/null | sed -nE 's/.*release ([0-9]+)\..*/\1/p') || true
-  [[ $major == 1[23] ]] || die "PyCUDA needs the CUDA 12 or 13 toolkit; found ${major:-no nvcc}." \
-    "Install $toolkit, or set DEV_NO_GPU=1 to leave the GPU packages out."
-  echo "$major"
+  local nvcc package="NVIDIA's cuda-toolkit package"
+  for nvcc in "$(command -v nvcc)" /usr/local/cuda/bin/nvcc; do
+    [[ -x $nvcc ]] || continue
+    nvcc=$(realpath "$nvcc")
+    if [[ -e ${nvcc%/*/*}/include/cuda.h && $(cuda_major "$nvcc") == 1[23] ]]; then
+      echo "${nvcc%/*/*}"
+      return
+    fi
+  done
+  if is_jetson; then package=nvidia-jetpack; fi
+  die "PyCUDA needs the CUDA 12 or 13 toolkit, and neither the PATH nor /usr/local/cuda has it." \
+    "Install $package, or set DEV_NO_GPU=1 to leave the GPU packages out."
 }
+
+cuda_major() { "$1" --version | sed -nE 's/.*release ([0-9]+)\..*/\1/p'; }
 
 need_apt() { (($# == 0)) || die "missing system packages. Run: sudo apt install $*"; }
 
