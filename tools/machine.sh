@@ -45,17 +45,17 @@ print(os.path.realpath(sys.executable))" 2>/dev/null && return
 
 # Prints the CUDA toolkit's folder. The nvcc on the PATH may be a wrapper, with no headers near it.
 find_cuda() {
-  local nvcc package="NVIDIA's cuda-toolkit package"
+  local nvcc toolkit package="NVIDIA's cuda-toolkit package"
   for nvcc in "$(command -v nvcc)" /usr/local/cuda/bin/nvcc; do
     [[ -x $nvcc ]] || continue
     nvcc=$(realpath "$nvcc")
-    if [[ -e ${nvcc%/*/*}/include/cuda.h && $(cuda_major "$nvcc") == 1[23] ]]; then
-      echo "${nvcc%/*/*}"
-      return
-    fi
+    toolkit=${nvcc%/*/*}
+    [[ -e $toolkit/include/cuda.h && -e $toolkit/include/curand.h ]] || continue
+    [[ $(cuda_major "$nvcc") == 1[23] ]] && echo "$toolkit" && return
   done
   if is_jetson; then package=nvidia-jetpack; fi
-  die "PyCUDA needs the CUDA 12 or 13 toolkit, and neither the PATH nor /usr/local/cuda has it." \
+  die "PyCUDA needs a whole CUDA 12 or 13 toolkit (nvcc, cuda.h and curand.h), and neither the" \
+    "PATH nor /usr/local/cuda has one." \
     "Install $package, or set DEV_NO_GPU=1 to leave the GPU packages out."
 }
 
