@@ -13,6 +13,7 @@ from amr_trt.sources import jpeg
 from amr_trt.sources.pixels import check_bytes, decode_pixels, to_image
 
 PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
+_CHUNK_FRAME = 12  # Length, name and checksum.
 
 
 def decode(data: Bytes, format: str = "") -> Image:
@@ -67,4 +68,21 @@ def _decode_png(data: Bytes) -> NDArray[Any]:
     check_size(width, height)
     if bits == 16 and colour_type:
         check_bytes(width * height * 8, f"the {width}x{height} 16-bit PNG, once decoded,")
+    _check_chunks(data.data)
     return decode_pixels(data, "PNG", width, height)
+
+
+def _check_chunks(view: memoryview) -> None:
+    """OpenCV allocates whatever length a chunk claims, up to gigabytes, before reading it."""
+    at = len(PNG_MAGIC)
+    while at + _CHUNK_FRAME <= len(view):
+        length, name = struct.unpack_from(">I4s", view, at)
+        at += _CHUNK_FRAME + length
+        if name == b"IEND" and at <= len(view):
+            return
+        if not name.isalpha():
+            break
+    raise FrameError(
+        f"the PNG is cut short or corrupt: its {len(view)} bytes have no end chunk. "
+        "Check the camera, its link, or the file's copy."
+    )

@@ -1,7 +1,7 @@
 """Decode a JPEG, and refuse a damaged one.
 
 libjpeg paints what is missing grey and only prints a warning, which OpenCV does not pass on. JPEG
-has no checksum, so a few changed bits cannot be found; lost data can.
+has no checksum, so damage that still decodes to a full picture, such as a changed bit, passes.
 """
 
 import cv2

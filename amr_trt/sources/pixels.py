@@ -1,6 +1,6 @@
 """Run OpenCV's decoder on a picture whose size is known, and describe what comes out."""
 
-from typing import Any
+from typing import Any, cast
 
 import cv2
 import numpy as np
@@ -31,7 +31,7 @@ def decode_pixels(data: Bytes, kind: str, width: int, height: int) -> NDArray[An
             f"the {width}x{height} {kind} is corrupt or cut short. "
             "Check the camera, its link, or the file's copy."
         )
-    return pixels
+    return cast(NDArray[Any], pixels)
 
 
 def to_image(pixels: NDArray[Any], *, red_first: bool = False, mosaic: str = "") -> Image:

@@ -1,0 +1,195 @@
+"""The camera on real files, and on a stand-in for the devices that a test machine lacks."""
+
+import itertools
+import queue
+import threading
+
+import cv2
+import numpy as np
+import pytest
+
+from amr_trt.frames.colour import to_bgr
+from amr_trt.sources import camera, connection
+from amr_trt.sources.address import Address, Kind
+from amr_trt.sources.capture import open_capture, wrong_mode
+from amr_trt.sources.fill import Filler
+from amr_trt.sources.timing import Pacer
+from sources.media import PATIENCE_S, encode, numbered, picture, write_video
+
+
+@pytest.fixture
+def video(tmp_path):
+    return write_video(tmp_path / "a.avi", 5)
+
+
+class Device:
+    """Gives what the test puts in `script`, and hangs while that is empty. None is a loss."""
+
+    def __init__(self):
+        self.script, self.grabs = queue.Queue(), threading.Semaphore(0)
+
+    def grab(self):
+        self.grabs.release()
+        self._pixels = self.script.get()
+        return self._pixels is not None
+
+    def retrieve(self, _):
+        return self._pixels.size > 0, self._pixels
+
+    def get(self, _):
+        return 0
+
+    def release(self):
+        pass
+
+
+@pytest.fixture
+def device(monkeypatch):
+    device = Device()
+    monkeypatch.setattr(connection, "open_capture", lambda _: device)
+    yield device
+    for _ in range(10):
+        device.script.put(None)
+
+
+def camera_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("camera front")]
+
+
+def test_a_video_loops_with_fresh_stamps(start, sink, video):
+    running = start(video, now_ns=itertools.count(7).__next__)
+    sink.more_frames(12)
+    running.stop()
+    assert sink.numbers()[:12] == [0, 1, 2, 3, 4] * 2 + [0, 1]
+    assert [frame.stamp_ns for frame in sink.frames[:12]] == list(range(7, 19))
+    assert {frame.frame_id for frame in sink.frames} == {"front"}
+    assert not sink.problems
+
+
+@pytest.mark.parametrize(("fps", "period_s"), [(0, 0.01), (200, 0.005)])
+def test_a_video_is_paced(start, sink, video, monkeypatch, fps, period_s):
+    periods = set()
+    monkeypatch.setattr(Pacer, "wait_s", lambda _, __, period: periods.add(period) or 0)
+    start(video, fps=fps)
+    sink.more_frames(3)
+    assert periods == {period_s}
+
+
+def test_opencv_writes_straight_into_the_lease(start, sink, video, monkeypatch):
+    in_place, retrieve = [], Filler._retrieve
+
+    def spy(*arguments):
+        result = retrieve(*arguments)
+        in_place.append(result[1])
+        return result
+
+    monkeypatch.setattr(Filler, "_retrieve", spy)
+    start(video)
+    sink.more_frames(8)
+    assert in_place[:8] == [False] + [True] * 7
+
+
+def test_a_file_vanishes_and_returns(start, sink, video, tmp_path):
+    start(video)
+    sink.more_frames(1)
+    away = video.rename(tmp_path / "away.avi")
+    sink.problem_with("does not exist")
+    away.rename(video)
+    sink.more_frames(3)
+
+
+def test_the_size_changes_mid_stream(start, sink, video, tmp_path):
+    start(video)
+    for size in ((128, 96), (96, 128), (32, 16)):
+        write_video(tmp_path / "next.avi", 5, size=size).rename(video)
+        sink.until(lambda size=size: sink.frames and sink.frames[-1].image.width == size[0])
+    numbers = sink.numbers()
+    assert numbers == [index % 5 for index in range(len(numbers))]
+    assert not sink.problems
+
+
+def test_it_restarts_and_leaves_no_thread(start, sink, video):
+    running = start(video)
+    for _ in range(5):
+        running.start()
+        sink.more_frames(2)
+        running.stop()
+        running.stop()
+        calls = sink.calls
+        assert not sink.out
+        for thread in camera_threads():
+            thread.join(PATIENCE_S)
+        assert sink.calls == calls and not camera_threads()
+
+
+def test_stop_leaves_a_hung_source_behind(start, sink, device):
+    running = start("/dev/video99")
+    assert device.grabs.acquire(timeout=PATIENCE_S)
+    running.stop()
+    device.script.put(numbered(1))
+    for thread in camera_threads():
+        thread.join(PATIENCE_S)
+    assert sink.calls == 0
+
+
+def test_a_hung_source_is_retried_but_threads_do_not_pile_up(start, sink, device, monkeypatch):
+    monkeypatch.setattr(camera, "SILENCE_S", 0.1)
+    start("/dev/video99")
+    sink.problem_with("hangs in its driver")
+    assert sum("sent nothing" in problem for problem in sink.problems) == camera.MAX_HUNG
+    monkeypatch.setattr(camera, "SILENCE_S", PATIENCE_S)
+    for _ in range(camera.MAX_HUNG + 1):
+        device.script.put(numbered(3))
+    sink.until(lambda: sink.frames)
+
+
+def test_bad_frames_are_reported_and_the_next_one_works(start, sink, device):
+    jpeg = encode(".jpg", picture())
+    script = [numbered(1), np.empty(0), jpeg[None, :3000], jpeg[None], None, numbered(2)]
+    for step in script:
+        device.script.put(step)
+    start("/dev/video99")
+    sink.until(lambda: len(sink.frames) == 3)
+    assert np.array_equal(to_bgr(sink.frames[1].image), cv2.imdecode(jpeg, cv2.IMREAD_COLOR))
+    causes = ["could not be decoded", "cut short", "stopped sending"]
+    assert all(cause in problem for cause, problem in zip(causes, sink.problems, strict=True))
+
+
+def test_a_failing_sink_is_reported_and_survived(start, sink, video, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sink, "borrow", lambda _: 1 / 0)
+        start(video)
+        sink.problem_with("ZeroDivisionError")
+    sink.more_frames(2)
+
+
+def test_an_absent_device_is_retried_ever_more_slowly(sink):
+    class Clock(threading.Event):
+        def wait(self, timeout):
+            if timeout >= camera.FIRST_RETRY_S:
+                waits.append(timeout)
+            if len(waits) == 6:
+                self.set()
+            return super().wait(0.001)
+
+    waits = []
+    camera.Camera("/dev/v4l/by-id/absent", sink, "front", int)._watch(Clock())
+    assert waits == [0.25, 0.5, 1, 2, 4, 4]
+    assert "Plug the camera in" in sink.problems[0]
+
+
+@pytest.mark.parametrize(("fps", "compressed", "wrong"), [(5, 0, 0), (30, 1, 0), (60, 1, 1)])
+def test_a_webcam_uses_jpeg_only_to_reach_its_mode(tmp_path, monkeypatch, fps, compressed, wrong):
+    class Webcam(dict):
+        def isOpened(self):
+            return True
+
+        def set(self, key, value):
+            fastest = 30 if self[cv2.CAP_PROP_FOURCC] else 5
+            self[key] = min(value, fastest) if key == cv2.CAP_PROP_FPS else value
+
+    monkeypatch.setattr(cv2, "VideoCapture", lambda *_: Webcam({cv2.CAP_PROP_FOURCC: 0}))
+    address = Address(Kind.V4L2, "webcam", str(tmp_path), 1920, 1080, fps)
+    webcam = open_capture(address)
+    assert (webcam.get(cv2.CAP_PROP_CONVERT_RGB) == 0) == compressed
+    assert ("1920x1080 at 30 fps" in wrong_mode(webcam, address)) == wrong

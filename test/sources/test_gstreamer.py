@@ -1,0 +1,32 @@
+import cv2
+import numpy as np
+import pytest
+
+from amr_trt.frames.colour import to_bgr
+
+pytestmark = pytest.mark.skipif(
+    not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER),
+    reason="this OpenCV has no GStreamer; the system's python3-opencv has",
+)
+ORANGE = "videotestsrc is-live=true pattern=solid-color foreground-color=0xffc86432"
+
+
+@pytest.mark.parametrize("format", ["BGRx", "RGB", "NV12", "YUY2"])
+@pytest.mark.parametrize("tail", ["", " ! appsink"])
+def test_any_format_arrives_in_colour(start, sink, format, tail):
+    start(f"gst://{ORANGE} ! video/x-raw,format={format},width=66,height=48{tail}")
+    sink.more_frames(3)
+    pixels = to_bgr(sink.frames[-1].image)
+    assert pixels.shape == (48, 66, 3)
+    assert np.allclose(pixels, (50, 100, 200), atol=4)
+
+
+def test_a_pipeline_that_ends_starts_again(start, sink):
+    start(f"gst://{ORANGE} num-buffers=3")
+    sink.problem_with("stopped sending")
+    sink.more_frames(4)
+
+
+def test_a_bad_pipeline_is_reported(start, sink):
+    start("gst://nosuchelement")
+    sink.problem_with("gst-launch-1.0")
