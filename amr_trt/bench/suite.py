@@ -179,7 +179,7 @@ def overlaps(spans: Sequence[Span]) -> int:
 
 
 def _serial(work: Callable[[int], object], frames: int, rate_hz: float | None) -> Run:
-    """As behind a subscription of depth 1, a frame is dropped if the next is due before it starts."""
+    """As with a subscription of depth 1, a frame is lost if the next is due before it starts."""
     with Run(frames, rate_hz).measuring() as run:
         for number in range(frames):
             if rate_hz:

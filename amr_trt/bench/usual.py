@@ -53,7 +53,8 @@ class UsualDetector:
     def _decode(self, outputs: Any) -> tuple[Floats, Floats, NDArray[np.intp]]:
         """Left, top, width, height. Objectness goes first, as it rules out nearly every row."""
         head, threshold = self._model.head, self._selection.score
-        rows, objectness = np.arange(head.rows), np.ones(head.rows, np.float32)
+        rows: NDArray[np.intp] = np.arange(head.rows)
+        objectness = np.ones(head.rows, np.float32)
         if head.objectness:
             objectness = outputs[head.objectness.tensor][0, :, head.objectness.first]
             rows = np.flatnonzero(objectness > threshold)

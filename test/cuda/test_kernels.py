@@ -1,0 +1,162 @@
+"""Each kernel against the CPU reference, on mapped and on copied memory. No engine is involved."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from amr_trt.cpu.postprocess import postprocess
+from amr_trt.cpu.preprocess import preprocess
+from amr_trt.frames.errors import FrameError
+from amr_trt.frames.frame import Frame
+from amr_trt.frames.geometry import RESIZE_MODES, ROTATIONS, place
+from amr_trt.frames.results import Selection
+from amr_trt.model.description import Preprocess
+from amr_trt.model.load import load_model
+from amr_trt.pipeline.parcels import BufferPool, Parcel
+from support import images
+from support.models import tiny_detr, tiny_yolox
+
+pytestmark = pytest.mark.gpu
+
+
+class Bench:
+    def __init__(self, model, gpu, arena, memory):
+        from amr_trt.cuda.launches import Kernels
+        from amr_trt.cuda.slot import GpuSlot
+
+        self.model, self.stream, self.pool = model, arena.stream(), BufferPool(gpu.allocate, 1)
+        self.kernels = Kernels(model, gpu.device.architecture, arena, self.stream)
+        self.slot = GpuSlot(model, arena, self.stream, memory == "copy")
+
+    def preprocess(self, image, rotation=0, selection=Selection()):  # noqa: B008
+        slot, model = self.slot, self.model
+        size = image.width, image.height
+        slot.placement = place(size, model.input_size, model.preprocess.resize, rotation)
+        parcel = Parcel(Frame(image), None, (slot.placement,))
+        slot.selection, (slot.buffer, slot.image) = selection, parcel.stage(self.pool)
+        if slot.buffer.uploaded:
+            self.stream.after(slot.buffer.uploaded)
+        slot.describe_frame(self.stream)
+        self.kernels.preprocess(slot, self.stream)
+        on_gpu = slot.read(model.input_name)
+        self.pool.give_back(slot.buffer)
+        on_cpu = np.empty_like(on_gpu)
+        preprocess(image, slot.placement, model.preprocess, on_cpu)
+        return np.abs(on_gpu - on_cpu)[0] / model.preprocess.gain[:, None, None]
+
+    def postprocess(self, outputs):
+        for name, values in outputs.items():
+            self.slot.write(name, values)
+        self.kernels.postprocess(self.slot, self.stream)
+        self.stream.wait()
+        return self.slot.detections()
+
+
+@pytest.fixture(scope="module", params=["mapped", "copy"])
+def bench_for(request):
+    from amr_trt.cuda.backend import GpuBackend
+    from amr_trt.cuda.memory import Arena
+
+    gpu = GpuBackend(request.param, 0)
+
+    @contextmanager
+    def bench_for(model):
+        with gpu.device.current(), Arena() as arena:
+            yield Bench(model, gpu, arena, request.param)
+
+    yield bench_for
+    gpu.close()
+
+
+def noise(random, width, height):
+    return random.integers(0, 256, (height, width, 3), np.uint8)
+
+
+@pytest.mark.parametrize("encoding", images.ALL)
+def test_preprocess_on_every_encoding(bench_for, tmp_path, encoding):
+    random = np.random.default_rng(2)
+    with bench_for(load_model(tiny_yolox(tmp_path))) as bench:
+        for size in [(64, 64), (63, 63), (640, 480), (333, 501), (3, 3), (17, 5), (2001, 3)]:
+            for rotation, padding, big in zip(ROTATIONS, (0, 0, 7, 32), (0, 1, 1, 0), strict=True):
+                sent = images.encode(noise(random, *size), encoding, padding, bool(big))
+                levels = bench.preprocess(sent.image(), rotation)
+                assert levels.max() <= (2 if encoding in images.YUV else 1), (size, rotation)
+                assert levels.mean() < 0.3
+
+
+@pytest.mark.parametrize("resize", RESIZE_MODES)
+def test_preprocess_normalises_and_survives_a_change_of_size(bench_for, tmp_path, resize):
+    settings = Preprocess(resize, "rgb", 1 / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 9)
+    random = np.random.default_rng(3)
+    with bench_for(replace(load_model(tiny_detr(tmp_path)), preprocess=settings)) as bench:
+        for size in [(1920, 1080), (1, 1), (3840, 2160), (101, 977)]:
+            image = images.encode(noise(random, *size), "bgr8").image()
+            assert all(bench.preprocess(image, rotation).max() < 1.01 for rotation in ROTATIONS)
+
+
+def yolox_outputs(random, shapes):
+    output = random.uniform(0, 1, shapes["output"]).round(1)  # Coarse, so that scores tie.
+    output[..., :4] = random.uniform(-1, 2.5, (*output.shape[:2], 4))
+    return {"output": np.float32(output)}
+
+
+def detr_outputs(random, shapes):
+    logits, boxes = (
+        random.normal(0, 4, shapes["logits"]),
+        random.uniform(0, 1, shapes["pred_boxes"]),
+    )
+    return {"logits": np.float32(logits), "pred_boxes": np.float32(boxes)}
+
+
+@pytest.mark.parametrize(
+    ("make", "outputs_of", "can_overflow"),
+    [
+        (lambda folder: tiny_yolox(folder, 416, 80), yolox_outputs, True),
+        (lambda folder: tiny_yolox(folder, 64, 3), yolox_outputs, False),
+        (tiny_detr, detr_outputs, False),
+    ],
+)
+def test_postprocess_matches_in_order(bench_for, tmp_path, make, outputs_of, can_overflow):
+    model, random, seen = load_model(make(tmp_path)), np.random.default_rng(4), set()
+    image = images.encode(noise(random, 300, 170), "bgr8").image()
+    selections = [Selection(0.0), Selection(0.95, 0.3), Selection(0.3, 0.1, frozenset({0, 2}))]
+    with bench_for(model) as bench:
+        for rotation in ROTATIONS:
+            for selection in [*selections, Selection(1.0)]:
+                bench.preprocess(image, rotation, selection)
+                outputs = outputs_of(random, model.outputs)
+                got = bench.postprocess(outputs)
+                expected = postprocess(outputs, model.head, bench.slot.placement, selection)
+                np.testing.assert_allclose(got.rows, expected.rows, rtol=1e-5, atol=1e-3)
+                assert got.truncated == expected.truncated
+                assert (bench.postprocess(outputs).rows == got.rows).all()
+                seen.add((bool(len(got.rows)), got.truncated))
+    assert seen >= {(False, False), (True, False), (True, can_overflow)}
+
+
+def test_over_the_candidate_limit_keeps_the_best(bench_for, tmp_path):
+    model, random = load_model(tiny_yolox(tmp_path, 416, 3)), np.random.default_rng(5)
+    outputs, selection = yolox_outputs(random, model.outputs), Selection(0.0, 0.01)
+    outputs["output"][..., 2:4] = 3  # Large, so that NMS leaves far fewer than its own limit.
+    with bench_for(model) as bench:
+        bench.preprocess(images.encode(noise(random, 99, 99), "bgr8").image(), 0, selection)
+        got = bench.postprocess(outputs)
+        expected = postprocess(outputs, model.head, bench.slot.placement, selection)
+    assert got.truncated and 0 < len(got.rows) < 300
+    np.testing.assert_allclose(got.rows, expected.rows, rtol=1e-5, atol=1e-3)
+
+
+@pytest.mark.parametrize(("column", "value"), [(1, np.nan), (4, np.inf), (5, np.nan), (84, np.nan)])
+def test_nan_is_an_error_and_the_next_frame_works(bench_for, tmp_path, column, value):
+    model, random = load_model(tiny_yolox(tmp_path, 64, 80)), np.random.default_rng(6)
+    good = yolox_outputs(random, model.outputs)
+    bad = good["output"].copy()
+    bad[0, -1, column] = value
+    with bench_for(model) as bench:
+        bench.preprocess(images.encode(noise(random, 99, 99), "bgr8").image())
+        expected = bench.postprocess(good).rows
+        with pytest.raises(FrameError, match="NaN"):
+            bench.postprocess({"output": bad})
+        assert len(expected) and (bench.postprocess(good).rows == expected).all()

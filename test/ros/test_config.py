@@ -1,0 +1,92 @@
+import os
+import resource
+import subprocess
+import sys
+
+import pytest
+
+from amr_trt.pipeline import config as tables
+from support.models import tiny_yolox
+from support.robot import ROOT, found_in, image_message
+
+
+def section(node, *lines):
+    return f"{node}:\n  ros__parameters:\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def refusal(*ros_args, model, **options):
+    command = [sys.executable, "-m", "amr_trt", "run", "--model", model, "--backend", "cpu"]
+    command += ["--ros-args", "-r", "__ns:=/robot", "--log-level", "error", *ros_args]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=ROOT, **options)
+    assert done.returncode == 2 and "Traceback" not in done.stderr, done.stderr
+    return done.stderr.strip().splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (section("/**/postprocess", "scor: 0.5"), "`scor` is unknown. Did you mean `score`?"),
+        (section("/**", "score: 50"), "`score` is 50.0; expected 0 to 1"),
+        (section("/**", "rotation: 45"), "expected one of 0, 90, 180, 270"),
+        (section("/**", "classes: ['9']"), "`classes` names `9`"),
+        (section("/**", "source: /no/such.avi"), "`source`: "),
+        (section("/**/inference", "score: 0.5"), "Move it to postprocess"),
+        (section("/**/postproces", "score: 0.5"), "Did you mean `/**/postprocess`?"),
+        (section("postprocess", "score: 0.5"), "does not match /robot/postprocess"),
+        (section("amr_trt", "score: 0.5"), "no section is for our nodes"),
+        (section("/**", "cameras: [front]", "frnt: {rotation: 90}"), "Did you mean `front`?"),
+        (section("/**", "cameras: [a b]"), "cannot be part of a topic's name"),
+        (section("/**", "score: 0.5", "score: 0.6"), "`score` appears twice"),
+        ("/**:\n  ros_parameters:\n    score: 0.5\n", "Did you mean `ros__parameters`?"),
+    ],
+)
+def test_a_bad_config_stops_start_up_and_names_the_file(tmp_path, text, message):
+    (path := tmp_path / "robot.yaml").write_text(text)
+    line = refusal("--params-file", str(path), model=tiny_yolox(tmp_path))
+    assert message in line and str(path) in line
+
+
+def test_real_time_priority_that_is_not_permitted(tmp_path):
+    def as_a_plain_user():
+        import ctypes
+
+        resource.setrlimit(resource.RLIMIT_RTPRIO, (0, 0))
+        if os.geteuid() == 0:
+            ctypes.CDLL(None).prctl(24, 23, 0, 0, 0)  # PR_CAPBSET_DROP, CAP_SYS_NICE
+
+    arguments = "-p", "realtime_priority:=50"
+    line = refusal(*arguments, model=tiny_yolox(tmp_path), preexec_fn=as_a_plain_user)
+    assert "not permitted" in line and "rtprio" in line
+
+
+def test_several_cameras_and_models(robot, backend, yolox, shared, pictures, tmp_path):
+    (path := tmp_path / "robot.yaml").write_text(
+        section(
+            "/**/preprocess",
+            "cameras: [front, yard]",
+            "front: {topic: my/image}",
+            f"yard: {{source: {shared}/tracking/vtest.avi, models: [people], max_rate_hz: 3}}",
+        )
+        + section("/**/inference", "models: [people, things]", "people: {priority: 1}")
+        + section("/**/postprocess", "score: 0.3", "people: {classes: [person]}")
+        + section("/**/planner", "speed: 3")
+    )
+    robot.run(yolox, "--params-file", str(path), backend=backend)
+    camera, message = robot.camera("my/image"), image_message(next(iter(pictures.values())))
+    things = found_in(robot.ask(camera, message, "front/things/detections"))
+    people = found_in(robot.ask(camera, message, "front/people/detections"))
+    assert people == [each for each in things if each[0] == "person"] != things
+    yard = robot.heard("yard/people/detections")
+    robot.until(lambda: len(yard) > 2)
+    assert {label for reply in yard for label, _, _ in found_in(reply)} == {"person"}
+    assert yard[0].header.frame_id == "yard" and yard[0].header.stamp != yard[1].header.stamp
+    assert not robot.node.count_publishers(f"{robot.namespace}/yard/things/detections")
+    assert robot.interrupt() == 0
+
+
+def test_the_manual_lists_every_parameter():
+    manual = (ROOT / "docs/configuration.md").read_text()
+    keys = {
+        key for name in dir(tables) if name.endswith("_OPTIONS") for key in getattr(tables, name)
+    }
+    assert {key for key in keys if f"`{key}`" not in manual} == set() and len(keys) > 15

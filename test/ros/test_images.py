@@ -1,0 +1,135 @@
+"""Images from another process, as cameras send them, on each back end."""
+
+import array
+import json
+
+import cv2
+import numpy as np
+import pytest
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import CompressedImage, Image
+
+from amr_trt.bench.agreement import iou, unmatched
+from amr_trt.frames.frame import Frame
+from amr_trt.pipeline.serial import SerialPipeline
+from support import images
+from support.pipelines import config, found
+from support.robot import Robot, found_in, image_message
+
+NAME = "000000000785.jpg"
+
+
+@pytest.fixture(scope="module")
+def running(backend, yolox):
+    with Robot() as robot:
+        yield robot.run(yolox, backend=backend)
+
+
+@pytest.fixture
+def camera(running):
+    publisher = running.camera()
+    yield publisher
+    running.node.destroy_publisher(publisher)
+
+
+@pytest.fixture(scope="module")
+def skier(shared):
+    """A picture with odd sides, and the box of its one person, by COCO's annotators."""
+    labels = json.loads((shared / "coco/instances.json").read_text())
+    ((x, y, width, height),) = (
+        a["bbox"] for a in labels["annotations"] if (a["image_id"], a["category_id"]) == (785, 1)
+    )
+    return cv2.imread(str(shared / "coco/images" / NAME))[:425, :639], [x, y, x + width, y + height]
+
+
+@pytest.fixture(scope="module")
+def reference(yolox):
+    with SerialPipeline(config(yolox)) as pipeline:
+        yield lambda image: found(*pipeline.process([Frame(image)]))
+
+
+def assert_finds(reply, truth, scale=1):
+    label, score, box = found_in(reply)[0]
+    assert label == "person" and score > 0.6 and iou(box, [side * scale for side in truth]) > 0.8
+    assert reply.detections[0].header == reply.header
+
+
+@pytest.mark.parametrize("encoding", images.ALL)
+def test_every_encoding(running, camera, skier, reference, encoding):
+    picture, truth = skier
+    for options in ({}, {"padding": 13, "big_endian": True}):
+        reply = running.ask(camera, image_message(picture, encoding, **options))
+        assert_finds(reply, truth)
+        expected = reference(images.encode(picture, encoding, **options).image())
+        assert not unmatched(found_in(reply), expected, 0.25)
+
+
+def test_the_size_changes_in_mid_stream(running, camera, skier):
+    for scale in (1, 4, 0.5, 2):
+        picture = cv2.resize(skier[0], None, fx=scale, fy=scale)
+        assert_finds(running.ask(camera, image_message(picture)), skier[1], scale)
+
+
+def test_an_empty_scene_has_a_message_too(running, camera):
+    assert running.ask(camera, image_message(np.full((48, 64, 3), 90))).detections == []
+
+
+def test_a_best_effort_camera(running, skier):
+    camera = running.camera(qos=qos_profile_sensor_data)
+    small = cv2.resize(skier[0], None, fx=0.5, fy=0.5)
+    assert_finds(running.ask(camera, image_message(small)), skier[1], 0.5)
+    running.node.destroy_publisher(camera)
+
+
+def test_compressed_images(robot, backend, yolox, skier):
+    robot.run(yolox, "-r", "image:=image/compressed", backend=backend)
+    camera = robot.camera("image/compressed", CompressedImage)
+    for suffix, spelling in [(".jpg", "rgb8; jpeg compressed bgr8"), (".jpg", "JPG"), (".png", "")]:
+        data = array.array("B", cv2.imencode(suffix, skier[0])[1].tobytes())
+        assert_finds(robot.ask(camera, CompressedImage(format=spelling, data=data)), skier[1])
+
+
+def test_malformed_frames_are_counted_and_warned_of_sparingly(running, camera, skier):
+    running.ask(camera, image_message(skier[0]))
+    heard, bad = len(running.heard()), Image(width=4, height=4, step=8, encoding="16UC1")
+
+    def many(status):
+        return sum(int(v.value) for v in status.values if v.key.endswith("malformed")) >= 8
+
+    status = running.status("preprocess", many, lambda: camera.publish(bad))
+    assert status.level != status.OK and "holds depth" in status.message
+    assert 1 <= running.log.count("holds depth") < 8
+    assert {m.header.stamp.sec for m in running.heard()[heard:]}.isdisjoint({0})
+    assert_finds(running.ask(camera, image_message(skier[0])), skier[1])
+
+
+def test_thresholds_change_while_running_and_a_bad_change_does_nothing(running, camera, pictures):
+    def labels():
+        reply = running.ask(camera, image_message(next(iter(pictures.values()))))
+        return [label for label, _, _ in found_in(reply)]
+
+    before = labels()
+    refused = running.set("postprocess", score=0.99, classes=["persn"])
+    assert not refused.successful and "Did you mean `person`" in refused.reason
+    assert "0 to 1" in running.set("postprocess", score=25).reason
+    assert "Clean up" in running.set("preprocess", rotation=90).reason
+    assert labels() == before and len(set(before)) > 1
+    assert running.set("postprocess", classes=[before[0]]).successful
+    assert set(labels()) == {before[0]}
+    assert running.set("postprocess", classes=[""], score=1).successful
+    assert labels() == []
+    assert running.set("postprocess", score=0.25).successful
+    assert labels() == before
+
+
+def test_the_overlay_is_the_frame_with_its_boxes(running, camera, skier):
+    overlays, message = running.heard("overlay", Image), image_message(skier[0], "rgb8")
+    running.until(lambda: overlays, lambda: camera.publish(message))
+    drawn = np.reshape(overlays[0].data, skier[0].shape)
+    assert overlays[0].header == message.header and overlays[0].encoding == "bgr8"
+    assert 0.002 < (drawn != skier[0]).any(axis=2).mean() < 0.1
+
+
+def test_ctrl_c_exits_cleanly(running):
+    assert running.interrupt() == 0
+    assert "Traceback" not in running.log and "PyCUDA" not in running.log

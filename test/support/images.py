@@ -1,0 +1,63 @@
+"""A picture as each kind of camera would send it. This shares no code with the decoders."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from amr_trt.frames.frame import Image
+
+COLOUR = ("bgr8", "rgb8", "bgra8", "rgba8", "8UC3")
+GREY = ("mono8", "8UC1", "mono16")
+YUV = ("yuyv", "yuv422_yuy2", "uyvy", "yuv422", "nv12", "nv21")
+MOSAIC = ("bayer_rggb8", "bayer_grbg8", "bayer_gbrg8", "bayer_bggr8")
+ALL = COLOUR + GREY + YUV + MOSAIC
+
+
+@dataclass
+class Encoded:
+    data: np.ndarray
+    width: int
+    height: int
+    step: int
+    encoding: str
+    big_endian: bool
+
+    def image(self):
+        return Image.checked(**vars(self))
+
+
+def grey(bgr):
+    return np.rint(bgr @ [0.114, 0.587, 0.299]).astype(np.uint8)
+
+
+def encode(bgr, encoding, padding=0, big_endian=False):
+    height, width = bgr.shape[:2]
+    planes = [np.uint8(p).reshape(len(p), -1) for p in _planes(bgr, encoding, big_endian)]
+    step = planes[0].shape[1] + padding
+    padded = [
+        np.pad(p, ((0, 0), (0, max(step - p.shape[1], 0))), constant_values=201) for p in planes
+    ]
+    data = np.concatenate([plane.ravel() for plane in padded])
+    return Encoded(data, width, height, step, encoding, big_endian)
+
+
+def _planes(bgr, encoding, big_endian):
+    height, width = bgr.shape[:2]
+    if encoding in COLOUR:
+        pixels = bgr[..., ::-1] if encoding.startswith("rgb") else bgr
+        return [np.dstack([pixels, np.full((height, width), 77)]) if "a" in encoding else pixels]
+    if encoding == "mono16":
+        high, low = grey(bgr), 255 - grey(bgr)  # Unequal, so that the wrong byte order shows.
+        return [np.dstack([high, low] if big_endian else [low, high])]
+    if encoding in GREY:
+        return [grey(bgr)]
+    if encoding in MOSAIC:
+        tile = np.array(["bgr".index(letter) for letter in encoding[6:10]]).reshape(2, 2)
+        y, x = np.indices((height, width))
+        return [bgr[y, x, tile[y % 2, x % 2]]]
+    matrix = [[24.966, 112.0, -18.214], [128.553, -74.203, -93.786], [65.481, -37.797, 112.0]]
+    y, u, v = np.moveaxis(np.rint(bgr / 255 @ matrix + [16, 128, 128]), 2, 0)
+    if encoding.startswith("nv"):
+        return [y, np.dstack([u, v] if encoding == "nv12" else [v, u])[::2, ::2]]
+    chroma = np.dstack([u, v])[:, ::2].reshape(height, -1)[:, :width]
+    return [np.dstack([y, chroma] if encoding in ("yuyv", "yuv422_yuy2") else [chroma, y])]

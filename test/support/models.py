@@ -1,0 +1,70 @@
+"""Tiny ONNX models with the outputs of each family."""
+
+import hashlib
+import math
+
+import numpy as np
+import onnx
+import yaml
+from onnx import TensorProto, helper, numpy_helper
+
+# Level 2 builds in minutes, where the default can take a quarter of an hour.
+LEVEL = 2
+
+
+def constant_model(path, outputs, input_shape=(1, 3, 64, 64), extra_nodes=(), extra_weights=()):
+    """Gives `outputs` whatever the picture; or NaN, if any input value is 255."""
+    weights = [numpy_helper.from_array(np.float32(v), f"{k}_value") for k, v in outputs.items()]
+    weights.append(numpy_helper.from_array(np.float32([254.5]), "limit"))
+    nodes = [
+        helper.make_node("ReduceMax", ["images"], ["peak"], keepdims=0),
+        helper.make_node("Sub", ["limit", "peak"], ["room"]),
+        helper.make_node("Sqrt", ["room"], ["root"]),
+        helper.make_node("Floor", ["root"], ["whole"]),
+        helper.make_node("Ceil", ["whole"], ["same"]),
+        helper.make_node("Sub", ["whole", "same"], ["zero"]),
+        *extra_nodes,
+    ]
+    zero = nodes[-1].output[0]
+    nodes += [helper.make_node("Add", [f"{name}_value", zero], [name]) for name in outputs]
+    graph = helper.make_graph(
+        nodes,
+        "constant",
+        [helper.make_tensor_value_info("images", TensorProto.FLOAT, input_shape)],
+        [helper.make_tensor_value_info(k, TensorProto.FLOAT, v.shape) for k, v in outputs.items()],
+        [*weights, *extra_weights],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    onnx.save(model, path)
+    return str(path)
+
+
+def yolox_output(side=64, classes=3):
+    """One box of class 1 and score 0.72: centre (20, 12), 16 wide and 8 high."""
+    output = np.zeros((1, sum((side // s) ** 2 for s in (8, 16, 32)), 5 + classes), np.float32)
+    output[0, side // 8 + 2, :7] = [0.5, 0.5, math.log(2), 0, 0.9, 0.1, 0.8]
+    return output
+
+
+def tiny_yolox(folder, side=64, classes=3, **options):
+    outputs = {"output": yolox_output(side, classes)}
+    options.setdefault("input_shape", (1, 3, side, side))
+    return constant_model(folder / "tiny.onnx", outputs, **options)
+
+
+def tiny_detr(folder, queries=100, classes=91):
+    outputs = {
+        "logits": np.zeros((1, queries, classes + 1)),
+        "pred_boxes": np.zeros((1, queries, 4)),
+    }
+    return constant_model(folder / "tiny_detr.onnx", outputs, (1, 3, 48, 80))
+
+
+def manifest(onnx_path, **keys):
+    with open(onnx_path, "rb") as file:
+        digest = hashlib.sha256(file.read()).hexdigest()
+    content = {"version": 1, "source": onnx_path, "sha256": digest, "family": "yolox", **keys}
+    path = onnx_path.removesuffix(".onnx") + ".yaml"
+    with open(path, "w") as file:
+        yaml.safe_dump({key: value for key, value in content.items() if value is not None}, file)
+    return path

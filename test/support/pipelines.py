@@ -1,0 +1,46 @@
+"""Short ways to a pipeline, and to what it found."""
+
+import time
+
+from amr_trt.frames.frame import Frame, Image
+from amr_trt.pipeline.config import CameraConfig, ModelConfig, PipelineConfig
+from amr_trt.pipeline.pipeline import Pipeline
+from amr_trt.pipeline.scheduler import Listener
+from amr_trt.pipeline.serial import SerialPipeline
+from support.models import LEVEL
+
+
+def config(model, backend="cpu", memory="auto", rotation=0, **settings):
+    cameras, models = (CameraConfig(rotation=rotation),), (ModelConfig(model=model, **settings),)
+    return PipelineConfig(cameras, models, backend, memory, LEVEL)
+
+
+def frame(bgr, stamp_ns=0, **fields):
+    return Frame(Image.from_array(bgr), stamp_ns, **fields)
+
+
+def found(result):
+    return [(result.labels[int(r[5])], r[4], r[:4]) for r in result.detections.rows.tolist()]
+
+
+def detect(settings, frames, stages=None):
+    with SerialPipeline(settings, stages) as pipeline:
+        return list(pipeline.process(frames))
+
+
+class Recording(Pipeline):
+    def __init__(self, settings, stages=None):
+        self.results, self.failures, self.faults = [], [], []
+        listener = Listener(
+            self.results.append, lambda *a: self.failures.append(a), self.faults.append
+        )
+        super().__init__(settings, listener, stages)
+        self.scheduler.accept()
+
+
+def eventually(condition, patience_s=60):
+    give_up = time.monotonic() + patience_s
+    while not (value := condition()):
+        assert time.monotonic() < give_up, "it never happened"
+        time.sleep(0.01)
+    return value
