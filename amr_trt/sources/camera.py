@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from amr_trt.sources.address import check_source, parse, redact
+from amr_trt.sources.capture import ADVICE
 from amr_trt.sources.connection import Connection
 from amr_trt.sources.sink import Lease, Sink
 
@@ -79,12 +80,13 @@ class Camera:
 
     def _attempt(self, stopped: threading.Event) -> tuple[str, int]:
         """Why the connection ended, and how many frames it gave."""
+        advice = ADVICE[self._address.kind]
         with self._gate:
             if stopped.is_set():
                 return "", 0
             hung = [connection for connection in self._connections if connection.is_alive()]
             if len(hung) >= MAX_HUNG:
-                return f"{self.name} hangs in its driver. Replug it, or restart this process.", 0
+                return f"{self.name} hangs in its driver. {advice} Then restart this process.", 0
             connection = Connection(
                 self._address, self._sink, self._gate, self._frame_id, self._now_ns
             )
@@ -93,6 +95,6 @@ class Camera:
         while connection.is_alive() and not stopped.wait(_POLL_S):
             if time.monotonic() - connection.heard_s > SILENCE_S:
                 connection.close()
-                silent = f"{self.name} has sent nothing for {SILENCE_S:g} s. Check its link."
+                silent = f"{self.name} has sent nothing for {SILENCE_S:g} s. {advice}"
                 return connection.failure or silent, connection.frames
         return connection.failure, connection.frames

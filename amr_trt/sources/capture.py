@@ -25,11 +25,12 @@ _FORMATS = "{BGR,BGRx}" if _VERSION >= (4, 6) else "BGR"
 _APPSINK = (
     f"videoconvert ! video/x-raw,format={_FORMATS} ! appsink drop=true max-buffers=1 sync=false"
 )
-_ADVICE = {
+ADVICE = {
     Kind.V4L2: "Check that no other program has it, and that it is the camera's capture node.",
     Kind.CSI: "Check the sensor's number, cable and mode, and that nvargus-daemon is running.",
     Kind.GSTREAMER: "Try the pipeline with gst-launch-1.0, ending in `! fakesink`.",
     Kind.RTSP: "Check the address, the login and the network.",
+    Kind.FILE: "Check the disk that it is on.",
 }
 
 
@@ -47,7 +48,7 @@ def open_capture(address: Address) -> cv2.VideoCapture:
         timeouts = _TIMEOUTS if _VERSION >= (4, 8) else ()
         capture = cv2.VideoCapture(pipeline(address), cv2.CAP_GSTREAMER, timeouts)
     if not capture.isOpened():
-        raise UserError(f"{address.name} cannot be opened. {_ADVICE[address.kind]}")
+        raise UserError(f"{address.name} cannot be opened. {ADVICE[address.kind]}")
     return capture
 
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from amr_trt.frames.colour import to_bgr
+from amr_trt.sources import camera
 
 pytestmark = pytest.mark.skipif(
     not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER),
@@ -27,6 +28,8 @@ def test_a_pipeline_that_ends_starts_again(start, sink):
     sink.more_frames(4)
 
 
-def test_a_bad_pipeline_is_reported(start, sink):
-    start("gst://nosuchelement")
+@pytest.mark.parametrize("pipeline", ["nosuchelement", "videotestsrc ! audio/x-raw"])
+def test_a_bad_pipeline_is_reported(start, sink, monkeypatch, pipeline):
+    monkeypatch.setattr(camera, "SILENCE_S", 1.0)  # Older OpenCV hangs on these.
+    start(f"gst://{pipeline}")
     sink.problem_with("gst-launch-1.0")
