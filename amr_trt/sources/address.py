@@ -14,7 +14,7 @@ from amr_trt.sources.video import is_video, open_video
 
 _FORMS = "/dev/videoN, /dev/v4l/by-id/NAME, csi://N, gst://PIPELINE, rtsp://HOST/PATH or a video"
 # Up to the last @, as people paste passwords that hold @, / or a space without escaping them.
-_LOGIN = re.compile(r"(://[^:/]*:).*@", re.DOTALL)
+_LOGIN = re.compile(r"(://[^:/]*:)(?!//).*@", re.DOTALL)
 _SECRET = re.compile(
     r"""((?:pass(?:word|wd|phrase)?|pwd?|pas|token|key|auth|secret)\s*=\s*)("[^"]*"|'[^']*'|[^&\s]*)""",
     re.IGNORECASE,

@@ -140,7 +140,7 @@ def _video_frames(capture: cv2.VideoCapture, name: str) -> Iterator[Frame | Unre
         yield Unreadable(
             name,
             f"the video ends after {count} of its {declared} frames, so it is cut short or "
-            "damaged. Copy it again.",
+            "damaged, unless its sound runs on. Copy it again, or remove the sound.",
         )
 
 
