@@ -18,7 +18,7 @@ def compile_cubin(file: str, declarations: str, architecture: str) -> bytes:
         program = _value(nvrtc.nvrtcCreateProgram(source.encode(), file.encode(), 0, [], []))
     except (RuntimeError, OSError) as error:
         raise UserError(
-            f"Cannot load NVRTC ({error}). Install CUDA's cuda-nvrtc package."
+            f"Cannot load NVRTC ({str(error).strip()}). Install CUDA's cuda-nvrtc package."
         ) from None
     try:
         # A fused multiply-add would round otherwise than the reference, and so flip close calls.

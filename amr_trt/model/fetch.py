@@ -55,6 +55,8 @@ def _download(manifest: Manifest) -> Path:
         if isinstance(cached, str):
             return Path(cached)
         log.info("Downloading %s from Hugging Face, once.", repository)
+        if file.endswith(".safetensors"):  # Some variants differ only in what this says.
+            hf_hub_download(repository, str(Path(file).with_name("config.json")), revision=revision)
         return Path(hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # Its HTTP library, and so its errors, differ between versions.
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]

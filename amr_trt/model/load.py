@@ -90,6 +90,8 @@ def _reader(manifest: Manifest) -> Callable[[], onnx.ModelProto]:
             f"{manifest.path}: a safetensors `source` needs `family: detr` and an `input_size`. "
             "Export any other family to ONNX."
         )
+    if not source.with_name("config.json").exists():
+        log.warning("%s has no config.json beside it, so assuming 8 heads and no dilation.", source)
     from amr_trt.model.detr import build_graph
 
     return partial(build_graph, source, size[1], size[0])

@@ -10,6 +10,7 @@ from rclpy.parameter import Parameter
 
 from amr_trt.frames.errors import UserError, suggest
 from amr_trt.frames.options import Option
+from amr_trt.sources.camera import redact
 
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 
@@ -40,6 +41,8 @@ class Parameters:
                     description=option.help, dynamic_typing=True, read_only=read_only
                 )
                 shown = (list(value) or None) if isinstance(value, tuple) else value
+                if short == "source" and shown:
+                    shown = redact(str(shown))  # Anyone on the network can read a parameter.
                 self.node.declare_parameter(key, shown, descriptor, ignore_override=True)
 
     def changed(self, changes: Sequence[Parameter]) -> dict[str, Any]:

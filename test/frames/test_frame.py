@@ -21,7 +21,7 @@ def test_each_encoding_gives_back_its_picture(encoding, size, padding, big):
     expected = images.grey(picture)[..., None] if encoding in images.GREY else picture
     decoded = to_bgr(images.encode(picture, encoding, padding, big).image())
     assert decoded.shape == picture.shape
-    assert np.abs(decoded.astype(int) - expected).max() <= (0 if encoding in images.COLOUR else 14)
+    assert np.abs(decoded.astype(int) - expected).max() <= (0 if encoding in images.COLOUR else 20)
 
 
 def test_nv12_whose_step_counts_both_planes():

@@ -25,7 +25,7 @@ class Gate:
 
     def enqueue(self, slot, stream):
         if slot.frame.frame_id != "warm_up":
-            self.seen.append((slot.frame.stamp_ns, slot.buffer))
+            self.seen.append((slot.frame.stamp_ns, slot.image))
             assert self.open.wait(60)
             if self.error:
                 raise self.error
@@ -76,7 +76,7 @@ def test_the_lower_model_is_shed_and_a_shared_frame_is_copied_once(build):
     finish(pipeline, gate)
     order = [(result.model, result.frame.stamp_ns) for result in pipeline.results]
     assert order == [("high", 0), ("high", 1), ("low", 1)]
-    assert gate.seen[1] == gate.seen[2] and gate.seen[0][1] is not gate.seen[1][1]
+    assert gate.seen[1][1] is gate.seen[2][1]
 
 
 def test_a_late_frame_is_dropped_before_or_after_its_work(build):

@@ -26,7 +26,7 @@ def refusal(*ros_args, model, **options):
     ("text", "message"),
     [
         (section("/**/postprocess", "scor: 0.5"), "`scor` is unknown. Did you mean `score`?"),
-        (section("/**", "score: 50"), "`score` is 50.0; expected 0 to 1"),
+        (section("/**", "score: 50"), "`score` is 50; expected 0 to 1"),
         (section("/**", "rotation: 45"), "expected one of 0, 90, 180, 270"),
         (section("/**", "classes: ['9']"), "`classes` names `9`"),
         (section("/**", "source: /no/such.avi"), "`source`: "),

@@ -16,7 +16,7 @@ from support import images
 from support.pipelines import config, found
 from support.robot import Robot, found_in, image_message
 
-NAME = "000000000785.jpg"
+NAME = "000000122046.jpg"
 
 
 @pytest.fixture(scope="module")
@@ -33,13 +33,13 @@ def camera(running):
 
 
 @pytest.fixture(scope="module")
-def skier(shared):
+def walker(shared):
     """A picture with odd sides, and the box of its one person, by COCO's annotators."""
     labels = json.loads((shared / "coco/instances.json").read_text())
     ((x, y, width, height),) = (
-        a["bbox"] for a in labels["annotations"] if (a["image_id"], a["category_id"]) == (785, 1)
+        a["bbox"] for a in labels["annotations"] if (a["image_id"], a["category_id"]) == (122046, 1)
     )
-    return cv2.imread(str(shared / "coco/images" / NAME))[:425, :639], [x, y, x + width, y + height]
+    return cv2.imread(str(shared / "coco/images" / NAME))[:639], [x, y, x + width, y + height]
 
 
 @pytest.fixture(scope="module")
@@ -55,8 +55,8 @@ def assert_finds(reply, truth, scale=1):
 
 
 @pytest.mark.parametrize("encoding", images.ALL)
-def test_every_encoding(running, camera, skier, reference, encoding):
-    picture, truth = skier
+def test_every_encoding(running, camera, walker, reference, encoding):
+    picture, truth = walker
     for options in ({}, {"padding": 13, "big_endian": True}):
         reply = running.ask(camera, image_message(picture, encoding, **options))
         assert_finds(reply, truth)
@@ -64,33 +64,33 @@ def test_every_encoding(running, camera, skier, reference, encoding):
         assert not unmatched(found_in(reply), expected, 0.25)
 
 
-def test_the_size_changes_in_mid_stream(running, camera, skier):
+def test_the_size_changes_in_mid_stream(running, camera, walker):
     for scale in (1, 4, 0.5, 2):
-        picture = cv2.resize(skier[0], None, fx=scale, fy=scale)
-        assert_finds(running.ask(camera, image_message(picture)), skier[1], scale)
+        picture = cv2.resize(walker[0], None, fx=scale, fy=scale)
+        assert_finds(running.ask(camera, image_message(picture)), walker[1], scale)
 
 
 def test_an_empty_scene_has_a_message_too(running, camera):
     assert running.ask(camera, image_message(np.full((48, 64, 3), 90))).detections == []
 
 
-def test_a_best_effort_camera(running, skier):
+def test_a_best_effort_camera(running, walker):
     camera = running.camera(qos=qos_profile_sensor_data)
-    small = cv2.resize(skier[0], None, fx=0.5, fy=0.5)
-    assert_finds(running.ask(camera, image_message(small)), skier[1], 0.5)
+    small = cv2.resize(walker[0], None, fx=0.5, fy=0.5)
+    assert_finds(running.ask(camera, image_message(small)), walker[1], 0.5)
     running.node.destroy_publisher(camera)
 
 
-def test_compressed_images(robot, backend, yolox, skier):
+def test_compressed_images(robot, backend, yolox, walker):
     robot.run(yolox, "-r", "image:=image/compressed", backend=backend)
     camera = robot.camera("image/compressed", CompressedImage)
     for suffix, spelling in [(".jpg", "rgb8; jpeg compressed bgr8"), (".jpg", "JPG"), (".png", "")]:
-        data = array.array("B", cv2.imencode(suffix, skier[0])[1].tobytes())
-        assert_finds(robot.ask(camera, CompressedImage(format=spelling, data=data)), skier[1])
+        data = array.array("B", cv2.imencode(suffix, walker[0])[1].tobytes())
+        assert_finds(robot.ask(camera, CompressedImage(format=spelling, data=data)), walker[1])
 
 
-def test_malformed_frames_are_counted_and_warned_of_sparingly(running, camera, skier):
-    running.ask(camera, image_message(skier[0]))
+def test_malformed_frames_are_counted_and_warned_of_sparingly(running, camera, walker):
+    running.ask(camera, image_message(walker[0]))
     heard, bad = len(running.heard()), Image(width=4, height=4, step=8, encoding="16UC1")
 
     def many(status):
@@ -100,7 +100,7 @@ def test_malformed_frames_are_counted_and_warned_of_sparingly(running, camera, s
     assert status.level != status.OK and "holds depth" in status.message
     assert 1 <= running.log.count("holds depth") < 8
     assert {m.header.stamp.sec for m in running.heard()[heard:]}.isdisjoint({0})
-    assert_finds(running.ask(camera, image_message(skier[0])), skier[1])
+    assert_finds(running.ask(camera, image_message(walker[0])), walker[1])
 
 
 def test_thresholds_change_while_running_and_a_bad_change_does_nothing(running, camera, pictures):
@@ -122,12 +122,12 @@ def test_thresholds_change_while_running_and_a_bad_change_does_nothing(running, 
     assert labels() == before
 
 
-def test_the_overlay_is_the_frame_with_its_boxes(running, camera, skier):
-    overlays, message = running.heard("overlay", Image), image_message(skier[0], "rgb8")
+def test_the_overlay_is_the_frame_with_its_boxes(running, camera, walker):
+    overlays, message = running.heard("overlay", Image), image_message(walker[0], "rgb8")
     running.until(lambda: overlays, lambda: camera.publish(message))
-    drawn = np.reshape(overlays[0].data, skier[0].shape)
+    drawn = np.reshape(overlays[0].data, walker[0].shape)
     assert overlays[0].header == message.header and overlays[0].encoding == "bgr8"
-    assert 0.002 < (drawn != skier[0]).any(axis=2).mean() < 0.1
+    assert 0.002 < (drawn != walker[0]).any(axis=2).mean() < 0.1
 
 
 def test_ctrl_c_exits_cleanly(running):

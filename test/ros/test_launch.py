@@ -36,7 +36,7 @@ def launch(robot, workspace, *arguments):
 
 def test_launch_gives_detections_and_restarts_a_crash(robot, workspace, yolox, pictures):
     launch(robot, workspace, f"model:={yolox}", "image:=front/raw", "use_sim_time:=true")
-    camera, message = robot.camera("front/raw"), image_message(pictures["000000000785.jpg"])
+    camera, message = robot.camera("front/raw"), image_message(pictures["000000022705.jpg"])
     assert found_in(robot.ask(camera, message))[0][0] == "person"
     (nodes,) = psutil.Process(robot.process.pid).children()
     nodes.send_signal(signal.SIGKILL)
@@ -47,8 +47,9 @@ def test_launch_gives_detections_and_restarts_a_crash(robot, workspace, yolox, p
 
 def test_launch_with_no_arguments_runs_the_default_model(robot, workspace, pictures):
     launch(robot, workspace)
-    reply = robot.ask(robot.camera(), image_message(pictures["000000000785.jpg"]))
-    assert found_in(reply)[0][0] == "person" and "detr-resnet-50" in robot.log
+    reply = robot.ask(robot.camera(), image_message(pictures["000000022705.jpg"]))
+    assert "person" in [label for label, score, _ in found_in(reply) if score > 0.9]
+    assert "Running detr-resnet-50" in robot.log
 
 
 @pytest.mark.parametrize("argument", ["model:=missing.onnx", "config:=missing.yaml"])

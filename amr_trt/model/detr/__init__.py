@@ -1,5 +1,5 @@
 """DETR as a static ONNX graph, straight from its safetensors, so that users need no PyTorch."""
 
-from amr_trt.model.detr.graph import GRAPH_VERSION, build_graph
+from amr_trt.model.detr.graph import build_graph
 
-__all__ = ["GRAPH_VERSION", "build_graph"]
+__all__ = ["build_graph"]
