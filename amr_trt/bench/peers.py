@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
+from amr_trt.pipeline.process import keep_freed_memory
 
 Process = subprocess.Popen[bytes]
 
@@ -67,6 +68,7 @@ def _serve(kind: str, namespace: str, settings: Any) -> None:
     from amr_trt.pipeline.backends import open_backend
     from amr_trt.ros import baselines
 
+    keep_freed_memory()  # As our process does, so that no path wins by its allocator.
     if kind == "hop":
         baselines.spin_hop(namespace)
     elif kind == "listener":

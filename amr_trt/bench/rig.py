@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from time import monotonic_ns
 
-from amr_trt.bench.timing import Run, wait_until
+from amr_trt.bench.timing import Run
 from amr_trt.frames.backend import Buffer
 from amr_trt.frames.frame import Bytes, Frame, Image
 from amr_trt.frames.results import Result
@@ -12,15 +12,14 @@ from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.scheduler import Listener
 from amr_trt.ros.pack import pack
 
-_IN_USE_AT_ONCE = 6  # Two in flight, one that waits and one in hand, and a second camera's.
-
 
 class Rig(Pipeline):
     def __init__(self, config: PipelineConfig, pictures: Sequence[Bytes]) -> None:
         self.images = [Image.from_array(picture) for picture in pictures]
         self.runs: dict[str, Run] = {}
         self.last_message = b""
-        super().__init__(config, Listener(self._finish, lambda *_: None, lambda _: None))
+        self._filled: list[tuple[Image, Buffer]] = []
+        super().__init__(config, Listener(self._finish, lambda *_: None, lambda _: None, pack))
         self.lane = next(iter(self.lanes.values()))
         self.scheduler.accept()
 
@@ -35,35 +34,32 @@ class Rig(Pipeline):
 
     def paced(self, frames: int, rate_hz: float | None, in_slot: bool) -> Run:
         """Without a rate, each frame follows the last one's result."""
-        self.runs[""] = run = Run(frames, rate_hz)
-        with run.measuring():
-            for number in range(frames):
-                with run.as_camera():
-                    image, buffer = self.images[number % len(self.images)], None
-                    if rate_hz and in_slot:
-                        # Late in the gap, so as not to fall in the last frame's time.
-                        wait_until(run.due(number) - int(0.45e9 / rate_hz))
-                    if in_slot:
-                        image, buffer = self._in_slot(image)
-                    wait_until(due_ns := run.due(number))
-                self.scheduler.offer("", Frame(image, number, arrived_ns=due_ns), buffer)
-                if not rate_hz:
-                    self.settle()
-            self.settle()
-        return self.runs.pop("")
+        return self._feed(Run(frames, rate_hz), in_slot, one_by_one=not rate_hz)
 
     def flooded(self, frames: int, rate_hz: float | None = None) -> Run:
-        """Frames that are in their slots already: at a rate, or else as fast as they are taken."""
-        pool, image = self.scheduler.pool, self.images[0]
-        for _, buffer in [self._in_slot(each) for each in self.images[:_IN_USE_AT_ONCE]]:
-            pool.give_back(buffer)
-        self.runs[""] = run = Run(frames, rate_hz)
+        """Frames in slots: at a rate, or else as fast as they are taken."""
+        return self._feed(Run(frames, rate_hz), in_slot=True, one_by_one=False)
+
+    def in_slot(self, number: int) -> tuple[Image, Buffer]:
+        """A picture that is in pinned memory already, as if a camera had just put it there."""
+        self._filled = self._filled or [self.filled(image) for image in self.images]
+        return self._filled[number % len(self._filled)]
+
+    def _feed(self, run: Run, in_slot: bool, one_by_one: bool) -> Run:
+        offer, patient = self.scheduler.offer, not run.rate_hz
+        self.runs[""] = run
+        self.in_slot(0)
         with run.measuring():
-            for number in range(frames):
-                wait_until(due_ns := run.due(number))
-                buffer = pool.borrow(image.data.size)
-                frame = Frame(image.stored_in(buffer.array), number, arrived_ns=due_ns)
-                self.scheduler.offer("", frame, buffer, patient=not rate_hz)
+            for number in range(run.frames):
+                image, buffer = self.in_slot(number)
+                if not in_slot:
+                    image = self.images[number % len(self.images)]
+                due_ns = run.due(number)
+                frame = Frame(image, number, arrived_ns=due_ns)
+                run.wait_until(due_ns)
+                offer("", frame, buffer if in_slot else None, patient)
+                if one_by_one:
+                    self.settle()
             self.settle()
         return self.runs.pop("")
 
@@ -72,13 +68,13 @@ class Rig(Pipeline):
         if self.scheduler.fault:
             raise self.scheduler.fault
 
-    def _in_slot(self, image: Image) -> tuple[Image, Buffer]:
-        buffer = self.scheduler.pool.borrow(image.data.size)
+    def filled(self, image: Image) -> tuple[Image, Buffer]:
+        buffer = self.backend.allocate(image.data.size)
         stored = image.stored_in(buffer.array)
         stored.data[:] = image.data
         return stored, buffer
 
     def _finish(self, result: Result) -> None:
-        self.last_message = pack(result)
+        self.last_message, done_ns = pack(result), monotonic_ns()
         if run := self.runs.get(result.camera):
-            run.done_ns[result.frame.stamp_ns] = monotonic_ns()
+            run.done_ns[result.frame.stamp_ns] = done_ns

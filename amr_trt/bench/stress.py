@@ -94,11 +94,11 @@ def beside(
 @contextmanager
 def _flooding(rig: Rig) -> Iterator[None]:
     """A frame always waits for the low-priority model."""
-    done = threading.Event()
+    done, (image, buffer) = threading.Event(), rig.filled(rig.images[0])
 
     def flood() -> None:
         while not done.is_set() and not rig.scheduler.fault:
-            rig.scheduler.offer("flood", Frame(rig.images[0]), patient=True)
+            rig.scheduler.offer("flood", Frame(image), buffer, patient=True)
 
     thread = threading.Thread(target=flood, daemon=True)
     thread.start()

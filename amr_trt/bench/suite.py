@@ -16,7 +16,7 @@ from amr_trt.bench import stress
 from amr_trt.bench.agreement import Found, check_agreement
 from amr_trt.bench.peers import settings_of
 from amr_trt.bench.rig import Rig
-from amr_trt.bench.timing import Run, wait_until
+from amr_trt.bench.timing import Run
 from amr_trt.bench.topics import linked, several_cameras
 from amr_trt.bench.usual import UsualDetector
 from amr_trt.frames.backend import STAGES, Span
@@ -119,7 +119,7 @@ class _Suite:
         rig = self._rig
         for name, in_slot in (("slot", True), ("memory", False)):
             log.info("Timing ours, from %s.", "a slot" if in_slot else "ordinary memory")
-            rate_hz = self._pace(rig.paced(_TRIAL, None, False).figures().p50_ms, 3)
+            rate_hz = self._pace(rig.paced(_TRIAL, None, in_slot).figures().p50_ms, 3)
             self._keep(name, rig.paced(self.frames, rate_hz, in_slot))
         log.info("Timing the usual node.")
         rate_hz = self._pace(_serial(self._usual_bytes, _TRIAL, None).figures().p50_ms, 1.7)
@@ -183,8 +183,7 @@ def _serial(work: Callable[[int], object], frames: int, rate_hz: float | None) -
     with Run(frames, rate_hz).measuring() as run:
         for number in range(frames):
             if rate_hz:
-                with run.as_camera():
-                    wait_until(run.due(number))
+                run.wait_until(run.due(number))
                 if number + 1 < frames and monotonic_ns() > run.due(number + 1):
                     continue
             else:

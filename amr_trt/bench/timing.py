@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from time import monotonic_ns, thread_time
+from time import monotonic_ns
 
 import numpy as np
 import psutil
@@ -18,13 +18,6 @@ SPIN_NS = 400_000  # A sleep can overshoot by this much, which would count as la
 _sched_yield = ctypes.CDLL(
     None
 ).sched_yield  # Through ctypes it releases the GIL, as a camera does.
-
-
-def wait_until(due_ns: int) -> None:
-    if (sleep_ns := due_ns - SPIN_NS - monotonic_ns()) > 0:
-        time.sleep(sleep_ns / 1e9)
-    while monotonic_ns() < due_ns:
-        _sched_yield()
 
 
 @dataclass(frozen=True)
@@ -58,12 +51,12 @@ class Run:
         self.due_ns[number] = due_ns
         return due_ns
 
-    @contextmanager
-    def as_camera(self) -> Iterator[None]:
-        """CPU time in here is the benchmark's own."""
-        before = thread_time()
-        yield
-        self._spared_s += thread_time() - before
+    def wait_until(self, due_ns: int) -> None:
+        if (sleep_ns := due_ns - SPIN_NS - monotonic_ns()) > 0:
+            time.sleep(sleep_ns / 1e9)
+        self._spared_s += max(due_ns - monotonic_ns(), 0) / 1e9  # The benchmark's own CPU time.
+        while monotonic_ns() < due_ns:
+            _sched_yield()
 
     @contextmanager
     def measuring(self) -> Iterator["Run"]:
@@ -71,7 +64,7 @@ class Run:
             cpu_s = self._cpu_s()
             self._start_ns = monotonic_ns() + 10_000_000
             yield self
-            self._cpu_spent_s = self._cpu_s() - cpu_s - self._spared_s
+            self._cpu_spent_s = max(self._cpu_s() - cpu_s - self._spared_s, 0)
             self._joules = joules()
         self._memory = self._process.memory_info().rss
 

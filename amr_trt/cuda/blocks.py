@@ -19,7 +19,7 @@ _GEOMETRY = (
 # A graph freezes its arguments, so what differs between frames is here. One byte for each class
 # follows it, which says whether that class is wanted.
 FRAME_BLOCK = np.dtype(
-    [("pixels", "u8"), *((name, "i4") for name in _GEOMETRY), ("score", "f4"), ("iou", "f4")],
+    [*((name, "i4") for name in _GEOMETRY), ("score", "f4"), ("iou", "f4")],
     align=True,
 )
 RESULT_BLOCK = np.dtype(
@@ -42,11 +42,9 @@ def scratch_block(rows: int) -> np.dtype[Any]:
     )
 
 
-def frame_block(
-    address: int, image: Image, placement: Placement, selection: Selection, classes: int
-) -> bytes:
+def frame_block(image: Image, placement: Placement, selection: Selection, classes: int) -> bytes:
     fields = (
-        *(address, image.width, image.height, image.step, chroma_step(image.width, image.step)),
+        *(image.width, image.height, image.step, chroma_step(image.width, image.step)),
         *(image.layout, image.big_endian, placement.sideways, *placement.flips),
         *(placement.left, placement.top, placement.width, placement.height),
         *(selection.score, selection.iou),

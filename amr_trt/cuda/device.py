@@ -1,5 +1,6 @@
 """The GPU and its primary context, which TensorRT and every model share."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -29,6 +30,7 @@ class Device:
                 "`--runtime nvidia`. `backend: cpu` runs without it."
             ) from None
         self._handle = driver.CUcontext(self._context.handle)
+        self._thread = threading.local()
         self.name: str = gpu.name()
         self.architecture = "sm_{}{}".format(*gpu.compute_capability())
         self.multiprocessors: int = gpu.get_attribute(pycuda.device_attribute.MULTIPROCESSOR_COUNT)
@@ -41,7 +43,9 @@ class Device:
 
     def bind(self) -> None:
         """Enough for cuda-bindings in this thread, and cheap enough for every frame."""
-        check(driver.cuCtxSetCurrent(self._handle))
+        if not self._thread.__dict__:
+            check(driver.cuCtxSetCurrent(self._handle))
+            self._thread.bound = True
 
     def bytes_used(self) -> int:
         with self.current():

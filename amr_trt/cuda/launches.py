@@ -12,6 +12,8 @@ from amr_trt.model.description import Columns, Model
 
 _THREADS = 256
 _WARP = 32
+# Enough to fill an Orin, or PCIe. More would only wait for memory, in the way of another frame.
+_PREPROCESS_THREADS = 64 * _THREADS
 
 
 class Kernels:
@@ -31,8 +33,9 @@ class Kernels:
 
     def preprocess(self, slot: GpuSlot, stream: Stream) -> None:
         width, height = self._model.input_size
-        arguments = (slot.block, slot.address(self._model.input_name))
-        self._launch("preprocess", "preprocess", width * height, arguments, stream)
+        arguments = (slot.block, slot.pixels_pointer, slot.address(self._model.input_name))
+        threads = min(width * height, _PREPROCESS_THREADS)
+        self._launch("preprocess", "preprocess", threads, arguments, stream)
 
     def postprocess(self, slot: GpuSlot, stream: Stream) -> None:
         def at(columns: Columns | None) -> int:

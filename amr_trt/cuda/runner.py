@@ -22,6 +22,7 @@ from amr_trt.model.description import Model
 SLOTS = 3
 # Past this, waking from sleep costs little beside the engine, and so does the gap between frames.
 _SHORT_ENGINE_S = 0.0015
+_FUSED = "all stages"
 
 Enqueue = Callable[[Stream], None]
 
@@ -48,21 +49,29 @@ class GpuRunner:
             # Inference is on one stream, so the slots' contexts can share their activations.
             self._activations = arena.device(engine.scratch_size)
             self.slots = [GpuSlot(model, arena, self._setup, copy_results) for _ in range(SLOTS)]
-            work = [[self._prepare(name, slot) for name in STAGES] for slot in self.slots]
-            short = "inference" in stages or self._seconds(work[0][1]) < _SHORT_ENGINE_S
+            work = [self._prepare(slot) for slot in self.slots]
+            engine_alone = work[0]["inference"]
+            short = "inference" in stages or self._seconds(engine_alone) < _SHORT_ENGINE_S
             # A second frame hides the host's time, but waits on the GPU, where none can replace it.
             self.depth = 2 if short else 1
             for slot, enqueues in zip(self.slots, work, strict=True):
                 events = [arena.event(), arena.event(), arena.event(sleeping=not short)]
-                slot.steps = list(zip(STAGES, enqueues, self._streams, events, strict=True))
+                steps = zip(STAGES, self._streams, events, strict=True)
+                slot.staged = [(name, enqueues[name], stream, done) for name, stream, done in steps]
+                if _FUSED in enqueues:
+                    slot.fused = [(_FUSED, enqueues[_FUSED], self._streams[1], events[-1])]
+            self._last = self.slots[0]
             self._arena = arena.pop_all()
 
     def submit(self, slot: GpuSlot) -> None:
         self._device.bind()
         timeline, before = self._timeline, slot.buffer.uploaded
+        # With no other frame to overlap, one graph saves two launches and two waits.
+        alone = self._last.pending is None and timeline is None
+        steps = (alone and slot.fused) or slot.staged
         try:
-            slot.describe_frame(self._streams[0])
-            for name, enqueue, stream, done in slot.steps:
+            slot.describe_frame(steps[0][2])
+            for name, enqueue, stream, done in steps:
                 nvtx.push_range(name, domain="amr_trt")
                 try:
                     if before is not None:
@@ -79,14 +88,18 @@ class GpuRunner:
             for stream in self._streams:
                 stream.wait()
             raise
+        self._last, slot.pending = slot, before
 
     def wait(self, slot: GpuSlot) -> Detections:
         self._device.bind()
-        slot.steps[-1][-1].wait()
+        if slot.pending:
+            slot.pending.wait()
+            slot.pending = None
         return slot.own_detections() if "postprocess" in self._stages else slot.detections()
 
     def run_engine(self) -> None:
-        _, enqueue, stream, _ = self.slots[0].steps[1]
+        self._device.bind()
+        _, enqueue, stream, _ = self.slots[0].staged[1]
         enqueue(stream)
         stream.wait()
 
@@ -102,12 +115,23 @@ class GpuRunner:
         with self._device.current():
             self._arena.close()
 
-    def _prepare(self, name: str, slot: GpuSlot) -> Enqueue:
-        if name in self._stages:
-            return partial(self._run_own, self._stages[name], name, slot)
-        if name != "inference":
-            return self._captured(partial(getattr(self._kernels, name), slot))
-        enqueue = self._new_context(slot)
+    def _prepare(self, slot: GpuSlot) -> dict[str, Enqueue]:
+        plain: dict[str, Enqueue] = {}
+        work: dict[str, Enqueue] = {}
+        for name in STAGES:
+            if name in self._stages:
+                work[name] = partial(self._run_own, self._stages[name], name, slot)
+            elif name == "inference":
+                plain[name] = self._new_context(slot)
+                work[name] = self._captured_engine(plain[name], slot)
+            else:
+                plain[name] = partial(getattr(self._kernels, name), slot)
+                work[name] = self._captured(plain[name])
+        if not self._stages and not self.notes:
+            work[_FUSED] = self._captured(*plain.values())
+        return work
+
+    def _captured_engine(self, enqueue: Enqueue, slot: GpuSlot) -> Enqueue:
         if self.notes:
             return enqueue
         try:
@@ -127,8 +151,8 @@ class GpuRunner:
         self._setup.wait()
         return context.enqueue
 
-    def _captured(self, enqueue: Enqueue) -> Enqueue:
-        graph = Graph(self._setup, enqueue)
+    def _captured(self, *enqueues: Enqueue) -> Enqueue:
+        graph = Graph(self._setup, enqueues)
         self._arena.callback(graph.close)
         return graph.launch
 

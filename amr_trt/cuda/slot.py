@@ -14,6 +14,8 @@ from amr_trt.frames.results import Detections, checked_rows, not_finite
 from amr_trt.model.description import Model
 
 _ROWS_OFFSET = RESULT_BLOCK.itemsize - RESULT_BLOCK["rows"].itemsize
+# A stage's name, what enqueues it, where, and the event that marks its end.
+Step = tuple[str, Callable[[Stream], None], Stream, Event]
 
 
 class GpuSlot(Slot):
@@ -28,6 +30,8 @@ class GpuSlot(Slot):
         self._host_block, _ = arena.pinned(FRAME_BLOCK.itemsize + self._classes)
         self.block = arena.device(self._host_block.size)
         self._described: object = None
+        pointer, self.pixels_pointer = arena.pinned(8)
+        self._pixels = pointer.data.cast("Q")
         scratch_size = scratch_block(model.head.rows).itemsize
         self.scratch = arena.filled(np.zeros(scratch_size, np.uint8), stream)
         self.host_result, self._mapped_result = arena.pinned(RESULT_BLOCK.itemsize)
@@ -37,8 +41,9 @@ class GpuSlot(Slot):
         self._rows = self.host_result[_ROWS_OFFSET:].view(np.float32).reshape(-1, 6)
         self._written: Detections | None = None
         self.stream = stream  # That of the stage in hand.
-        # For each stage: what enqueues it, where, and the event that marks its end.
-        self.steps: list[tuple[str, Callable[[Stream], None], Stream, Event]] = []
+        self.staged: list[Step] = []
+        self.fused: list[Step] = []  # Empty where the stages cannot be one graph.
+        self.pending: Event | None = None
 
     @property
     def image_address(self) -> int:
@@ -69,17 +74,10 @@ class GpuSlot(Slot):
 
     def describe_frame(self, stream: Stream) -> None:
         """Tell the kernels about this frame. Most frames are like the last, and cost no upload."""
-        image, address = self.image, self.buffer.address
-        facts = (
-            address,
-            image.step,
-            image.layout,
-            image.big_endian,
-            self.placement,
-            self.selection,
-        )
+        image, self._pixels[0] = self.image, self.buffer.address
+        facts = (image.step, image.layout, image.big_endian, self.placement, self.selection)
         if facts != self._described:
-            block = frame_block(address, image, self.placement, self.selection, self._classes)
+            block = frame_block(image, self.placement, self.selection, self._classes)
             self._host_block.data[:] = block
             stream.upload(self.block, self._host_block.ctypes.data, len(block))
             self._described = facts

@@ -1,6 +1,6 @@
 """Streams, events and graphs. PyCUDA has no priorities or graphs, and wraps no foreign stream."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pycuda.driver as pycuda
@@ -66,11 +66,12 @@ class Stream:
 class Graph:
     """Work that was recorded once. It runs with the priority of the stream that launches it."""
 
-    def __init__(self, stream: Stream, enqueue: Callable[[Stream], Any]) -> None:
+    def __init__(self, stream: Stream, enqueues: Iterable[Callable[[Stream], Any]]) -> None:
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         check(driver.cuStreamBeginCapture(stream.handle, mode))
         try:
-            enqueue(stream)
+            for enqueue in enqueues:
+                enqueue(stream)
         finally:
             ended = driver.cuStreamEndCapture(stream.handle)
         graph = check(ended)
@@ -78,6 +79,8 @@ class Graph:
             self._executable = check(driver.cuGraphInstantiate(graph, 0))
         finally:
             driver.cuGraphDestroy(graph)
+        check(driver.cuGraphUpload(self._executable, stream.handle))  # Else a frame pays for it.
+        stream.wait()
 
     def launch(self, stream: Stream) -> None:
         check(driver.cuGraphLaunch(self._executable, stream.handle))

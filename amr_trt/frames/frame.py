@@ -29,7 +29,7 @@ def check_size(width: int, height: int) -> None:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Image:
     """`data` is flat, and holds exactly the bytes that the other fields describe.
 
@@ -102,7 +102,7 @@ def chroma_step(width: int, step: int) -> int:
     return max(step, width + width % 2)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Frame:
     """`arrived_ns` is on the monotonic clock, since the clock behind `stamp_ns` can jump."""
 

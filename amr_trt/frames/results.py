@@ -21,7 +21,7 @@ class Selection:
     classes: frozenset[int] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Detections:
     """`rows` is N x 6, best first: x1, y1, x2, y2 in image pixels, score, class.
 
@@ -32,7 +32,7 @@ class Detections:
     truncated: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Result:
     """`frame.image` is valid only until the callback that receives this returns."""
 

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from amr_trt.frames.geometry import place
 from amr_trt.model.load import load_model
 from amr_trt.pipeline.backends import open_backend
 from amr_trt.pipeline.config import PipelineConfig
-from amr_trt.pipeline.parcels import BufferPool, Parcel
+from amr_trt.pipeline.copying import Copier
+from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
 from amr_trt.pipeline.process import check_realtime, pin_process, raise_thread
 from amr_trt.pipeline.routes import Lane, Route
 from amr_trt.pipeline.scheduler import Listener, Scheduler
@@ -65,7 +66,8 @@ class Pipeline(ExitStack):
         lanes = list(self.lanes.values())
         # A camera in the process holds one buffer that it fills, and one that waits.
         held = 2 * sum(bool(camera.source) for camera in config.cameras)
-        pool = BufferPool(self.backend.allocate, held + sum(lane.runner.depth for lane in lanes))
+        ready = held + sum(lane.runner.depth for lane in lanes)
+        pool = BufferPool(self.backend.allocate, ready, self.enter_context(closing(Copier())))
         self.scheduler = Scheduler(lanes, lock, pool, listener, whole_frames=bool(stages))
         for lane in lanes:
             _warm_up(lane, pool)
@@ -105,11 +107,10 @@ def _warm_up(lane: Lane, pool: BufferPool) -> None:
     """A grey frame through every slot, so that the first real one pays for nothing."""
     model = lane.model
     frame = Frame(Image.from_array(np.full((480, 640, 3), 128, np.uint8)), frame_id="warm_up")
-    parcel = Parcel(frame, None, None)
-    parcel.readers = 1
+    placement = place((640, 480), model.input_size, model.preprocess.resize)
+    parcel = Parcel(frame, None, Shape(frame.image, [placement], whole=True))
     for slot in lane.runner.slots:
-        slot.frame, slot.selection = frame, lane.selection
-        slot.placement = place((640, 480), model.input_size, model.preprocess.resize)
+        slot.frame, slot.selection, slot.placement = frame, lane.selection, placement
         slot.buffer, slot.image = parcel.stage(pool)
         try:
             lane.runner.submit(slot)

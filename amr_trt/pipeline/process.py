@@ -1,5 +1,6 @@
 """Keeping the operating system and the interpreter out of a frame's way."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -7,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from amr_trt.frames.errors import UserError
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def pin_process(cores: tuple[int, ...]) -> None:
@@ -44,8 +47,18 @@ def check_realtime(realtime_priority: int) -> None:
             )
 
 
+def keep_freed_memory() -> None:
+    """glibc hands each image-sized block back to the kernel, and then faults in every page of the
+    next. rclpy makes three such blocks for a frame, so this is most of a topic's latency."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # The most that it allows.
+        mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+        mallopt(_M_TOP_PAD, 64 * 2**20)  # Keeps a thread's emptied heap too.
+
+
 def settle_interpreter() -> None:
     """For a process of our own, once it has started. A library must not do this to its host."""
+    keep_freed_memory()
     # A full collection walks every module's objects, for tens of milliseconds. Frozen, they are
     # skipped, and the few cycles that ROS makes later are still freed.
     gc.collect()

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from amr_trt.frames.backend import Runner, Slot
-from amr_trt.frames.results import Selection
+from amr_trt.frames.results import Detections, Selection
 from amr_trt.model.description import Model
 from amr_trt.pipeline.config import CameraConfig, ModelConfig
 from amr_trt.pipeline.parcels import Parcel
@@ -29,6 +29,7 @@ class Route:
     camera: CameraConfig
     min_period_ns: int = 0
     deadline_ns: int = 0
+    index: int = 0  # Among the routes from its camera.
     waiting: Parcel | None = None
     admit_from_ns: int = 0
     admitted_ns: int = 0
@@ -82,6 +83,7 @@ class Lane:
     flying: deque[Job] = field(default_factory=deque)
     submitting: bool = False  # One thread at a time, which keeps `flying` in the GPU's order.
     service_ns: float = 0.0  # From start to result, smoothed.
+    last_found: Detections | None = None
     above: list["Lane"] = field(default_factory=list)
     below: list["Lane"] = field(default_factory=list)
 

@@ -12,10 +12,10 @@ from time import monotonic_ns
 
 from amr_trt.frames.backend import Buffer
 from amr_trt.frames.errors import FrameError
-from amr_trt.frames.frame import Frame
+from amr_trt.frames.frame import Frame, Image
 from amr_trt.frames.geometry import Placement, place
 from amr_trt.frames.results import Result
-from amr_trt.pipeline.parcels import BufferPool, Parcel
+from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
 from amr_trt.pipeline.policy import make_way_ns, next_route
 from amr_trt.pipeline.routes import Job, Lane, Route, smoothed
 
@@ -27,6 +27,9 @@ class Listener:
     result: Callable[[Result], None]
     failure: Callable[[Frame, str, str, FrameError], None]  # With the camera and the model.
     fault: Callable[[BaseException], None]
+    # Gets the last frame's detections while the GPU works, and must have no effect. A thread that
+    # has slept runs its code several times slower the first time, and this takes that first time.
+    rehearse: Callable[[Result], object] | None = None
 
 
 class Scheduler:
@@ -45,12 +48,15 @@ class Scheduler:
         self._progress = threading.Condition(lock)
         self._accepting = self._closing = False
         self._watchers = 0
+        self._shapes: dict[str, Shape] = {}
         self._by_camera: dict[str, list[tuple[Lane, Route]]] = {}
         for lane in sorted(lanes, key=lambda lane: -lane.config.priority):
             lane.above = [other for other in lanes if other.config.priority > lane.config.priority]
             lane.below = [other for other in lanes if other.config.priority < lane.config.priority]
             for route in lane.routes:
-                self._by_camera.setdefault(route.camera.name, []).append((lane, route))
+                wanting = self._by_camera.setdefault(route.camera.name, [])
+                route.index = len(wanting)
+                wanting.append((lane, route))
 
     def accept(self) -> None:
         with self._lock:
@@ -74,19 +80,21 @@ class Scheduler:
 
         A `patient` offer waits for the last frame to start, rather than replacing it.
         """
-        wanting = self._by_camera[camera]
-        placements = tuple([_placement(lane, route, frame) for lane, route in wanting])
-        parcel = Parcel(frame, buffer, None if self._whole_frames else placements)
+        wanting, shape, image = self._by_camera[camera], self._shapes.get(camera), frame.image
+        if shape is None or shape.key != (image.width, image.height, image.layout):
+            placements = [_placement(lane, route, image) for lane, route in wanting]
+            self._shapes[camera] = shape = Shape(image, placements, self._whole_frames)
+        parcel = Parcel(frame, buffer, shape)
         with self._lock:
             if patient:
                 self._wait_until(lambda: not any(route.waiting for _, route in wanting))
-            parcel.readers = 1
             for _, route in wanting if self._accepting else ():
                 route.counts.offered += 1
                 if not route.admit(frame.arrived_ns):
                     route.counts.rate_limited += 1
                     continue
-                self._shed(route)
+                if route.waiting:
+                    self._shed(route)
                 route.waiting = parcel
                 parcel.readers += 1
             parcel.release(self.pool)
@@ -142,7 +150,7 @@ class Scheduler:
             slot, started = job.slot, False
             try:
                 slot.frame, slot.selection = job.parcel.frame, lane.selection
-                slot.placement = _placement(lane, job.route, slot.frame)
+                slot.placement = job.parcel.shape.placements[job.route.index]
                 slot.buffer, slot.image = job.parcel.stage(self.pool)
                 lane.runner.submit(slot)
                 started = True
@@ -165,7 +173,7 @@ class Scheduler:
             while (route := next_route(lane.routes)) and (parcel := route.waiting):
                 now_ns = monotonic_ns()
                 late = route.is_late(parcel, now_ns)
-                if not late and make_way_ns(lane, now_ns):
+                if lane.above and not late and make_way_ns(lane, now_ns):
                     lane.wake.notify()  # Its thread keeps the time.
                     return None
                 route.waiting = None
@@ -181,12 +189,16 @@ class Scheduler:
     def _finish(self, lane: Lane, job: Job) -> None:
         route, frame, counts = job.route, job.parcel.frame, job.route.counts
         failed = late = False
+        names = route.camera.name, lane.config.name, lane.model.labels
         try:
-            found = lane.runner.wait(job.slot)
+            try:
+                if self.listener.rehearse and lane.last_found:
+                    self.listener.rehearse(Result(frame, *names, lane.last_found))
+            finally:  # Whatever happens, the slot is not freed under the GPU.
+                lane.last_found = found = lane.runner.wait(job.slot)
             late = route.is_late(job.parcel, monotonic_ns())
             if not late:
-                names = route.camera.name, lane.config.name
-                self.listener.result(Result(frame, *names, lane.model.labels, found))
+                self.listener.result(Result(frame, *names, found))
         except Exception as error:
             failed = True
             self._report(lane, job, error)
@@ -250,6 +262,6 @@ class Scheduler:
             self._watchers -= 1
 
 
-def _placement(lane: Lane, route: Route, frame: Frame) -> Placement:
-    size, model = (frame.image.width, frame.image.height), lane.model
+def _placement(lane: Lane, route: Route, image: Image) -> Placement:
+    size, model = (image.width, image.height), lane.model
     return place(size, model.input_size, model.preprocess.resize, route.camera.rotation)

@@ -14,7 +14,8 @@ from amr_trt.frames.geometry import RESIZE_MODES, ROTATIONS, place
 from amr_trt.frames.results import Selection
 from amr_trt.model.description import Preprocess
 from amr_trt.model.load import load_model
-from amr_trt.pipeline.parcels import BufferPool, Parcel
+from amr_trt.pipeline.copying import Copier
+from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
 from support import images
 from support.models import tiny_detr, tiny_yolox
 
@@ -26,7 +27,11 @@ class Bench:
         from amr_trt.cuda.launches import Kernels
         from amr_trt.cuda.slot import GpuSlot
 
-        self.model, self.stream, self.pool = model, arena.stream(), BufferPool(gpu.allocate, 1)
+        self.model, self.stream, self.pool = (
+            model,
+            arena.stream(),
+            BufferPool(gpu.allocate, 1, Copier(0)),
+        )
         self.kernels = Kernels(model, gpu.device.architecture, arena, self.stream)
         self.slot = GpuSlot(model, arena, self.stream, memory == "copy")
 
@@ -34,7 +39,7 @@ class Bench:
         slot, model = self.slot, self.model
         size = image.width, image.height
         slot.placement = place(size, model.input_size, model.preprocess.resize, rotation)
-        parcel = Parcel(Frame(image), None, (slot.placement,))
+        parcel = Parcel(Frame(image), None, Shape(image, [slot.placement], whole=False))
         slot.selection, (slot.buffer, slot.image) = selection, parcel.stage(self.pool)
         if slot.buffer.uploaded:
             self.stream.after(slot.buffer.uploaded)

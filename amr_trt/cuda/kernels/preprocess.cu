@@ -1,8 +1,9 @@
-// Any camera layout to the network's input, one thread per input pixel.
+// Any camera layout to the network's input, in one pass.
 // `FrameBlock` and the upper-case constants come from `blocks.py`.
 
 typedef unsigned char byte;
 struct Bgr { int b, g, r; };
+struct Frame : FrameBlock { const byte* pixels; };
 
 __device__ int clamp(int value, int low, int high) { return min(max(value, low), high); }
 __device__ int level(float value) { return clamp((int)rintf(value), 0, 255); }
@@ -15,10 +16,10 @@ __device__ Bgr from_yuv(int y, int u, int v) {
 }
 
 // Bilinear demosaicing. A border pixel repeats its inner neighbour.
-__device__ Bgr from_bayer(const FrameBlock& frame, int x, int y) {
+__device__ Bgr from_bayer(const Frame& frame, int x, int y) {
   x = clamp(x, 1, frame.width - 2);
   y = clamp(y, 1, frame.height - 2);
-  const byte* at = (const byte*)frame.pixels + y * frame.step + x;
+  const byte* at = frame.pixels + y * frame.step + x;
   const byte *up = at - frame.step, *down = at + frame.step;
   const int red = frame.layout - BAYER_RGGB;  // Where red lies in the 2x2 tile, row by row.
   const bool red_column = (x & 1) == (red & 1), red_row = (y & 1) == (red >> 1);
@@ -32,8 +33,8 @@ __device__ Bgr from_bayer(const FrameBlock& frame, int x, int y) {
   return red_row ? Bgr{diagonal, green, at[0]} : Bgr{at[0], green, diagonal};
 }
 
-__device__ Bgr pixel(const FrameBlock& frame, int x, int y) {
-  const byte* row = (const byte*)frame.pixels + y * frame.step;
+__device__ Bgr pixel(const Frame& frame, int x, int y) {
+  const byte* row = frame.pixels + y * frame.step;
   switch (frame.layout) {
     case BGR: return {row[3 * x], row[3 * x + 1], row[3 * x + 2]};
     case RGB: return {row[3 * x + 2], row[3 * x + 1], row[3 * x]};
@@ -54,7 +55,7 @@ __device__ Bgr pixel(const FrameBlock& frame, int x, int y) {
     }
     case NV12:
     case NV21: {
-      const byte* pair = (const byte*)frame.pixels + frame.height * frame.step +
+      const byte* pair = frame.pixels + frame.height * frame.step +
                          (y >> 1) * frame.chroma_step + (x & ~1);
       const int v_first = frame.layout == NV21;
       return from_yuv(row[x], pair[v_first], pair[1 - v_first]);
@@ -78,10 +79,8 @@ __device__ int blend(int a, int b, int c, int d, float across, float down) {
   return level(top + (bottom - top) * down);
 }
 
-extern "C" __global__ void preprocess(const FrameBlock* block, float* input) {
-  const int index = blockIdx.x * blockDim.x + threadIdx.x, plane = INPUT_WIDTH * INPUT_HEIGHT;
-  if (index >= plane) return;
-  const FrameBlock frame = *block;
+__device__ void fill(const Frame& frame, int index, float* input) {
+  const int plane = INPUT_WIDTH * INPUT_HEIGHT;
   const int u = index % INPUT_WIDTH - frame.left, v = index / INPUT_WIDTH - frame.top;
   Bgr colour = {PAD, PAD, PAD};
   if (u >= 0 && u < frame.placed_width && v >= 0 && v < frame.placed_height) {
@@ -98,4 +97,18 @@ extern "C" __global__ void preprocess(const FrameBlock* block, float* input) {
   input[index] = (RED_FIRST ? colour.r : colour.b) * GAIN_0 + OFFSET_0;
   input[plane + index] = colour.g * GAIN_1 + OFFSET_1;
   input[2 * plane + index] = (RED_FIRST ? colour.b : colour.r) * GAIN_2 + OFFSET_2;
+}
+
+// `pixels` changes with most frames, so it is in mapped memory, where setting it needs no upload.
+extern "C" __global__ void preprocess(const FrameBlock* block, const byte* const* pixels,
+                                      float* input) {
+  __shared__ const byte* address;
+  if (threadIdx.x == 0) address = *pixels;
+  Frame frame;
+  static_cast<FrameBlock&>(frame) = *block;
+  __syncthreads();
+  frame.pixels = address;
+  for (int index = blockIdx.x * blockDim.x + threadIdx.x; index < INPUT_WIDTH * INPUT_HEIGHT;
+       index += gridDim.x * blockDim.x)
+    fill(frame, index, input);
 }

@@ -11,7 +11,6 @@ from amr_trt.model.detr.checkpoint import Checkpoint
 from amr_trt.model.detr.config import check_config
 from amr_trt.model.detr.transformer import Transformer
 
-
 # One cell of the feature map, and half as much again as the longest side DETR was trained on.
 MIN_SIDE_PX = 32
 MAX_SIDE_PX = 2048
