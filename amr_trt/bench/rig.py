@@ -19,7 +19,7 @@ class Rig(Pipeline):
         self.runs: dict[str, Run] = {}
         self.last_message = b""
         self._filled: list[tuple[Image, Buffer]] = []
-        super().__init__(config, Listener(self._finish, lambda *_: None, lambda _: None, pack))
+        super().__init__(config, Listener(self._finish, lambda *_: None, lambda _: None))
         self.lane = next(iter(self.lanes.values()))
         self.scheduler.accept()
 

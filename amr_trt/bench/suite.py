@@ -18,6 +18,7 @@ from amr_trt.bench.peers import settings_of
 from amr_trt.bench.rig import Rig
 from amr_trt.bench.timing import Run
 from amr_trt.bench.topics import linked, several_cameras
+from amr_trt.bench.transport import transport
 from amr_trt.bench.usual import UsualDetector
 from amr_trt.frames.backend import STAGES, Span
 from amr_trt.frames.frame import Bytes
@@ -40,6 +41,7 @@ class Plan:
     beside: str
     cameras: int
     soak: int
+    stock_dds: bool
 
 
 def benchmark(config: PipelineConfig, pictures: Sequence[Bytes], plan: Plan) -> dict[str, Any]:
@@ -61,13 +63,15 @@ def benchmark(config: PipelineConfig, pictures: Sequence[Bytes], plan: Plan) -> 
             log.info("Running %d frames, for memory.", plan.soak)
             report["soak"] = stress.soak(rig, plan.soak)
     if "topics" in plan.parts:
-        suite.topics(settings)
+        with transport(plan.stock_dds):
+            suite.topics(settings)
     if plan.beside:
         log.info("Timing it beside %s.", plan.beside)
         report["beside"] = stress.beside(config, plan.beside, pictures, suite.frames, plan.rate_hz)
     if plan.cameras:
         log.info("Timing %d JPEG cameras.", plan.cameras)
-        report["cameras"] = several_cameras(settings, pictures, plan.cameras, suite.few)
+        with transport(plan.stock_dds):
+            report["cameras"] = several_cameras(settings, pictures, plan.cameras, suite.few)
     return report
 
 
@@ -101,6 +105,7 @@ class _Suite:
                 "model_sha256": lane.model.sha256,
                 "precision": "fp32" if rig.backend.name == "cpu" else lane.config.precision,
                 "size": f"{pictures[0].shape[1]}x{pictures[0].shape[0]}",
+                "dds": "stock" if plan.stock_dds else "large shared memory",
                 "pictures_sha256": digest.hexdigest(),
                 "detections_per_frame": round(sum(map(len, self._found)) / len(pictures), 1),
             },
@@ -119,10 +124,10 @@ class _Suite:
         rig = self._rig
         for name, in_slot in (("slot", True), ("memory", False)):
             log.info("Timing ours, from %s.", "a slot" if in_slot else "ordinary memory")
-            rate_hz = self._pace(rig.paced(_TRIAL, None, in_slot).figures().p50_ms, 3)
+            rate_hz = self._pace(rig.paced(_TRIAL, None, in_slot).figures().p50_ms)
             self._keep(name, rig.paced(self.frames, rate_hz, in_slot))
         log.info("Timing the usual node.")
-        rate_hz = self._pace(_serial(self._usual_bytes, _TRIAL, None).figures().p50_ms, 1.7)
+        rate_hz = self._pace(_serial(self._usual_bytes, _TRIAL, None).figures().p50_ms)
         self._keep("usual", _serial(self._usual_bytes, self.frames, rate_hz))
         rig.lane.runner.start_timeline(_TIMELINE)
         rig.paced(_TIMELINE, None, True)
@@ -151,7 +156,7 @@ class _Suite:
                 replies, latencies_ms = zip(*map(link.ask, messages), strict=True)
                 if kind != "hop":  # It keeps our pace, since the two are compared.
                     self._agree(f"The topic of {kind}", replies)
-                    rate_hz = self._pace(median(latencies_ms), 1.7)
+                    rate_hz = self._pace(median(latencies_ms))
                 frames = self.few if kind == "usual" else self.frames
                 self._keep(f"topic_{kind}", link.paced(messages, frames, rate_hz))
 
@@ -162,9 +167,9 @@ class _Suite:
         theirs: list[Found] = [read_detections(message) for message in messages]
         check_agreement(name, self._found, theirs, self._rig.lane.selection.score)
 
-    def _pace(self, latency_ms: float, room: float) -> float:
+    def _pace(self, latency_ms: float) -> float:
         """Slow enough that a frame finds the path idle."""
-        return self._plan.rate_hz or 1e3 / (room * latency_ms)
+        return self._plan.rate_hz or 1e3 / (2 * latency_ms)
 
     def _keep(self, name: str, run: Run) -> None:
         self.report["paths"][name] = asdict(run.figures())

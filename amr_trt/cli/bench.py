@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--beside", default="", metavar="MODEL", help="Also time it while this runs flat out.")
     add("--cameras", type=int, help="Also time this many JPEG cameras, on as many cores.")
     add("--soak", type=int, metavar="FRAMES", help="Also watch memory over this many frames.")
+    add("--stock-dds", action="store_true", help="Keep Fast DDS's own small shared memory.")
     add("--out", type=Path, help="A folder for bench.json and bench.png.")
     add("--overwrite", action="store_true", help="Replace results that are there.")
     add_json(parser)
@@ -54,7 +55,7 @@ def execute(arguments: argparse.Namespace) -> int:
     config = pipeline_config(arguments)
     pictures = load_pictures(arguments.images, (int(size[1]), int(size[2])))
     extras = arguments.beside, arguments.cameras or 0, arguments.soak or 0
-    plan = Plan(arguments.frames, arguments.rate, arguments.parts, *extras)
+    plan = Plan(arguments.frames, arguments.rate, arguments.parts, *extras, arguments.stock_dds)
     try:
         report = benchmark(config, pictures, plan)
     except Disagreement as error:

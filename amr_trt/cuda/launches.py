@@ -12,8 +12,8 @@ from amr_trt.model.description import Columns, Model
 
 _THREADS = 256
 _WARP = 32
-# Enough to fill an Orin, or PCIe. More would only wait for memory, in the way of another frame.
-_PREPROCESS_THREADS = 64 * _THREADS
+# Enough to fill PCIe. More would only wait for memory, and slow the frame that is in the engine.
+_PREPROCESS_THREADS = 32 * _THREADS
 
 
 class Kernels:

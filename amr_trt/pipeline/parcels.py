@@ -4,12 +4,12 @@ import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from amr_trt.frames.backend import Buffer
 from amr_trt.frames.encodings import BAYER, TWO_PLANES
 from amr_trt.frames.frame import Frame, Image
 from amr_trt.frames.geometry import Placement
-from amr_trt.pipeline.copying import Copier, Rows
 
 SMALLEST_BUFFER = 8 * 2**20  # Holds 1080p in any layout.
 
@@ -17,8 +17,8 @@ SMALLEST_BUFFER = 8 * 2**20  # Holds 1080p in any layout.
 class BufferPool:
     """Buffers come in powers of two and are never freed early, as that stalls the whole GPU."""
 
-    def __init__(self, allocate: Callable[[int], Buffer], ready: int, copier: Copier) -> None:
-        self._allocate, self.copier = allocate, copier
+    def __init__(self, allocate: Callable[[int], Buffer], ready: int) -> None:
+        self._allocate = allocate
         self._lock = threading.Lock()
         self._free = [allocate(SMALLEST_BUFFER) for _ in range(ready)]
         self._own = set(self._free)
@@ -46,7 +46,7 @@ class Shape:
         self.key = image.width, image.height, image.layout
         self.placements = placements
         # Shrinking 1080p to 416 reads 43% of the rows, so only those are copied. None means all.
-        self.rows: Rows | None = None
+        self.rows: NDArray[np.bool_] | None = None
         if not whole and image.layout not in BAYER | TWO_PLANES:  # These read other rows too.
             rows = np.logical_or.reduce([placement.sampled_rows() for placement in placements])
             self.rows = rows if rows.mean() < 0.75 else None
@@ -73,7 +73,7 @@ class Parcel:
             if self.buffer is None:
                 self.buffer = pool.borrow(source.data.size)
                 image = source.stored_in(self.buffer.array)
-                pool.copier.copy(source, image, self.shape.rows)
+                _copy(source, image, self.shape.rows)
             self.buffer.commit(source.data.size, self.shape.rows is not None)
             self._image = image
             return self.buffer, image
@@ -83,3 +83,12 @@ class Parcel:
         if self.readers == 0 and self.buffer is not None:
             pool.give_back(self.buffer)
             self.buffer = None
+
+
+def _copy(source: Image, target: Image, rows: NDArray[np.bool_] | None) -> None:
+    """On one core: waking Python threads to share it costs more than they save."""
+    if rows is None:
+        np.copyto(target.data, source.data)
+    else:
+        row = np.dtype((np.void, source.step))
+        np.copyto(target.data.view(row), source.data.view(row), where=rows)

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from amr_trt.frames.geometry import place
 from amr_trt.model.load import load_model
 from amr_trt.pipeline.backends import open_backend
 from amr_trt.pipeline.config import PipelineConfig
-from amr_trt.pipeline.copying import Copier
 from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
 from amr_trt.pipeline.process import check_realtime, pin_process, raise_thread
 from amr_trt.pipeline.routes import Lane, Route
@@ -67,7 +66,7 @@ class Pipeline(ExitStack):
         # A camera in the process holds one buffer that it fills, and one that waits.
         held = 2 * sum(bool(camera.source) for camera in config.cameras)
         ready = held + sum(lane.runner.depth for lane in lanes)
-        pool = BufferPool(self.backend.allocate, ready, self.enter_context(closing(Copier())))
+        pool = BufferPool(self.backend.allocate, ready)
         self.scheduler = Scheduler(lanes, lock, pool, listener, whole_frames=bool(stages))
         for lane in lanes:
             _warm_up(lane, pool)

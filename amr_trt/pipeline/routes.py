@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from amr_trt.frames.backend import Runner, Slot
-from amr_trt.frames.results import Detections, Selection
+from amr_trt.frames.results import Selection
 from amr_trt.model.description import Model
 from amr_trt.pipeline.config import CameraConfig, ModelConfig
 from amr_trt.pipeline.parcels import Parcel
@@ -83,7 +83,6 @@ class Lane:
     flying: deque[Job] = field(default_factory=deque)
     submitting: bool = False  # One thread at a time, which keeps `flying` in the GPU's order.
     service_ns: float = 0.0  # From start to result, smoothed.
-    last_found: Detections | None = None
     above: list["Lane"] = field(default_factory=list)
     below: list["Lane"] = field(default_factory=list)
 

@@ -27,9 +27,6 @@ class Listener:
     result: Callable[[Result], None]
     failure: Callable[[Frame, str, str, FrameError], None]  # With the camera and the model.
     fault: Callable[[BaseException], None]
-    # Gets the last frame's detections while the GPU works, and must have no effect. A thread that
-    # has slept runs its code several times slower the first time, and this takes that first time.
-    rehearse: Callable[[Result], object] | None = None
 
 
 class Scheduler:
@@ -191,11 +188,7 @@ class Scheduler:
         failed = late = False
         names = route.camera.name, lane.config.name, lane.model.labels
         try:
-            try:
-                if self.listener.rehearse and lane.last_found:
-                    self.listener.rehearse(Result(frame, *names, lane.last_found))
-            finally:  # Whatever happens, the slot is not freed under the GPU.
-                lane.last_found = found = lane.runner.wait(job.slot)
+            found = lane.runner.wait(job.slot)
             late = route.is_late(job.parcel, monotonic_ns())
             if not late:
                 self.listener.result(Result(frame, *names, found))

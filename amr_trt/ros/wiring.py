@@ -15,7 +15,6 @@ from amr_trt.pipeline.scheduler import Listener
 from amr_trt.ros.intake import Intake
 from amr_trt.ros.logs import Problems
 from amr_trt.ros.outlet import Outlet
-from amr_trt.ros.pack import pack
 
 
 class Wiring:
@@ -30,7 +29,7 @@ class Wiring:
         self.failures = Problems(inference)
         self.running = False
         with ExitStack() as stack:
-            listener = Listener(self._publish, self._failure, fault, rehearse=pack)
+            listener = Listener(self._publish, self._failure, fault)
             self.pipeline = stack.enter_context(Pipeline(config, listener, stages))
             self.outlets: dict[tuple[str, str], Outlet] = {}
             for model, lane in self.pipeline.lanes.items():

@@ -14,7 +14,6 @@ from amr_trt.frames.geometry import RESIZE_MODES, ROTATIONS, place
 from amr_trt.frames.results import Selection
 from amr_trt.model.description import Preprocess
 from amr_trt.model.load import load_model
-from amr_trt.pipeline.copying import Copier
 from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
 from support import images
 from support.models import tiny_detr, tiny_yolox
@@ -30,7 +29,7 @@ class Bench:
         self.model, self.stream, self.pool = (
             model,
             arena.stream(),
-            BufferPool(gpu.allocate, 1, Copier(0)),
+            BufferPool(gpu.allocate, 1),
         )
         self.kernels = Kernels(model, gpu.device.architecture, arena, self.stream)
         self.slot = GpuSlot(model, arena, self.stream, memory == "copy")
