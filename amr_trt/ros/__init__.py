@@ -1,1 +1,1 @@
-"""Nodes, parameters and messages. `amr_trt.ros.perception.Perception` is the way in."""
+"""Nodes, parameters and messages."""

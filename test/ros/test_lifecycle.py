@@ -6,8 +6,8 @@ import pytest
 from lifecycle_msgs.msg import Transition
 from rclpy.parameter import Parameter
 
+from amr_trt import Perception
 from amr_trt.frames.backend import STAGES
-from amr_trt.ros.perception import Perception
 from support.models import tiny_yolox
 from support.robot import found_in, image_message
 
