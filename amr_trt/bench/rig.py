@@ -5,6 +5,7 @@ from time import monotonic_ns
 
 from amr_trt.bench.timing import Run
 from amr_trt.frames.backend import Buffer
+from amr_trt.frames.errors import FrameError
 from amr_trt.frames.frame import Bytes, Frame, Image
 from amr_trt.frames.results import Result
 from amr_trt.pipeline.config import PipelineConfig
@@ -19,7 +20,7 @@ class Rig(Pipeline):
         self.runs: dict[str, Run] = {}
         self.last_message = b""
         self._filled: list[tuple[Image, Buffer]] = []
-        super().__init__(config, Listener(self._finish, lambda *_: None, lambda _: None))
+        super().__init__(config, Listener(self._finish, self._fail, lambda _: None))
         self.lane = next(iter(self.lanes.values()))
         self.scheduler.accept()
 
@@ -73,6 +74,9 @@ class Rig(Pipeline):
         stored = image.stored_in(buffer.array)
         stored.data[:] = image.data
         return stored, buffer
+
+    def _fail(self, frame: Frame, camera: str, model: str, error: FrameError) -> None:
+        raise error  # Which stops the pipeline: a frame with no result would pass for a drop.
 
     def _finish(self, result: Result) -> None:
         self.last_message, done_ns = pack(result), monotonic_ns()

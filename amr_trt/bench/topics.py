@@ -37,7 +37,7 @@ class Link:
         """The reply, and its latency in ms. Discovery takes a while, so it sends until answered."""
         sent_ns: dict[int, int] = {}
         give_up_s = monotonic() + patience_s
-        while (status := self.process.poll()) is None and monotonic() < give_up_s:
+        while self.process.poll() is None and monotonic() < give_up_s:
             number = next(self._numbers)
             sent_ns[number] = monotonic_ns()
             self.probe.send(camera, message, number)
@@ -45,11 +45,13 @@ class Link:
                 for answered, arrived_ns, reply in self.probe.receive(min(left_ns, 200_000_000)):
                     if answered in sent_ns:
                         return reply, (arrived_ns - sent_ns[answered]) / 1e6
-        if status is None:
-            raise UserError("The node does not answer. Check that ROS works over localhost.")
-        raise (GpuFault if status == 3 else UserError)(
-            f"The node ended with code {status}; see above."
-        )
+        self._check_alive()
+        raise UserError("The node does not answer. Check that ROS works over localhost.")
+
+    def _check_alive(self) -> None:
+        if (status := self.process.poll()) is not None:
+            kind = GpuFault if status == 3 else UserError
+            raise kind(f"The node ended with code {status}; see above.")
 
     def paced(self, messages: Sequence[bytes], frames: int, rate_hz: float) -> Run:
         """With several cameras they take turns, and `rate_hz` is for all together."""
@@ -69,6 +71,7 @@ class Link:
                 collect(run.due(number))
                 self.probe.send(number % self._cameras, messages[number % len(messages)], number)
             collect(monotonic_ns() + _RESEND_NS)
+            self._check_alive()
         return run
 
 

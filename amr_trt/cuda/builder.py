@@ -46,7 +46,7 @@ def build_plan(name: str, graph: bytes, precision: str, optimization_level: int)
         cause = lines[-1] if lines else f"it ended with status {child.returncode}."
         raise UserError(
             f"TensorRT cannot build {name}: {cause} "
-            "Export it with opset 17 and standard operators, or try a lower `optimization_level`."
+            "Export it with opset 17 and standard operators, or try `precision: fp32`."
         )
     return plan
 

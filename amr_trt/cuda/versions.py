@@ -71,10 +71,17 @@ def _to_fp16(graph: bytes) -> bytes:
     # Its default list and limits suit ONNX Runtime's CPU kernels: they would leave resizes in FP32,
     # and clip weights that FP16 can hold.
     keep_fp32 = [op for op in float16.DEFAULT_OP_BLOCK_LIST if op not in ("Resize", "Max", "Min")]
+    model = onnx.load_from_string(graph)
+    # It leaves the graph's own casts to float as they are, and so mixes types that must match.
+    for node in model.graph.node:
+        if node.op_type == "Cast":
+            for attribute in node.attribute:
+                if attribute.name == "to" and attribute.i == onnx.TensorProto.FLOAT:
+                    attribute.i = onnx.TensorProto.FLOAT16
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # One for each weight that rounds to the smallest FP16.
         half = float16.convert_float_to_float16(
-            onnx.load_from_string(graph),
+            model,
             max_finite_val=65504.0,
             keep_io_types=True,
             op_block_list=keep_fp32,

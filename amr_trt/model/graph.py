@@ -69,8 +69,17 @@ def output_shapes(model: onnx.ModelProto) -> Shapes:
 
 
 def decodes_boxes(model: onnx.ModelProto) -> bool:
-    """Whether the graph applies the exponential itself, which leaves its output's shape alike."""
-    return any(node.op_type == "Exp" for node in model.graph.node)
+    """Whether it scales anything after its last convolutions. Its output's shape does not tell."""
+    makers = {name: node for node in model.graph.node for name in node.output}
+    tensors = [tensor.name for tensor in model.graph.output]
+    while tensors:
+        node = makers.pop(tensors.pop(), None)
+        if node is None or node.op_type in ("Conv", "Shape"):
+            continue
+        if node.op_type in ("Exp", "Mul"):
+            return True
+        tensors += node.input
+    return False
 
 
 def listed(shapes: Shapes) -> str:

@@ -106,7 +106,7 @@ def _find_head(proto: onnx.ModelProto, path: Path, manifest: Manifest | None) ->
         if head.grid is not None and graph.decodes_boxes(proto):
             raise UserError(
                 f"{path} decodes its own boxes, and {name} would decode them again. "
-                "Export it without `--decode_in_inference`."
+                "If it is a YOLOX, export it without `--decode_in_inference`."
             )
         if manifest is None and head.softmax and head.classes != len(LABEL_SETS["coco91"]):
             # RT-DETR and Deformable DETR have the same names, but sigmoids and no background.

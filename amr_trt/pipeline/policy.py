@@ -6,6 +6,7 @@ from amr_trt.pipeline.routes import Lane, Route
 
 _MARGIN = 1.15  # On a model's usual time, for its own jitter and the camera's.
 _OVERDUE = 0.25  # Of its period: how long a frame that should have come is still expected.
+_PATIENCE = 2  # In periods.
 _RECHECK_NS = 100_000_000  # A lane that finishes wakes those below it, so this is seldom reached.
 
 
@@ -37,9 +38,13 @@ def make_way_ns(lane: Lane, now_ns: int) -> int:
         for route in other.routes
         if route.period_ns and now_ns < route.admitted_ns + route.period_ns * (1 + _OVERDUE)
     ]
-    needs_ns = lane.service_ns * _MARGIN
-    if sum((other.service_ns + needs_ns) / route.period_ns for other, route in regular) > 0.9:
+    own_ns, needs_ns = lane.service_ns * _MARGIN, lane.next_result_ns * _MARGIN
+    if sum((other.service_ns + own_ns) / route.period_ns for other, route in regular) > 0.9:
         return 0  # The gaps are too short for it, and waiting for one would starve it.
+    if lane.held_since_ns and all(
+        now_ns - lane.held_since_ns > _PATIENCE * route.period_ns for _, route in regular
+    ):
+        return 0  # Whatever the sums say, no gap has come.
     holds = [
         route.admitted_ns + route.period_ns * (1 + _OVERDUE) - now_ns
         for _, route in regular

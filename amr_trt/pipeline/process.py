@@ -35,7 +35,8 @@ def pin_process(cores: tuple[int, ...]) -> None:
 
 def raise_thread(realtime_priority: int) -> None:
     if realtime_priority:
-        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(realtime_priority))
+        policy = os.SCHED_FIFO | os.SCHED_RESET_ON_FORK  # Not for the overlay's thread.
+        os.sched_setscheduler(0, policy, os.sched_param(realtime_priority))
 
 
 def check_realtime(realtime_priority: int) -> None:

@@ -32,7 +32,7 @@ class Route:
     index: int = 0  # Among the routes from its camera.
     waiting: Parcel | None = None
     admit_from_ns: int = 0
-    admitted_ns: int = 0
+    admitted_ns: int = 0  # After any decoding, which is when the model can start.
     period_ns: float = 0.0  # Between admitted frames, smoothed.
     served_ns: int = 0
     counts: Counts = field(default_factory=Counts)
@@ -45,7 +45,7 @@ class Route:
         deadline_ms = min(filter(None, (camera.deadline_ms, model.deadline_ms)), default=0)
         return cls(camera, int(min(1e9 / rate_hz, 1e18)) if rate_hz else 0, int(deadline_ms * 1e6))
 
-    def admit(self, arrived_ns: int) -> bool:
+    def admit(self, arrived_ns: int, now_ns: int) -> bool:
         """A frame that jitter made late does not delay the next, so the mean rate is the limit."""
         if self.min_period_ns:
             if arrived_ns < self.admit_from_ns:
@@ -55,12 +55,12 @@ class Route:
                 self.admit_from_ns if on_time else arrived_ns
             ) + self.min_period_ns
         if self.admitted_ns:
-            self.period_ns = smoothed(self.period_ns, max(arrived_ns - self.admitted_ns, 1))
-        self.admitted_ns = arrived_ns
+            self.period_ns = smoothed(self.period_ns, max(now_ns - self.admitted_ns, 1))
+        self.admitted_ns = now_ns
         return True
 
-    def is_late(self, parcel: Parcel, now_ns: int) -> bool:
-        return 0 < self.deadline_ns < now_ns - parcel.frame.arrived_ns
+    def is_late(self, parcel: Parcel, at_ns: float) -> bool:
+        return 0 < self.deadline_ns < at_ns - parcel.frame.arrived_ns
 
 
 @dataclass(eq=False, slots=True)
@@ -82,9 +82,16 @@ class Lane:
     free: list[Slot]
     flying: deque[Job] = field(default_factory=deque)
     submitting: bool = False  # One thread at a time, which keeps `flying` in the GPU's order.
-    service_ns: float = 0.0  # From start to result, smoothed.
+    service_ns: float = 0.0  # For one frame, without its wait behind another; smoothed.
+    finished_ns: int = 0
+    held_since_ns: int = 0  # While it makes way.
     above: list["Lane"] = field(default_factory=list)
     below: list["Lane"] = field(default_factory=list)
+
+    @property
+    def next_result_ns(self) -> float:
+        """How long a frame that started now would take."""
+        return self.service_ns * (len(self.flying) + 1)
 
     @property
     def busy(self) -> bool:

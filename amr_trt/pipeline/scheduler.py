@@ -87,7 +87,7 @@ class Scheduler:
                 self._wait_until(lambda: not any(route.waiting for _, route in wanting))
             for _, route in wanting if self._accepting else ():
                 route.counts.offered += 1
-                if not route.admit(frame.arrived_ns):
+                if not route.admit(frame.arrived_ns, monotonic_ns()):
                     route.counts.rate_limited += 1
                     continue
                 if route.waiting:
@@ -169,16 +169,21 @@ class Scheduler:
                 return None
             while (route := next_route(lane.routes)) and (parcel := route.waiting):
                 now_ns = monotonic_ns()
-                late = route.is_late(parcel, now_ns)
+                # Work on a frame that will be late would only make the next one late too.
+                late = route.deadline_ns and route.is_late(parcel, now_ns + lane.next_result_ns)
+                if late and lane.flying:
+                    return None  # It is judged again when the lane is free.
                 if lane.above and not late and make_way_ns(lane, now_ns):
+                    lane.held_since_ns = lane.held_since_ns or now_ns
                     lane.wake.notify()  # Its thread keeps the time.
                     return None
                 route.waiting = None
                 if not late:
-                    route.served_ns, lane.submitting = now_ns, True
+                    route.served_ns, lane.held_since_ns, lane.submitting = now_ns, 0, True
                     self._tell_watchers()
                     return Job(route, parcel, lane.free.pop(), now_ns)
                 route.counts.late += 1
+                lane.service_ns *= 0.95  # Else one stall could keep every frame from starting.
                 parcel.release(self.pool)
                 self._moved_on(lane)
             return None
@@ -205,7 +210,8 @@ class Scheduler:
                 counts.delivered += 1
                 counts.truncated += found.truncated
                 route.latencies_ns.append(now_ns - frame.arrived_ns)
-            lane.service_ns = smoothed(lane.service_ns, now_ns - job.started_ns)
+            took_ns = now_ns - max(job.started_ns, lane.finished_ns)
+            lane.service_ns, lane.finished_ns = smoothed(lane.service_ns, took_ns), now_ns
             lane.flying.popleft()
             self._retire(lane, job)
 

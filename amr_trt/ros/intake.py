@@ -6,7 +6,7 @@ from time import monotonic
 from rclpy.node import Node
 
 from amr_trt.frames.backend import Buffer
-from amr_trt.frames.errors import FrameError
+from amr_trt.frames.errors import FrameError, GpuFault
 from amr_trt.frames.frame import Frame
 from amr_trt.pipeline.config import CameraConfig
 from amr_trt.pipeline.pipeline import Pipeline
@@ -98,7 +98,11 @@ class Intake:
 
     def borrow(self, size: int) -> Buffer:
         self._prepare_thread()
-        return self._scheduler.pool.borrow(size)
+        try:
+            return self._scheduler.pool.borrow(size)
+        except GpuFault as error:  # The camera would take it for its own, and reconnect for ever.
+            self._scheduler.fail(error)
+            raise
 
     def give_back(self, lease: Buffer) -> None:
         self._scheduler.pool.give_back(lease)

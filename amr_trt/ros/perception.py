@@ -12,7 +12,7 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.parameter import Parameter
 
 from amr_trt.frames.backend import STAGES, Stages
-from amr_trt.frames.errors import UserError, suggest
+from amr_trt.frames.errors import GpuFault, UserError, suggest
 from amr_trt.ros.diagnostics import Diagnostics
 from amr_trt.ros.logs import RosHandler
 from amr_trt.ros.node import ACTIVE, UNCONFIGURED, StageNode
@@ -67,6 +67,10 @@ class Perception:
                 node.trigger_activate()
             self._stack = stack.pop_all()
 
+    @property
+    def holds_pipeline(self) -> bool:
+        return self._wiring is not None
+
     def close(self) -> None:
         self._stack.close()
 
@@ -96,10 +100,14 @@ class Perception:
         """The first to configure allocates, and the last to clean up frees. Frames need all."""
         with self._lock:
             states = {**self._states, node: state}
-            if set(states.values()) == {UNCONFIGURED}:
-                self._release()
-            else:
-                self._wire().run(all(states.get(each) == ACTIVE for each in self.nodes))
+            try:
+                if set(states.values()) == {UNCONFIGURED}:
+                    self._release()
+                else:
+                    self._wire().run(all(states.get(each) == ACTIVE for each in self.nodes))
+            except GpuFault as error:
+                self._fail(error)
+                raise
             self._states = states
 
     def _wire(self) -> Wiring:

@@ -1,6 +1,8 @@
 """The nodes in a process of their own, until a signal or a fault."""
 
+import os
 import signal
+import threading
 from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Any
@@ -16,18 +18,22 @@ from amr_trt.ros.params_files import ParamsFiles
 from amr_trt.ros.perception import Perception
 
 _POLL_S = 0.25
+_CLEAN_UP_S = 15.0
 
 
 def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
     """`overrides` win over `ros_args`."""
-    started = stopping = False
+    perception: Perception | None = None
+    stopping = False
 
     def stop(number: int, frame: FrameType | None) -> None:
         """Under `ros2 launch` Ctrl-C comes twice, and the second must not stop the clean-up."""
         nonlocal stopping
         first, stopping = not stopping, True
-        if first and not started:
-            raise KeyboardInterrupt
+        if first:
+            _give_up_later()
+            if perception is None or not perception.holds_pipeline:
+                raise KeyboardInterrupt  # It may be in a download or a build.
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
@@ -40,7 +46,6 @@ def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
     try:
         parameters = [Parameter(key, value=value) for key, value in overrides.items()]
         with Perception(ros_args=ros_args, parameter_overrides=parameters) as perception:
-            started = True
             executor = SingleThreadedExecutor()
             for node in perception.nodes:
                 executor.add_node(node)
@@ -49,8 +54,21 @@ def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
                 executor.spin_once(_POLL_S)
             executor.shutdown()
             if perception.error is not None:
+                _give_up_later()
                 raise perception.error
     except KeyboardInterrupt:
         pass
     finally:
         rclpy.try_shutdown()
+
+
+def _give_up_later() -> None:
+    """Cleaning up waits for the frames in hand, which a hung GPU never gives back."""
+
+    def give_up() -> None:
+        os.write(2, b"amr-trt: a frame never finished, so the GPU or a stage hangs. Start again.\n")
+        os._exit(3)
+
+    timer = threading.Timer(_CLEAN_UP_S, give_up)
+    timer.daemon = True
+    timer.start()

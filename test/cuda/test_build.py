@@ -3,7 +3,7 @@
 import importlib.util
 
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 
 from amr_trt.cuda.blocks import declarations
 from amr_trt.cuda.builder import build_plan
@@ -40,6 +40,18 @@ def test_a_real_plan_builds_and_fp16_makes_it_smaller(yolox):
 @needs_rtx
 def test_the_default_model_builds():
     assert len(build_plan("detr", load_model("detr-resnet-50").read_graph(), "fp16", 0)) > 70e6
+
+
+@needs_rtx
+def test_a_graphs_own_cast_to_float_builds_in_fp16(tmp_path):
+    nodes = [
+        helper.make_node("Greater", ["peak", "limit"], ["bright"]),
+        helper.make_node("Cast", ["bright"], ["flag"], to=TensorProto.FLOAT),
+        helper.make_node("Add", ["flag", "zero"], ["sum"]),
+    ]
+    assert build_plan(
+        "tiny", load_model(tiny_yolox(tmp_path, extra_nodes=nodes)).read_graph(), "fp16", 0
+    )
 
 
 @needs_rtx

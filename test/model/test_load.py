@@ -84,6 +84,9 @@ def test_files_that_are_no_detector(tmp_path):
         load_model(constant_model(tmp_path / "other.onnx", {"classes": np.zeros((1, 1000))}))
     with pytest.raises(UserError, match="decodes its own boxes"):
         load_model(tiny_yolox(tmp_path, extra_nodes=[helper.make_node("Exp", ["zero"], ["one"])]))
+    with pytest.raises(UserError, match="decodes its own boxes"):  # As YOLOv6 does, with no Exp.
+        scale = helper.make_node("Mul", ["zero", "limit"], ["scaled"])
+        load_model(tiny_yolox(tmp_path, extra_nodes=[scale]))
     with pytest.raises(UserError, match="batch size of 4"):
         load_model(tiny_yolox(tmp_path, input_shape=(4, 3, 64, 64)))
     cut = tiny_yolox(tmp_path)

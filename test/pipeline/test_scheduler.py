@@ -92,10 +92,18 @@ def test_a_late_frame_is_dropped_before_or_after_its_work(build):
     assert finish(pipeline, gate) == [2]
 
 
+def test_a_frame_that_cannot_make_its_deadline_is_not_started_for_ever(build):
+    pipeline, gate = build([{"deadline_ms": 60_000}])
+    pipeline.lanes[""].service_ns = 70_000 * MS
+    for stamp in range(5):
+        pipeline.scheduler.offer("", frame(GREY, stamp))
+    assert finish(pipeline, gate) == [4] and len(gate.seen) == 1
+
+
 def test_a_rate_limit_holds_on_average_despite_jitter():
     route = Route.between(CameraConfig(max_rate_hz=10), ModelConfig(max_rate_hz=20))
     arrivals = 1e12 + np.arange(3000) * 1e9 / 30 + np.random.default_rng(0).normal(0, MS, 3000)
-    assert sum(route.admit(int(arrived)) for arrived in arrivals) in (1000, 1001)
+    assert sum(route.admit(int(arrived), int(arrived)) for arrived in arrivals) in (1000, 1001)
 
 
 def test_a_low_model_keeps_to_the_gaps_unless_that_would_starve_it(build):
@@ -106,7 +114,9 @@ def test_a_low_model_keeps_to_the_gaps_unless_that_would_starve_it(build):
     assert not make_way_ns(low, 1005 * MS)
     assert make_way_ns(low, 1030 * MS) and not make_way_ns(high, 1030 * MS)
     assert not make_way_ns(low, 1050 * MS)  # The camera has stopped.
-    low.service_ns = 40 * MS
+    low.held_since_ns = 900 * MS
+    assert not make_way_ns(low, 1030 * MS)
+    low.held_since_ns, low.service_ns = 0, 40 * MS
     assert not make_way_ns(low, 1030 * MS)
 
 
