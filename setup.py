@@ -23,7 +23,7 @@ setup(
         ("share/ament_index/resource_index/packages", ["resource/amr_trt"]),
         ("share/amr_trt", ["package.xml"]),
         ("share/amr_trt/launch", glob("launch/*.launch.py")),
-        ("share/amr_trt/config", glob("config/*.yaml")),
+        ("share/amr_trt/config", glob("config/*.*ml")),
         ("share/amr_trt/models", glob("models/*.yaml")),
         ("lib/amr_trt", ["tools/ros2_run/amr-trt"]),
     ],

@@ -22,6 +22,7 @@ from amr_trt.bench.transport import transport
 from amr_trt.bench.usual import UsualDetector
 from amr_trt.frames.backend import STAGES, Span
 from amr_trt.frames.frame import Bytes
+from amr_trt.model.load import load_model
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.process import settle_interpreter
 from amr_trt.ros.typed import image_message, read_detections, serialized
@@ -46,6 +47,8 @@ class Plan:
 
 def benchmark(config: PipelineConfig, pictures: Sequence[Bytes], plan: Plan) -> dict[str, Any]:
     settings = settings_of(config)
+    if plan.beside:
+        load_model(plan.beside)  # A mistake in it should not show only minutes from now.
     with Rig(config, pictures) as rig:
         suite = _Suite(rig, pictures, plan)
         report = suite.report

@@ -1,6 +1,7 @@
 """`amr-trt`: picks the command, and turns its ending into an exit code."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -28,13 +29,20 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    before = signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # It cleans up as Ctrl-C does.
     try:
-        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+        return _dispatch(words)
     except (UserError, GpuFault) as error:
         print(f"amr-trt: {error}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, UserError) else GPU_FAULT
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return 0 if words[:1] == ["run"] else INTERRUPTED
+    finally:
+        if words[:1] != ["run"]:  # The nodes keep their own handler to the very end.
+            signal.signal(signal.SIGTERM, before)
 
 
 def _dispatch(argv: list[str]) -> int:

@@ -84,6 +84,7 @@ def _to_fp16(graph: bytes) -> bytes:
             model,
             max_finite_val=65504.0,
             keep_io_types=True,
+            check_fp16_ready=False,
             op_block_list=keep_fp32,
         )
     return bytes(half.SerializeToString())

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -28,9 +29,16 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 def check_unused(folder: Path, names: Iterable[str], overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"{folder} is a file. Give `--out` a folder.")
-    if not overwrite and any((folder / name).exists() for name in names):
+    """For before the work, so that it is not done in vain."""
+    try:
+        nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
+        if not nearest.is_dir():
+            raise UserError(f"{nearest} is a file. Give `--out` a folder.")
+        tempfile.TemporaryFile(dir=nearest).close()
+        used = any((folder / name).exists() for name in names)
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}. Change `--out`.") from None
+    if used and not overwrite:
         raise UserError(f"{folder} holds results already. Choose another, or add `--overwrite`.")
 
 

@@ -1,6 +1,7 @@
 """Settings that users type, checked by one set of rules wherever they come from."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,6 +77,9 @@ def check_section(
 
 
 class _Loader(yaml.SafeLoader):
+    def construct_decimal(self, node: yaml.ScalarNode) -> int:
+        return int(node.value) if node.value.isdigit() else int(self.construct_yaml_int(node))
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """YAML would keep the last of two equal keys, and say nothing."""
         seen = set()
@@ -86,6 +90,15 @@ class _Loader(yaml.SafeLoader):
                     raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 reads 1e-2 as text, and 0114 as octal.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"[-+]?[0-9]+\.?[0-9]*[eE][-+]?[0-9]{1,3}$"),
+    "+-0123456789",
+)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:

@@ -121,13 +121,22 @@ def _read(path: Path) -> dict[str, Any]:
         raise UserError(
             f"{path}: `images` repeats an id, or mixes kinds. Give each its own number."
         )
+    names = {entry["name"] for entry in content["categories"]}
+    if not len(names) == len(ids["categories"]) == len(content["categories"]):
+        raise UserError(f"{path}: `categories` repeats a name or an id. Give each its own.")
     for index, entry in enumerate(content["annotations"]):
         box, where = entry["bbox"], f"{path}: `annotations[{index}]`"
-        if len(box) != 4 or not all(type(side) in (int, float) for side in box):
+        if len(box) != 4 or not all(map(_is_number, box)) or min(box[2:]) < 0:
             raise UserError(f"{where} has a bad `bbox`. Give x, y, width and height.")
         if entry["image_id"] not in ids["images"] or entry["category_id"] not in ids["categories"]:
             raise UserError(f"{where} refers to an image or category that is not listed. Add it.")
         entry["id"] = index + 1  # pycocotools takes an id of 0 for "no match".
-        entry.setdefault("area", box[2] * box[3])
-        entry.setdefault("iscrowd", 0)
+        if not _is_number(area := entry.setdefault("area", box[2] * box[3])) or area < 0:
+            raise UserError(f"{where} has a bad `area`. Give it in square pixels, or remove it.")
+        if entry.setdefault("iscrowd", 0) not in (0, 1):
+            raise UserError(f"{where} has a bad `iscrowd`. Give 0 or 1.")
     return {section: content[section] for section in _NEEDS}
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e10

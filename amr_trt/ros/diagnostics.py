@@ -58,6 +58,7 @@ class Diagnostics:
         for intake in wiring.intakes:
             values[f"{intake.name} received"] = intake.received
             values[f"{intake.name} malformed"] = intake.malformed
+            values[f"{intake.name} lost"] = intake.count_lost()
             good = intake.received - intake.malformed
             blind = self._stuck(intake.name, intake.received, good)
             if wiring.running and (silence := intake.silence()):

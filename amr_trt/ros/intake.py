@@ -18,6 +18,10 @@ from amr_trt.ros.unpack import unpack_compressed, unpack_image
 from amr_trt.sources.camera import Camera
 
 SILENCE_S = 5.0
+_DDS_FIX = (
+    "DDS loses large best-effort images: publish them as reliable, or set "
+    "FASTRTPS_DEFAULT_PROFILES_FILE to our config/fastdds.xml for the camera and for us."
+)
 
 
 class Intake:
@@ -25,7 +29,7 @@ class Intake:
         self._node, self.config, self._scheduler = node, config, pipeline.scheduler
         self._realtime_priority = pipeline.config.realtime_priority
         self._prepared_thread: threading.Thread | None = None
-        self.received = self.malformed = 0
+        self.received = self.malformed = self._lost = 0
         self.problems = Problems(node)
         self._heard_s = monotonic()
         self._source: Camera | ImageSubscription
@@ -54,6 +58,14 @@ class Intake:
     def stop(self) -> None:
         self._source.stop()
 
+    def count_lost(self) -> int:
+        """Also warns, if there are more."""
+        lost = self._source.lost if isinstance(self._source, ImageSubscription) else 0
+        if lost > self._lost:
+            self.problems.add(f"{lost} frames from {self.name} never reached us. {_DDS_FIX}")
+        self._lost = lost
+        return lost
+
     def silence(self) -> str:
         """Empty while frames come."""
         if (silent_s := monotonic() - self._heard_s) < SILENCE_S:
@@ -69,8 +81,8 @@ class Intake:
         ]
         if not others:
             return f"{message} No image topic exists: start the camera, and check ROS_DOMAIN_ID."
-        fix = "Check its camera" if self.name in others else "Remap `image` to one of them"
-        return f"{message} These image topics exist: {', '.join(sorted(others))}. {fix}."
+        fix = f"Check its camera. {_DDS_FIX}" if self.name in others else "Remap `image` to one."
+        return f"{message} These image topics exist: {', '.join(sorted(others))}. {fix}"
 
     def _receive(self, message: bytes, compressed: bool, arrived_ns: int) -> None:
         self._hear()

@@ -12,7 +12,7 @@ from amr_trt.frames.errors import UserError, suggest
 from amr_trt.frames.options import Option
 from amr_trt.sources.camera import redact
 
-_ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides.")
+_ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
 
 
 class Parameters:
@@ -31,7 +31,8 @@ class Parameters:
             for short, option in options.items():
                 key = f"{name}.{short}" if name else short
                 self.options[key] = option
-                if key in self.given:
+                # `ros2 param dump` writes a name's unset keys as null.
+                if key in self.given and not (name and self.given[key] == "null"):
                     self.values[key] = self._checked(key, self.given[key], f"{self._origin(key)}: ")
                 elif not name:
                     self.values[key] = option.default
@@ -40,19 +41,21 @@ class Parameters:
                 descriptor = ParameterDescriptor(
                     description=option.help, dynamic_typing=True, read_only=read_only
                 )
-                shown = (list(value) or None) if isinstance(value, tuple) else value
+                shown = (list(value) or [""]) if isinstance(value, tuple) else value
                 if short == "source" and shown:
                     shown = redact(str(shown))  # Anyone on the network can read a parameter.
                 self.node.declare_parameter(key, shown, descriptor, ignore_override=True)
 
     def changed(self, changes: Sequence[Parameter]) -> dict[str, Any]:
-        """What `values` would be. Unsetting a name's own value brings back the shared one."""
+        """What `values` would be."""
         values = dict(self.values)
         for change in (change for change in changes if change.name in self.options):
-            if change.value is None and "." in change.name:
-                values.pop(change.name, None)
-            else:
-                values[change.name] = self._checked(change.name, _plain(change))
+            key, value = change.name, _plain(change)
+            if value is None:  # rclpy would undeclare it, for good.
+                raise UserError(f'`{key}` cannot be unset. Give a value; for an empty list, [""].')
+            values[key] = self._checked(key, value)
+            if key.rpartition(".")[2] == "source" and redact(value) != value:
+                raise UserError(f"`{key}` would show its password. Set it in a parameter file.")
         return values
 
     def _checked(self, key: str, value: Any, where: str = "") -> Any:
@@ -66,12 +69,14 @@ class Parameters:
         """A key under `/**`, or after `-p`, reaches all the nodes, and only one need know it."""
         for key, value in self.given.items():
             owners = [other for other in everyone if key in other.options]
-            if key.startswith(_ROS_OWN) or self in owners:
+            if key.partition(".")[0] in _ROS_OWN or self in owners:
                 continue
-            if any(key in owner.given for owner in owners) and (
-                any(owner.given.get(key) == value for owner in owners)
-                or all(key in other.given for other in everyone)
-            ):
+            shared = any(key in owner.given and owner.given[key] == value for owner in owners)
+            overridden = all(
+                key in other.given and (other in owners or other.given[key] == value)
+                for other in everyone
+            )
+            if shared or (owners and overridden):
                 continue
             where = f"{self._origin(key)}: `{key}`"
             if owners:

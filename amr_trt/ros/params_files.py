@@ -1,5 +1,6 @@
 """What ROS would ignore in a parameter file without a word: a section that matches no node."""
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
@@ -7,15 +8,23 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from amr_trt.frames.backend import STAGES
 from amr_trt.frames.errors import UserError, suggest
 from amr_trt.frames.options import read_yaml
 
 _MARKER = "ros__parameters"
 
+log = logging.getLogger(__name__)
+
 
 class ParamsFiles:
     def __init__(self, ros_args: Sequence[str]) -> None:
         paths = [Path(value) for flag, value in pairwise(ros_args) if flag == "--params-file"]
+        self._addressed = [
+            value.partition(":=")[0].rpartition(":")[0]
+            for flag, value in pairwise(ros_args)
+            if flag in ("-p", "--param")
+        ]
         self._sections = {path: dict(_sections(read_yaml(path), path)) for path in paths}
 
     def origin(self, key: str) -> str:
@@ -28,6 +37,10 @@ class ParamsFiles:
     def check_sections(self, nodes: Sequence[str]) -> None:
         """`nodes` are full names. A file may also hold sections for the rest of the robot."""
         short = {node.rpartition("/")[2]: node for node in nodes}
+        for name in set(self._addressed).difference(short, nodes, [""], [n[1:] for n in nodes]):
+            raise UserError(f"`-p {name}:…` is for no node of ours. {suggest(name, short)}")
+        # A renamed node leaves its old section behind.
+        short = {**dict(zip(STAGES, nodes, strict=True)), **short}
         for path, sections in self._sections.items():
             served = {n for n in nodes for s in sections if _matches(s, n) and s != "/**"}
             strays = [s for s in sections if not any(_matches(s, node) for node in nodes)]
@@ -35,10 +48,13 @@ class ParamsFiles:
                 name = section.rpartition("/")[2]
                 near = get_close_matches(name, short, n=1, cutoff=0.8)
                 if near and not (name in short and short[name] in served):
+                    meant = short[near[0]].rpartition("/")[2]
                     raise UserError(
                         f"{path}: the section `{section[1:]}` does not match {short[near[0]]}, so "
-                        f"ROS would ignore it. Did you mean `/**/{near[0]}`?"
+                        f"ROS would ignore it. Did you mean `/**/{meant}`?"
                     )
+                if near:
+                    log.warning("%s: skipping `%s`, as another robot's.", path, section[1:])
             if len(strays) == len(sections):
                 raise UserError(
                     f"{path}: no section is for our nodes. Name one `/**/{next(iter(short))}`, "

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from rcl_interfaces.msg import SetParametersResult
+from rclpy.exceptions import InvalidParameterTypeException
 from rclpy.parameter import Parameter
 
 from amr_trt.frames.backend import STAGES, Stages
@@ -49,11 +50,16 @@ class Perception:
         with ExitStack() as stack:
             made = []
             for name in STAGES:
-                made.append(StageNode(name, self._move, **node_options))
+                try:
+                    made.append(StageNode(name, self._move, **node_options))
+                except InvalidParameterTypeException as error:
+                    raise UserError(
+                        f"{files.origin('use_sim_time')}: {error}. Correct it."
+                    ) from None
                 stack.callback(made[-1].destroy_node)
             self.nodes = (made[0], made[1], made[2])
-            self._check_names(files)
             self._forward_logs(stack)
+            self._check_names(files)
             self._settings = Settings(self.nodes, files.origin)
             self._diagnostics = Diagnostics(self.nodes)
             for parameters in self._settings.all:
@@ -112,6 +118,8 @@ class Perception:
 
     def _wire(self) -> Wiring:
         if self._wiring is None:
+            if self.error:
+                raise UserError(f"The pipeline stopped on {self.error!r}. Start a new process.")
             try:
                 self._wiring = Wiring(self._settings.config(), self.nodes, self._stages, self._fail)
             except UserError as error:

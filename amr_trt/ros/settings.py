@@ -1,5 +1,6 @@
 """Which node has which parameters, and the pipeline that they describe together."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,12 +19,14 @@ from amr_trt.pipeline.config import (
     ModelConfig,
     PipelineConfig,
 )
-from amr_trt.ros.names import check_names
+from amr_trt.ros.names import check_names, topic_name
 from amr_trt.ros.parameters import Parameters, values_for
 from amr_trt.sources.camera import check_source
 
 _AUTOSTART = {"autostart": Option(bool, True, "Configure and activate without being told to.")}
 _NAMES = Option(str, (), "Names, where there are several.", many=True)
+
+log = logging.getLogger(__name__)
 
 
 class Settings:
@@ -48,8 +51,10 @@ class Settings:
             ModelConfig(name, **values_for(name, MODEL_OPTIONS, inference), **selection)
             for name, selection in self.selections(self.postprocess.values).items()
         ]
+        cameras = tuple(map(self._camera, self._cameras))
+        self._warn_of_unused(cameras)
         return PipelineConfig(
-            tuple(map(self._camera, self._cameras)),
+            cameras,
             tuple(models),
             **values_for("", PROCESS_OPTIONS, inference),
         )
@@ -62,6 +67,19 @@ class Settings:
         if str(error).startswith("`"):
             return UserError(f"{self._origin(str(error).split('`')[1])}: {error}")
         return error
+
+    def _warn_of_unused(self, cameras: Sequence[CameraConfig]) -> None:
+        node, inference = self.preprocess.node, self.inference
+        if "model" in inference.given and all(
+            f"{m}.model" in inference.values for m in self._models
+        ):
+            log.warning("`model` is not used, since each of `models` has its own.")
+        topics = {c.topic or topic_name(c.name, "image") for c in cameras if not c.source}
+        remapped = node.resolve_topic_name("image") != node.resolve_topic_name(
+            "image", only_expand=True
+        )
+        if remapped and "image" not in topics:
+            log.warning("`image` is remapped, but no camera reads it. Set a camera's `topic`.")
 
     def _names(self, parameters: Parameters, key: str) -> tuple[str, ...]:
         parameters.declare({key: _NAMES}, read_only=True)
@@ -83,9 +101,10 @@ class Settings:
                 check_source(camera.source)
             elif camera.topic:
                 validate_topic_name(camera.topic)
+                self.preprocess.node.resolve_topic_name(camera.topic)
         except UserError as error:
             raise UserError(f"{key('source')}: {error}") from None
-        except InvalidTopicNameException as error:
+        except (InvalidTopicNameException, RuntimeError) as error:
             raise UserError(f"{key('topic')}: {str(error).splitlines()[0]} Correct it.") from None
         for short in ("frame_id", "width", "height", "fps"):
             if getattr(camera, short) and not camera.source:

@@ -16,6 +16,7 @@ from sensor_msgs.msg import CompressedImage, Image
 
 IMAGE_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
 _WAIT_NS = 50_000_000
+_IDLE_NS = 1_000_000
 _REMATCH_S = 1.0
 
 
@@ -41,6 +42,9 @@ class ImageSubscription:
         self._thread: threading.Thread | None = None
         self._kind: tuple[Any, bool] | None = None
         self._handle: Any = None
+        self.lost = 0  # On the way to us, as far as can be told.
+        self._publishers = 0
+        self._sequence: int | None = None
 
     def start(self) -> None:
         self._stopped.clear()
@@ -79,16 +83,26 @@ class ImageSubscription:
             else:
                 wait_set.clear_entities()
                 wait_set.add_subscription(self._handle)
+                idle_ns = monotonic_ns()
                 wait_set.wait(_WAIT_NS)
                 arrived_ns = monotonic_ns()
                 if taken := self._handle.take_message(self._kind[0], True):
                     self._receive(taken[0], self._kind[0] is CompressedImage, arrived_ns)
+                    self._count_lost(taken[1], arrived_ns - idle_ns > _IDLE_NS)
             if not taken:
                 match_at = 0.0
+
+    def _count_lost(self, info: dict[str, Any], was_idle: bool) -> None:
+        """A gap while we were busy is only the newest frame winning. Humble gives no numbers."""
+        last, self._sequence = self._sequence, info.get("publication_sequence_number")
+        if was_idle and self._publishers == 1 and last and self._sequence:
+            self.lost += max(self._sequence - last - 1, 0)
 
     def _offered(self) -> tuple[Any, bool] | None:
         """The publishers' message type, and whether all of them are reliable."""
         publishers = self._node.get_publishers_info_by_topic(self.topic)
+        if len(publishers) != self._publishers:
+            self._publishers, self._sequence = len(publishers), None
         for name, message_type in IMAGE_TYPES.items():
             if offers := {p.qos_profile.reliability for p in publishers if p.topic_type == name}:
                 return message_type, offers == {ReliabilityPolicy.RELIABLE}
@@ -99,7 +113,7 @@ class ImageSubscription:
             return
         if self._handle is not None:
             self._handle.destroy_when_not_in_use()
-        self._kind, self._handle = kind, None
+        self._kind, self._handle, self._sequence = kind, None, None
         if kind is not None:
             message_type, reliable = kind
             check_is_valid_msg_type(message_type)

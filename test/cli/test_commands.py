@@ -81,6 +81,10 @@ def test_eval_with_nothing_found_and_with_pictures_missing(capsys, shared, yolox
     assert code == 2 and image["file_name"] in err
     shutil.copy(shared / "coco/images" / image["file_name"], tmp_path)
     assert json.loads(run(capsys, *command, "--score", 1, "--json")[1])["mAP"] == 0
+    for key, value in [("iscrowd", "0"), ("area", -1), ("bbox", [0, 0, float("nan"), 1])]:
+        path.write_text(json.dumps({**labels, "annotations": [{**notes[0], key: value}]}))
+        code, _, err = run(capsys, *command)
+        assert code == 2 and f"bad `{key}`" in err
 
 
 @pytest.mark.parametrize(

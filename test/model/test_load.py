@@ -70,6 +70,13 @@ def test_a_bad_manifest_names_the_file_and_the_key(tmp_path, keys, message):
     assert path in str(error.value)
 
 
+def test_numbers_are_read_as_people_write_them(tmp_path):
+    path = Path(manifest(tiny_yolox(tmp_path)))
+    path.write_text(path.read_text() + "preprocess: {scale: 1e-2, pad: 0114}\n")
+    preprocess = load_model(str(path)).preprocess
+    assert (preprocess.scale, preprocess.pad) == (0.01, 114)
+
+
 def test_a_repeated_key_is_refused(tmp_path):
     path = Path(manifest(tiny_yolox(tmp_path)))
     path.write_text(path.read_text() + "family: detr\n")

@@ -33,6 +33,8 @@ def refusal(*ros_args, model, **options):
         (section("/**/inference", "score: 0.5"), "Move it to postprocess"),
         (section("/**/postproces", "score: 0.5"), "Did you mean `/**/postprocess`?"),
         (section("postprocess", "score: 0.5"), "does not match /robot/postprocess"),
+        (section("/**", "use_sim_time: 1"), "use_sim_time"),
+        (section("/**", "use_sim_time_x: true"), "Did you mean `use_sim_time`?"),
         (section("amr_trt", "score: 0.5"), "no section is for our nodes"),
         (section("/**", "cameras: [front]", "frnt: {rotation: 90}"), "Did you mean `front`?"),
         (section("/**", "cameras: [a b]"), "cannot be part of a topic's name"),
@@ -44,6 +46,13 @@ def test_a_bad_config_stops_start_up_and_names_the_file(tmp_path, text, message)
     (path := tmp_path / "robot.yaml").write_text(text)
     line = refusal("--params-file", str(path), model=tiny_yolox(tmp_path))
     assert message in line and str(path) in line
+
+
+def test_a_setting_that_would_miss_its_node_is_refused(tmp_path):
+    model, shipped = tiny_yolox(tmp_path), str(ROOT / "config/perception.yaml")
+    renamed = refusal("--params-file", shipped, "-r", "postprocess:__node:=post", model=model)
+    assert "Did you mean `/**/post`?" in renamed
+    assert "`postprocess`?" in refusal("-p", "postproces:score:=0.9", model=model)
 
 
 def test_real_time_priority_that_is_not_permitted(tmp_path):

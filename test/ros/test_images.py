@@ -2,6 +2,8 @@
 
 import array
 import json
+import signal
+import time
 
 import cv2
 import numpy as np
@@ -81,6 +83,25 @@ def test_a_best_effort_camera(running, walker):
     running.node.destroy_publisher(camera)
 
 
+def test_frames_that_dds_loses_are_counted(running):
+    """Unless the reader keeps pace, 24 MB overruns Fast DDS's own shared memory."""
+    camera = running.camera(qos=qos_profile_sensor_data)
+    small, large = (image_message(np.zeros((n, n, 3), np.uint8)) for n in (32, 2800))
+    running.ask(camera, small)
+
+    def lose_one():
+        running.process.send_signal(signal.SIGSTOP)
+        camera.publish(large)
+        time.sleep(0.05)
+        running.process.send_signal(signal.SIGCONT)
+        time.sleep(0.2)
+        camera.publish(small)
+
+    status = running.status("preprocess", lambda s: "never reached us" in s.message, lose_one)
+    running.node.destroy_publisher(camera)
+    assert status.level == status.WARN and "fastdds.xml" in status.message
+
+
 def test_compressed_images(robot, backend, yolox, walker):
     robot.run(yolox, "-r", "image:=image/compressed", backend=backend)
     camera = robot.camera("image/compressed", CompressedImage)
@@ -112,6 +133,8 @@ def test_thresholds_change_while_running_and_a_bad_change_does_nothing(running, 
     refused = running.set("postprocess", score=0.99, classes=["persn"])
     assert not refused.successful and "Did you mean `person`" in refused.reason
     assert "0 to 1" in running.set("postprocess", score=25).reason
+    assert "cannot be unset" in running.set("postprocess", classes=None).reason
+    assert "password" in running.set("preprocess", source="rtsp://me:secret@127.0.0.1/").reason
     assert "Clean up" in running.set("preprocess", rotation=90).reason
     assert labels() == before and len(set(before)) > 1
     assert running.set("postprocess", classes=[before[0]]).successful

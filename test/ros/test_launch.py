@@ -29,8 +29,13 @@ def workspace(tmp_path_factory):
 
 
 def launch(robot, workspace, *arguments):
-    script = 'source install/local_setup.bash && exec ros2 launch amr_trt perception.launch.py "$@"'
-    command = ["bash", "-c", script, "-", f"namespace:={robot.namespace}", *arguments]
+    ours = "amr_trt", "perception.launch.py", f"namespace:={robot.namespace}"
+    ros2_launch(robot, workspace, *ours, *arguments)
+
+
+def ros2_launch(robot, workspace, *arguments):
+    script = 'source install/local_setup.bash && exec ros2 launch "$@"'
+    command = ["bash", "-c", script, "-", *arguments]
     robot.start(command, cwd=workspace, env={**os.environ, "CUDA_VISIBLE_DEVICES": ""})
 
 
@@ -43,6 +48,34 @@ def test_launch_gives_detections_and_restarts_a_crash(robot, workspace, yolox, p
     assert found_in(robot.ask(camera, message))[0][0] == "person"
     assert robot.interrupt() == 0 and "finished cleanly" in robot.log
     assert "Traceback" not in robot.log
+
+
+INCLUDER = """
+from ament_index_python import get_package_share_directory
+from launch import LaunchDescription
+from launch.actions import GroupAction, IncludeLaunchDescription
+from launch_ros.actions import PushRosNamespace, SetRemap
+
+def generate_launch_description():
+    ours = get_package_share_directory("amr_trt") + "/launch/perception.launch.py"
+    scope = [PushRosNamespace("%s"), SetRemap("image", "cam"), SetRemap("detections", "found")]
+    return LaunchDescription([GroupAction([*scope, IncludeLaunchDescription(ours)])])
+"""
+
+
+def test_an_includers_namespace_and_remappings_survive_restarts(robot, workspace, yolox, pictures):
+    (workspace / "robot.launch.py").write_text(INCLUDER % robot.namespace)
+    ros2_launch(robot, workspace, "robot.launch.py", f"model:={yolox}", "its_own:=1")
+    camera, message = robot.camera("cam"), image_message(pictures["000000022705.jpg"])
+    for _ in range(2):
+        assert robot.ask(camera, message, "found").detections
+        psutil.Process(robot.process.pid).children()[0].kill()
+    assert robot.ask(camera, message, "found").detections
+
+
+def test_a_misspelt_launch_argument_is_refused(robot, workspace):
+    launch(robot, workspace, "imgae:=cam")
+    assert robot.process.wait(120) and "Did you mean `image`?" in robot.log
 
 
 def test_launch_with_no_arguments_runs_the_default_model(robot, workspace, pictures):
