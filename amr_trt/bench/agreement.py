@@ -42,5 +42,5 @@ def check_agreement(
     if len(strays) > total / 20:
         raise Disagreement(
             f"{name} and our pipeline differ on {len(strays)} of {total} detections, such as a "
-            f"{strays[0][0]} at {strays[0][1]:.2f}, so nothing was timed. Try `--precision fp32`."
+            f"{strays[0][0]} at {strays[0][1]:.2f}, so it was not timed. Try `--precision fp32`."
         )

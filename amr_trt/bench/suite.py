@@ -45,13 +45,15 @@ class Plan:
     stock_dds: bool
 
 
-def benchmark(config: PipelineConfig, pictures: Sequence[Bytes], plan: Plan) -> dict[str, Any]:
+def benchmark(
+    config: PipelineConfig, pictures: Sequence[Bytes], plan: Plan, report: dict[str, Any]
+) -> None:
+    """Fills `report` as it goes, so that a run which is cut short keeps what it measured."""
     settings = settings_of(config)
     if plan.beside:
         load_model(plan.beside)  # A mistake in it should not show only minutes from now.
     with Rig(config, pictures) as rig:
-        suite = _Suite(rig, pictures, plan)
-        report = suite.report
+        suite = _Suite(rig, pictures, plan, report)
         settle_interpreter()
         suite.floor()
         if "process" in plan.parts:
@@ -75,11 +77,14 @@ def benchmark(config: PipelineConfig, pictures: Sequence[Bytes], plan: Plan) -> 
         log.info("Timing %d JPEG cameras.", plan.cameras)
         with transport(plan.stock_dds):
             report["cameras"] = several_cameras(settings, pictures, plan.cameras, suite.few)
-    return report
+    report["complete"] = True
 
 
 class _Suite:
-    def __init__(self, rig: Rig, pictures: Sequence[Bytes], plan: Plan) -> None:
+    def __init__(
+        self, rig: Rig, pictures: Sequence[Bytes], plan: Plan, report: dict[str, Any]
+    ) -> None:
+        self.report = report
         self._rig, self._plan, lane = rig, plan, rig.lane
         self.frames = plan.frames or (100 if rig.backend.name == "cpu" else 5000)
         self.few = max(self.frames // 4, min(self.frames, 20))  # For what has no target.
@@ -93,8 +98,9 @@ class _Suite:
         digest = hashlib.sha256()
         for picture in pictures:
             digest.update(picture.data)
-        self.report: dict[str, Any] = {
+        report |= {
             "format_version": FORMAT_VERSION,
+            "complete": False,
             "amr_trt": __version__,
             "hardware": {
                 **rig.describe(),
@@ -161,6 +167,7 @@ class _Suite:
                     self._agree(f"The topic of {kind}", replies)
                     rate_hz = self._pace(median(latencies_ms))
                 frames = self.few if kind == "usual" else self.frames
+                log.info("That takes %.0f s, at %.0f Hz.", frames / rate_hz, rate_hz)
                 self._keep(f"topic_{kind}", link.paced(messages, frames, rate_hz))
 
     def _usual_bytes(self, number: int) -> bytes:

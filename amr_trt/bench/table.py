@@ -30,11 +30,11 @@ _COLUMNS = {
 def ratios(report: Report) -> dict[str, float]:
     paths, found = report["paths"], {}
     p50 = {name: figures["p50_ms"] for name, figures in paths.items()}
-    if "slot" in paths:
+    if "usual" in paths:
         found["slot_p50_over_floor"] = p50["slot"] / p50["floor"]
         found["slot_p99_over_p50"] = paths["slot"]["p99_ms"] / p50["slot"]
         found["usual_over_ours"] = p50["usual"] / p50["memory"]
-    if "topic_ours" in paths:
+    if "topic_hop" in paths:
         found["topic_less_hop_over_floor"] = (p50["topic_ours"] - p50["topic_hop"]) / p50["floor"]
     if "overlapped" in paths:
         peak_hz = paths["overlapped"]["throughput_hz"]
@@ -60,6 +60,7 @@ def table(report: Report) -> str:
         rows[f"{many['cameras']} JPEG cameras, {many['cores']} cores"] = many["healthy"]
         rows["  with a stalled subscriber"] = many["stalled"]
     lines = [_pairs(report["hardware"]), _pairs(report["settings"]), *report["notes"], ""]
+    lines += [] if report["complete"] else ["This run was cut short."]
     lines.append(" " * 28 + "".join(f"{title:>10}" for title in _COLUMNS))
     for name, figures in rows.items():
         lines.append(f"{name:28}" + "".join(_cell(figures[key]) for key in _COLUMNS.values()))

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 from amr_trt.bench.agreement import Disagreement
 from amr_trt.cli.console import log_to_stderr
@@ -40,9 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from amr_trt.bench.pictures import load_pictures
-    from amr_trt.bench.plot import plot_png
     from amr_trt.bench.suite import Plan, benchmark
-    from amr_trt.bench.table import ratios, table
 
     log_to_stderr()
     for name, limits in _LIMITS.items():
@@ -56,11 +55,22 @@ def execute(arguments: argparse.Namespace) -> int:
     pictures = load_pictures(arguments.images, (int(size[1]), int(size[2])))
     extras = arguments.beside, arguments.cameras or 0, arguments.soak or 0
     plan = Plan(arguments.frames, arguments.rate, arguments.parts, *extras, arguments.stock_dds)
+    report: dict[str, Any] = {}
     try:
-        report = benchmark(config, pictures, plan)
+        benchmark(config, pictures, plan, report)
     except Disagreement as error:
         print(f"amr-trt: {error}", file=sys.stderr)
         return 1
+    finally:
+        if report.get("paths"):
+            _show(report, arguments)
+    return 0
+
+
+def _show(report: dict[str, Any], arguments: argparse.Namespace) -> None:
+    from amr_trt.bench.plot import plot_png
+    from amr_trt.bench.table import ratios, table
+
     report["ratios"] = ratios(report)
     print(json.dumps(report) if arguments.json else table(report), flush=True)
     if arguments.out:
@@ -71,4 +81,3 @@ def execute(arguments: argparse.Namespace) -> int:
                     file.write(content)
             except OSError as error:
                 raise UserError(f"Cannot write {name}: {error.strerror}. Change `--out`.") from None
-    return 0

@@ -62,5 +62,9 @@ def _node(name: str, namespace: str) -> Node:
 
 
 def _spin(node: Node) -> None:
-    with suppress(KeyboardInterrupt, ExternalShutdownException):
-        rclpy.spin(node)
+    try:
+        with suppress(KeyboardInterrupt, ExternalShutdownException):
+            rclpy.spin(node)
+    except RuntimeError:
+        if rclpy.ok():  # Else the signal came in the middle of a frame.
+            raise

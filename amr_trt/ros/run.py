@@ -12,13 +12,14 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
-from amr_trt.frames.errors import UserError
+from amr_trt.frames.errors import GpuFault, UserError
 from amr_trt.pipeline.process import settle_interpreter
 from amr_trt.ros.params_files import ParamsFiles
 from amr_trt.ros.perception import Perception
 
 _POLL_S = 0.25
 _CLEAN_UP_S = 15.0
+_GPU_FAULT = 3
 
 
 def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
@@ -53,6 +54,8 @@ def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
             while not stopping and perception.error is None:
                 executor.spin_once(_POLL_S)
             executor.shutdown()
+            if isinstance(perception.error, GpuFault):
+                _abandon(str(perception.error))  # Freeing things on a dead context can hang.
             if perception.error is not None:
                 _give_up_later()
                 raise perception.error
@@ -64,11 +67,12 @@ def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
 
 def _give_up_later() -> None:
     """Cleaning up waits for the frames in hand, which a hung GPU never gives back."""
-
-    def give_up() -> None:
-        os.write(2, b"amr-trt: a frame never finished, so the GPU or a stage hangs. Start again.\n")
-        os._exit(3)
-
-    timer = threading.Timer(_CLEAN_UP_S, give_up)
+    reason = "a frame never finished, so the GPU or a stage hangs. Start again."
+    timer = threading.Timer(_CLEAN_UP_S, _abandon, [reason])
     timer.daemon = True
     timer.start()
+
+
+def _abandon(reason: str) -> None:
+    os.write(2, f"amr-trt: {reason}\n".encode())
+    os._exit(_GPU_FAULT)

@@ -28,6 +28,17 @@ def test_the_whole_benchmark(backend, yolox, shared, tmp_path):
     assert cv2.imread(str(tmp_path / "bench.png")).std() > 10
 
 
+def test_a_run_that_is_cut_short_keeps_what_it_measured(yolox, shared, tmp_path):
+    command = [sys.executable, "-m", "amr_trt", "bench", "--model", yolox, "--backend", "cpu"]
+    command += ["--images", shared / "coco/images", "--size", "640x360", "--out", tmp_path]
+    command += ["--frames", 8, "--soak", 10**6, "--parts"]
+    with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as process:
+        assert any("for memory" in line for line in process.stderr)
+        process.terminate()
+    report = json.loads((tmp_path / "bench.json").read_text())
+    assert process.returncode == 130 and not report["complete"] and report["paths"]["floor"]
+
+
 def test_the_demo_prints_and_draws(yolox, tmp_path, monkeypatch):
     pytest.importorskip("skimage")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -1,4 +1,4 @@
-"""A real CUDA error, from a kernel that traps. Only a new process recovers from one."""
+"""Only a new process recovers from a GPU fault, so the old one must end, and say why."""
 
 import sys
 
@@ -35,4 +35,37 @@ def test_a_gpu_fault_publishes_nothing_and_exits_with_3(robot, yolox, pictures):
     message = image_message(next(iter(pictures.values())))
     robot.until(lambda: robot.process.poll() is not None, lambda: camera.publish(message))
     assert robot.process.returncode == 3 and not heard, robot.log
-    assert "amr-trt: CUDA failed" in robot.log and "Traceback" not in robot.log
+    assert "amr-trt: CUDA failed" in robot.log and "Traceback" not in robot.log, robot.log
+
+
+NODES_WITH_A_STAGE_THAT = """
+import functools, sys, threading
+import amr_trt.ros.run as run
+from amr_trt import GpuFault
+from amr_trt.cli.main import main
+
+def fails(): raise GpuFault("my kernel failed.")
+def hangs(): print("hanging", flush=True); threading.Event().wait()
+
+class Stage:
+    def enqueue(self, slot, stream):
+        if slot.frame.frame_id != "warm_up":
+            %s()
+
+run.Perception = functools.partial(run.Perception, stages={"preprocess": Stage()})
+run._CLEAN_UP_S = 1
+sys.exit(main())
+"""
+
+
+@pytest.mark.parametrize(
+    ("does", "said"), [("fails", "my kernel failed"), ("hangs", "a frame never")]
+)
+def test_a_stage_that_faults_or_hangs_ends_with_3(robot, yolox, pictures, does, said):
+    command = [sys.executable, "-c", NODES_WITH_A_STAGE_THAT % does, "run", "--model", yolox]
+    robot.start([*command, "--backend", "cpu", "--ros-args", "-r", f"__ns:={robot.namespace}"])
+    camera, message = robot.camera(), image_message(next(iter(pictures.values())))
+    robot.until(
+        lambda: "hanging" in robot.log or robot.process.poll(), lambda: camera.publish(message)
+    )
+    assert robot.interrupt() == 3 and f"amr-trt: {said}" in robot.log, robot.log

@@ -100,7 +100,7 @@ class Robot(ExitStack):
         give_up, again = time.monotonic() + PATIENCE_S, 0
         while not (value := condition()):
             assert time.monotonic() < give_up, self.log
-            assert self.process is None or self.process.poll() is None, self.log
+            assert self.process is None or self.process.poll() is None or condition(), self.log
             if time.monotonic() > again:
                 meanwhile()
                 again = time.monotonic() + every_s
