@@ -15,6 +15,10 @@ COMMANDS = {
     "build": "Build a model's TensorRT engine ahead of time.",
     "replay": "Detect in an image, a folder or a video, without ROS.",
     "eval": "Measure a model's mAP on pictures with COCO labels.",
+    "quantize": "Make an INT8 model that stays accurate on your pictures.",
+    "compare": "Show where two models, precisions or back ends differ.",
+    "tune": "Search builder settings for the fastest engine that is still accurate.",
+    "profile": "Show an engine's time and precision, layer by layer.",
     "bench": "Measure latency, beside the bare engine and the usual node.",
 }
 
@@ -44,7 +48,7 @@ def _dispatch(argv: list[str]) -> int:
         return 0
     if name in ("-h", "--help"):
         print("usage: amr-trt COMMAND [--help]\n")
-        print("\n".join(f"  {command:8}{purpose}" for command, purpose in COMMANDS.items()))
+        print("\n".join(f"  {command:10}{purpose}" for command, purpose in COMMANDS.items()))
         return 0 if argv else BAD_INPUT
     if name not in COMMANDS:
         raise UserError(f"Unknown command `{name}`. {suggest(name, COMMANDS)}")
