@@ -1,7 +1,9 @@
 """A model as data, which both back ends read."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,9 +65,22 @@ class Head:
 MAX_LOG_SIZE = 20.0  # Far larger than any image, and its exponential squared still fits float32.
 
 
+@dataclass(frozen=True)
+class EngineFacts:
+    """What a built engine says of itself. `input_size` is width, height."""
+
+    input_name: str
+    input_size: tuple[int, int]
+    outputs: Shapes
+    metadata: Mapping[str, str]
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`sha256` is of the user's file; `graph_sha256` is of the static graph that runs."""
+    """`sha256` is of the user's file; `graph_sha256` is of the static graph that runs.
+
+    With an `engine_path`, the user's file is a built engine, and there is no graph to read.
+    """
 
     name: str
     family: str
@@ -78,6 +93,9 @@ class Model:
     preprocess: Preprocess
     head: Head
     labels: tuple[str, ...]
+    quantized: bool = False
+    accuracy: Mapping[str, Any] = field(default_factory=dict)
+    engine_path: Path | None = None
 
     @property
     def tensors(self) -> Shapes:

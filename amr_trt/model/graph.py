@@ -73,6 +73,10 @@ def decodes_boxes(model: onnx.ModelProto) -> bool:
     return any(node.op_type == "Exp" for node in model.graph.node)
 
 
+def is_quantized(model: onnx.ModelProto) -> bool:
+    return any(node.op_type == "QuantizeLinear" for node in model.graph.node)
+
+
 def listed(shapes: Shapes) -> str:
     return ", ".join(
         f"`{name}` {'x'.join(str(n or '?') for n in shape)}" for name, shape in shapes.items()

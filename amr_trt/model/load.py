@@ -11,25 +11,36 @@ import onnx
 from amr_trt.frames.errors import UserError, suggest
 from amr_trt.frames.files import shipped_folder
 from amr_trt.model import graph
-from amr_trt.model.description import Head, Model
+from amr_trt.model.description import EngineFacts, Head, Model
 from amr_trt.model.families import FAMILIES
 from amr_trt.model.fetch import checked_sha256, fetch
 from amr_trt.model.labels import LABEL_SETS
 from amr_trt.model.manifest import Manifest, read_manifest
 
 DEFAULT_MODEL = "detr-resnet-50"
+ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 
 log = logging.getLogger(__name__)
 
 
-def load_model(name: str) -> Model:
+def load_model(name: str, inspect_engine: Callable[[Path], EngineFacts] | None = None) -> Model:
+    """`inspect_engine` comes from a back end that can open a built engine."""
     path = _locate(name)
     manifest = read_manifest(path) if path.suffix.lower() in (".yaml", ".yml") else None
-    sha256 = manifest.sha256 if manifest else checked_sha256(path)
-    read = _reader(manifest) if manifest else partial(graph.read_static, path, None)
-    proto = read()
-    input_name, input_size = graph.input_of(proto)
-    family, head = _find_head(proto, path, manifest)
+    source, sha256 = (
+        (fetch(manifest), manifest.sha256) if manifest else (path, checked_sha256(path))
+    )
+    is_engine = source.suffix.lower() in ENGINE_SUFFIXES
+    if is_engine:
+        facts, proto = _engine_facts(source, manifest, inspect_engine), None
+        graph_sha256, read_graph = sha256, partial(_no_graph, source)
+    else:
+        read = _reader(source, manifest)
+        proto = read()
+        facts = EngineFacts(*graph.input_of(proto), graph.output_shapes(proto), {})
+        graph_sha256 = hashlib.sha256(proto.SerializeToString()).hexdigest()
+        read_graph = partial(_read_again, read, graph_sha256, path)
+    family, head = _find_head(facts, proto, path, manifest)
     labels = manifest.labels if manifest and manifest.labels else _assumed_labels(head, path)
     if len(labels) != head.classes:
         raise UserError(
@@ -42,28 +53,54 @@ def load_model(name: str) -> Model:
             "%s has no manifest. Its outputs fit the %s family, so assuming %s.",
             *(path.name, family, preprocess),
         )
-    graph_sha256 = hashlib.sha256(proto.SerializeToString()).hexdigest()
-
-    def read_graph() -> bytes:
-        """Read again when needed, since holding the weights would cost a robot's memory."""
-        serialized: bytes = read().SerializeToString()
-        if hashlib.sha256(serialized).hexdigest() != graph_sha256:
-            raise UserError(f"{path} changed while it was loading. Start again.")
-        return serialized
-
     return Model(
         path.stem,
         family,
         sha256,
         graph_sha256,
         read_graph,
-        input_name,
-        input_size,
-        graph.output_shapes(proto),
+        facts.input_name,
+        facts.input_size,
+        facts.outputs,
         preprocess,
         head,
         labels,
+        quantized=proto is not None and graph.is_quantized(proto),
+        accuracy=manifest.accuracy if manifest else {},
+        engine_path=source if is_engine else None,
     )
+
+
+def _read_again(read: Callable[[], onnx.ModelProto], sha256: str, path: Path) -> bytes:
+    """Holding the weights would cost a robot's memory."""
+    serialized: bytes = read().SerializeToString()
+    if hashlib.sha256(serialized).hexdigest() != sha256:
+        raise UserError(f"{path} changed while it was loading. Start again.")
+    return serialized
+
+
+def _no_graph(engine: Path) -> bytes:
+    raise UserError(
+        f"{engine} is a built TensorRT engine, and an ONNX file is needed here. "
+        "Give the one that it was built from."
+    )
+
+
+def _engine_facts(
+    engine: Path, manifest: Manifest | None, inspect: Callable[[Path], EngineFacts] | None
+) -> EngineFacts:
+    if inspect is None:
+        raise UserError(
+            f"{engine} is a built TensorRT engine, which only the `tensorrt` back end runs. "
+            "An ONNX file is needed here: give the one that it was built from."
+        )
+    facts = inspect(engine)
+    if manifest and manifest.input_size not in (None, facts.input_size):
+        width, height = facts.input_size
+        raise UserError(
+            f"{manifest.path}: {engine.name} takes {width}x{height}. Correct or remove `input_size`."
+        )
+    return facts
 
 
 def _locate(name: str) -> Path:
@@ -72,7 +109,7 @@ def _locate(name: str) -> Path:
         return shipped[name]
     path = Path(name).expanduser()
     if not path.is_file():
-        suffixes = (".onnx", ".yaml", ".yml")
+        suffixes = (".onnx", ".yaml", ".yml", *ENGINE_SUFFIXES)
         beside = [str(p) for p in sorted(path.parent.glob("*")) if p.suffix in suffixes]
         raise UserError(
             f"The model `{name}` is neither a file nor the name of one of ours. "
@@ -81,9 +118,9 @@ def _locate(name: str) -> Path:
     return path
 
 
-def _reader(manifest: Manifest) -> Callable[[], onnx.ModelProto]:
-    source, size = fetch(manifest), manifest.input_size
-    if not manifest.source.endswith(".safetensors"):
+def _reader(source: Path, manifest: Manifest | None) -> Callable[[], onnx.ModelProto]:
+    size = manifest.input_size if manifest else None
+    if manifest is None or not manifest.source.endswith(".safetensors"):
         return partial(graph.read_static, source, size)
     if manifest.family != "detr" or size is None:
         raise UserError(
@@ -97,13 +134,15 @@ def _reader(manifest: Manifest) -> Callable[[], onnx.ModelProto]:
     return partial(build_graph, source, size[1], size[0])
 
 
-def _find_head(proto: onnx.ModelProto, path: Path, manifest: Manifest | None) -> tuple[str, Head]:
-    outputs, (_, input_size) = graph.output_shapes(proto), graph.input_of(proto)
+def _find_head(
+    facts: EngineFacts, proto: onnx.ModelProto | None, path: Path, manifest: Manifest | None
+) -> tuple[str, Head]:
+    outputs, input_size = facts.outputs, facts.input_size
     names = [manifest.family] if manifest else list(FAMILIES)
     for name in names:
         if (head := FAMILIES[name].head(outputs, input_size)) is None:
             continue
-        if head.grid is not None and graph.decodes_boxes(proto):
+        if head.grid is not None and proto is not None and graph.decodes_boxes(proto):
             raise UserError(
                 f"{path} decodes its own boxes, and {name} would decode them again. "
                 "Export it without `--decode_in_inference`."

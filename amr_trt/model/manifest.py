@@ -23,6 +23,7 @@ _KEYS = {
     "family": Option(str, None, " or ".join(FAMILIES) + ".", choices=tuple(FAMILIES)),
     "input_size": Option(dict, {}),
     "preprocess": Option(dict, {}),
+    "accuracy": Option(dict, {}),
 }
 
 
@@ -35,6 +36,7 @@ class Manifest:
     input_size: tuple[int, int] | None
     preprocess: Preprocess
     labels: tuple[str, ...]
+    accuracy: dict[str, Any]
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -64,6 +66,7 @@ def read_manifest(path: Path) -> Manifest:
         size,
         _preprocess(values["preprocess"], FAMILIES[values["family"]].preprocess, file),
         LABEL_SETS[values["labels"]] if named_set else values["labels"],
+        dict(values["accuracy"]),
     )
 
 
