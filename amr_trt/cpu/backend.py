@@ -15,6 +15,23 @@ from amr_trt.frames.frame import Bytes
 from amr_trt.model.description import Model
 
 
+def open_session(name: str, graph: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    # By default it takes every core of the machine, whatever our affinity, and spins.
+    options.intra_op_num_threads = min(len(os.sched_getaffinity(0)), 8)
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Run Q/DQ as written. Its own INT8 kernels round more tensors, and saturate on some CPUs.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.log_severity_level = 4
+    try:
+        return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    except Exception as error:  # Its errors share no base class.
+        raise UserError(
+            f"ONNX Runtime cannot load {name}: {str(error).splitlines()[0]} "
+            "Export it again, with opset 17."
+        ) from None
+
+
 class HostBuffer:
     def __init__(self, size: int) -> None:
         self.array: Bytes = np.zeros(size, np.uint8)
@@ -52,20 +69,7 @@ class CpuBackend:
 
     def session(self, model: Model) -> onnxruntime.InferenceSession:
         if model.graph_sha256 not in self._sessions:
-            options = onnxruntime.SessionOptions()
-            # By default it takes every core of the machine, whatever our affinity, and spins.
-            options.intra_op_num_threads = min(len(os.sched_getaffinity(0)), 8)
-            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-            options.log_severity_level = 4
-            graph = model.read_graph()
-            try:
-                session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-            except Exception as error:  # Its errors share no base class.
-                raise UserError(
-                    f"ONNX Runtime cannot load {model.name}: {str(error).splitlines()[0]} "
-                    "Export it again, with opset 17."
-                ) from None
-            self._sessions[model.graph_sha256] = session
+            self._sessions[model.graph_sha256] = open_session(model.name, model.read_graph())
         return self._sessions[model.graph_sha256]
 
     def open(self, model: Model, precision: str, urgency: int, stages: Stages) -> CpuRunner:

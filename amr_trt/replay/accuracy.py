@@ -15,6 +15,7 @@ from amr_trt.frames.errors import UserError
 from amr_trt.frames.frame import Frame
 from amr_trt.frames.results import Result
 from amr_trt.pipeline.serial import Failure
+from amr_trt.replay.matches import Truth
 from amr_trt.sources.files import read_image
 
 MAX_LABELS_BYTES = 2**30
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 class Dataset:
     """A picture that is missing or bad is an error, since leaving it out would change the score."""
 
-    def __init__(self, labels: Path, folder: Path) -> None:
+    def __init__(self, labels: Path, folder: Path, flag: str = "--images") -> None:
         self._labels, self._folder = labels, folder
         self._content = _read(labels)
         self.images: list[dict[str, Any]] = self._content["images"]
@@ -38,7 +39,7 @@ class Dataset:
             if not (folder / image["file_name"]).is_file():
                 raise UserError(
                     f"{labels} lists {image['file_name']}, which is not in {folder}. "
-                    "Point `--images` at its folder."
+                    f"Point `{flag}` at its folder."
                 )
 
     def categories(self, names: tuple[str, ...]) -> dict[str, int]:
@@ -65,6 +66,25 @@ class Dataset:
                     f"{self._labels} gives it. Use the pictures that were labelled."
                 )
             yield Frame(image, source=entry["file_name"])
+
+    def truth(self, names: tuple[str, ...]) -> list[list[Truth]]:
+        """Each picture's objects. Classes that `names` lacks are numbered after those it has."""
+        listed = [category["id"] for category in self._content["categories"]]
+        number = {id_: len(names) + i for i, id_ in enumerate(listed)}
+        number |= {id_: names.index(n) for n, id_ in self.categories(names).items() if n in names}
+        objects: dict[Any, list[Truth]] = {image["id"]: [] for image in self.images}
+        for entry in self._content["annotations"]:
+            x, y, width, height = entry["bbox"]
+            box, label = (x, y, x + width, y + height), number[entry["category_id"]]
+            objects[entry["image_id"]].append(Truth(box, label, bool(entry["iscrowd"])))
+        return list(objects.values())
+
+    def subset(self, indices: Iterable[int]) -> dict[str, Any]:
+        """COCO's JSON for some of the pictures."""
+        images = [self.images[index] for index in indices]
+        ids = {image["id"] for image in images}
+        annotations = [a for a in self._content["annotations"] if a["image_id"] in ids]
+        return {**self._content, "images": images, "annotations": annotations}
 
     def score(self, outcomes: Iterable[Result | Failure], ids: dict[str, int]) -> dict[str, Any]:
         found = []

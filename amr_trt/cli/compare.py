@@ -1,0 +1,91 @@
+"""`amr-trt compare`."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from amr_trt.cli.console import log_to_stderr
+from amr_trt.cli.flags import RUNNING, add_json, add_options, pipeline_config
+from amr_trt.cli.settings import add_settings, given_settings
+from amr_trt.cli.steps import step_progress
+from amr_trt.frames.options import Option
+from amr_trt.optimize.compare.run import Settings, compare
+from amr_trt.pipeline.config import MODEL_OPTIONS, PROCESS_OPTIONS
+
+_REFERENCE = {
+    "reference": Option(str, "", "The model to compare with, if not the same one."),
+    "reference_precision": replace(MODEL_OPTIONS["precision"], default="fp32"),
+    "reference_backend": replace(PROCESS_OPTIONS["backend"], default="cpu"),
+}
+_SETTINGS = {
+    "max_frames": Option(int, Settings.max_frames, "Spread over the data.", between=(1, 1e6)),
+    "layer_frames": Option(
+        int, Settings.layer_frames, "Frames to compare layers on; 0 for none.", between=(0, 100)
+    ),
+    "min_agreement": Option(
+        float, Settings.min_agreement, "The percent of detections to agree.", between=(0, 100)
+    ),
+}
+_FINDINGS = {
+    "first_nan": "NaN starts in",
+    "first_overflow": "Values pass FP16's range in",
+    "first_diverged": "First to diverge",
+    "to_blame": "Adding the most error",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, required=True, help="Images, or a video.")
+    add_options(parser, *RUNNING, "score", "iou", "classes", "rotation")
+    add_settings(parser, _REFERENCE | _SETTINGS)
+    add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    log_to_stderr()
+    candidate, given = pipeline_config(arguments), given_settings(arguments, _REFERENCE)
+    (model,) = candidate.models
+    model = replace(
+        model, model=given["reference"] or model.model, precision=given["reference_precision"]
+    )
+    reference = replace(candidate, models=(model,), backend=given["reference_backend"])
+    settings = Settings(**given_settings(arguments, _SETTINGS))
+    report = compare(reference, candidate, arguments.data, settings, step_progress)
+    print(json.dumps(report) if arguments.json else "\n".join(_lines(report)))
+    return 0 if report["passed"] else 1
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    for side in ("reference", "model"):
+        model, settings, hardware = (report[side][k] for k in ("model", "settings", "hardware"))
+        yield (
+            f"{side:11}{model['name']} ({model['sha256'][:8]}), {settings['precision']}, "
+            f"on {hardware['backend']}"
+        )
+    found, layers = report["detections"], report["layers"]
+    counts = "{same} same, {rescored} rescored, {missing} missing, {extra} extra"
+    yield ("detections " + counts + ", in {frames} frames").format(**found)
+    if found["mean_iou"] is not None:
+        yield "pairs      mean IoU {mean_iou}, mean score change {mean_score_change}".format(
+            **found
+        )
+    for frame in found["worst_frames"]:
+        when = f" at {frame['stamp_ns'] / 1e9:.2f} s" if frame["stamp_ns"] else ""
+        yield f"  {frame['source']}{when}: {counts.format(**frame)}"
+    if "skipped" in layers:
+        yield f"Layers were not compared. {layers['skipped']}"
+    elif not any(layers[key] for key in _FINDINGS):
+        yield f"None of {len(layers['all'])} layers diverges, overflows or gives NaN."
+    for key, title in _FINDINGS.items():
+        if layers.get(key):
+            yield f"{title}:"
+        for row in layers.get(key, ()):
+            yield (
+                f"  {row['layer']} ({row['operator']}{', INT8' * row['int8']}): error "
+                f"{row['error']:.1%}, of which new {row['added_error']:.1%}; peak {row['peak']:g}"
+            )
+    passed = f"Passed: {found['agreement']}% of detections agree."
+    yield passed if report["passed"] else "Failed: " + " ".join(report["reasons"])

@@ -1,0 +1,85 @@
+"""`amr-trt quantize`."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from amr_trt.cli.console import log_to_stderr
+from amr_trt.cli.flags import add_json, add_options, pipeline_config
+from amr_trt.cli.settings import add_settings, given_settings
+from amr_trt.cli.steps import step_progress
+from amr_trt.frames.options import Option
+from amr_trt.model.load import load_model
+from amr_trt.optimize.quantize import store
+from amr_trt.optimize.quantize.gate import Gate, critical_classes
+from amr_trt.optimize.quantize.run import quantize
+from amr_trt.optimize.quantize.samples import Data
+from amr_trt.optimize.quantize.split import MIN_FRAMES
+from amr_trt.replay.accuracy import Dataset
+
+_SETTINGS = {
+    "max_drop": Option(float, Gate.max_drop, "Of mAP or agreement, in points.", between=(0, 100)),
+    "max_recall_drop": Option(
+        float, Gate.max_recall_drop, "Of each critical class, in points.", between=(0, 100)
+    ),
+    "max_frames": Option(int, 400, "Spread over the data.", between=(2 * MIN_FRAMES, 10000)),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, required=True, help="A folder of images, or a video.")
+    parser.add_argument("--coco", type=Path, help="The images' labels, in COCO's JSON.")
+    parser.add_argument("--out", type=Path, required=True, help="The folder for the INT8 model.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace a model that is there.")
+    add_options(parser, "model", "score", "iou", "rotation")
+    add_settings(parser, _SETTINGS)
+    parser.add_argument(
+        "--critical", nargs="*", metavar="CLASS", help="Gate their recall. Default: person."
+    )
+    parser.add_argument(
+        "--all-int8", action="store_true", help="Keep no layer in FP16. The gate still judges."
+    )
+    add_json(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    log_to_stderr()
+    config, given = pipeline_config(arguments), given_settings(arguments, _SETTINGS)
+    (settings,), (camera,) = config.models, config.cameras
+    store.check_folder(arguments.out, settings.model, arguments.overwrite)
+    model = load_model(settings.model)
+    critical = critical_classes(model, arguments.critical)
+    gate = Gate(settings.score, settings.iou, critical, given["max_drop"], given["max_recall_drop"])
+    labels = arguments.coco and Dataset(arguments.coco, arguments.data, "--data")
+    data = Data(arguments.data, labels, camera.rotation, given["max_frames"])
+    outcome = quantize(model, data, gate, arguments.all_int8, step_progress)
+    store.store(arguments.out, model, outcome)
+    report = outcome.report
+    print(json.dumps(report) if arguments.json else "\n".join(_lines(report, arguments.out)))
+    return 0 if report["accuracy"]["passed"] else 1
+
+
+def _lines(report: dict[str, Any], out: Path) -> Iterator[str]:
+    accuracy = report["accuracy"]
+    yield (
+        f"{accuracy['int8_layers']} of {len(report['layers'])} layers are INT8, with "
+        f"{accuracy['int8_multiply_adds']:.1%} of the multiply-adds. "
+        f"On {accuracy['frames']} held-out frames, in points:"
+    )
+    for check in accuracy["checks"]:
+        figures = ""
+        if check["drop"] is not None:
+            figures = (
+                "{fp32:.2f} to {int8:.2f}, a drop of {drop:.2f} (95% interval {interval[0]:.2f} "
+                "to {interval[1]:.2f}; limit {limit:g}), "
+            ).format(**check)
+        yield f"  {check['name']}: {figures}{check['examples']} examples: {check['verdict']}"
+    if accuracy["passed"]:
+        yield f"Passed. Run it with `--model {out / store.MANIFEST}`."
+    else:
+        yield (
+            f"Refused. The best result found is in {out}, marked as failed. "
+            "`amr-trt compare` shows the layers to blame."
+        )

@@ -1,0 +1,164 @@
+"""Whether a variant is accurate enough on one half of the frames, and how sure that is."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from amr_trt.frames.errors import UserError, suggest
+from amr_trt.frames.results import Selection
+from amr_trt.model.description import Model
+from amr_trt.replay.matches import COCO_IOUS, Doubles, Matches, Rows, Truth
+
+PASSED = "passed"
+UNSURE = "passed, but the interval crosses the limit"
+TOO_FEW = "too few examples to tell"
+FAILED = "failed"
+
+MIN_EXAMPLES = 50  # With fewer, one object is more than 2 points of recall.
+_DEFAULT_CRITICAL = "person"
+_MAP_SCORE = 0.01
+_AGREEMENT_IOUS = (0.5, 0.75)
+_RESAMPLES = 1000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Gate:
+    """`score` and `iou` are as deployed. `critical` pairs each name with its class."""
+
+    score: float
+    iou: float
+    critical: tuple[tuple[str, int], ...]
+    max_drop: float = 1.0
+    max_recall_drop: float = 2.0
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(min(_MAP_SCORE, self.score / 2), self.iou)
+
+
+@dataclass(frozen=True)
+class Check:
+    """`fp32` and `int8` hold the figure itself, and then its bootstrap resamples."""
+
+    name: str
+    limit: float
+    examples: int
+    enough: bool
+    fp32: Doubles
+    int8: Doubles
+
+    @property
+    def drop(self) -> float:
+        return float(self.fp32[0] - self.int8[0])
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        low, high = np.nanpercentile(self.fp32 - self.int8, [2.5, 97.5])
+        return float(low), float(high)
+
+    @property
+    def verdict(self) -> str:
+        if not self.enough:
+            return FAILED if self.examples and self.interval[0] > self.limit else TOO_FEW
+        if self.drop > self.limit:
+            return FAILED
+        return PASSED if self.interval[1] <= self.limit else UNSURE
+
+    @property
+    def has_room(self) -> bool:
+        """A choice that only just passed on one half would fail on the other as often as not."""
+        if not self.enough:
+            return self.verdict != FAILED
+        return self.drop + float(np.nanstd(self.fp32 - self.int8)) <= self.limit
+
+    def summary(self) -> dict[str, Any]:
+        figures: dict[str, Any] = dict.fromkeys(("fp32", "int8", "drop", "interval"))
+        if self.examples:
+            values = {"fp32": self.fp32[0], "int8": self.int8[0], "drop": self.drop}
+            figures = {key: round(float(value), 2) for key, value in values.items()}
+            figures["interval"] = [round(end, 2) for end in self.interval]
+        verdict = {"limit": self.limit, "examples": self.examples, "verdict": self.verdict}
+        return {"name": self.name, **figures, **verdict}
+
+
+class Judge:
+    """Without `truth`, what FP32 detects stands in for it."""
+
+    def __init__(
+        self,
+        gate: Gate,
+        groups: Sequence[int],
+        reference: Sequence[Rows],
+        truth: Sequence[Sequence[Truth]] | None,
+    ) -> None:
+        self._gate, self._weights = gate, _resamples(groups)
+        self._name, self._ious = ("mAP", COCO_IOUS) if truth else ("agreement", _AGREEMENT_IOUS)
+        self._truth = truth or _as_truth(reference, gate.score)
+        # FP32's weaker detections count here, so that a score can cross the threshold both ways.
+        self._recall_truth = truth or _as_truth(reference, gate.score / 2)
+        self._objects = sum(not thing.crowd for frame in self._truth for thing in frame)
+        if not self._objects or not any((rows[:, 4] > gate.score).any() for rows in reference):
+            raise UserError(
+                "One half of `--data` has no object that the FP32 model detects, so accuracy "
+                "cannot be measured. Give frames that show its classes, or lower `--score`."
+            )
+        self._fp32, self._examples = self._measure(reference)
+        if self._fp32[0][0] <= Gate.max_drop:
+            raise UserError(
+                f"The FP32 model's own {self._name} is {self._fp32[0][0]:.2f}, so it has nothing "
+                "to lose. Check the labels, and the manifest's `preprocess`."
+            )
+
+    def checks(self, found: Sequence[Rows]) -> list[Check]:
+        gate, (int8, _) = self._gate, self._measure(found)
+        checks = [Check(self._name, gate.max_drop, self._objects, True, self._fp32[0], int8[0])]
+        recalls = zip(gate.critical, self._examples, self._fp32[1:], int8[1:], strict=True)
+        for (name, _), count, *figures in recalls:
+            limit, enough = gate.max_recall_drop, count >= MIN_EXAMPLES
+            checks.append(Check(f"recall of {name}", limit, count, enough, *figures))
+        return checks
+
+    def _measure(self, found: Sequence[Rows]) -> tuple[list[Doubles], list[int]]:
+        """The main figure and each recall; and each critical class's count of objects."""
+        matches = Matches(self._truth, found, self._ious)
+        figures, counts = [matches.mean_ap(self._weights)], []
+        if self._recall_truth is not self._truth:
+            matches = Matches(self._recall_truth, found, self._ious[:1])
+        for _, label in self._gate.critical:
+            counts.append(matches.objects(label))
+            figures.append(matches.recall(label, self._gate.score, self._weights))
+        return figures, counts
+
+
+def critical_classes(model: Model, names: Sequence[str] | None) -> tuple[tuple[str, int], ...]:
+    if names is None:
+        names = [_DEFAULT_CRITICAL] if _DEFAULT_CRITICAL in model.labels else []
+        if not names:
+            log.warning("%s has no `person`, so no recall is gated. See `--critical`.", model.name)
+    for name in names:
+        if name not in model.labels:
+            raise UserError(
+                f"`--critical` names `{name}`, which {model.name} does not detect. "
+                + suggest(name, model.labels)
+            )
+    return tuple((name, model.labels.index(name)) for name in dict.fromkeys(names))
+
+
+def _resamples(groups: Sequence[int]) -> Doubles:
+    """Whole groups are drawn, as the frames of one say little more than a single frame does."""
+    distinct, group_of = np.unique(groups, return_inverse=True)
+    count = len(distinct)
+    draws = np.random.RandomState(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    return np.vstack([np.ones(count), draws]).astype(np.float64)[:, group_of]
+
+
+def _as_truth(found: Sequence[Rows], above: float) -> list[list[Truth]]:
+    return [
+        [Truth(tuple(box), int(label)) for *box, score, label in rows.tolist() if score > above]
+        for rows in found
+    ]

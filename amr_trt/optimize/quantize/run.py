@@ -1,0 +1,118 @@
+"""Calibrate and choose layers on one half of the frames; then judge, once, on the other."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from amr_trt import __version__
+from amr_trt.frames.errors import UserError
+from amr_trt.model.description import Model
+from amr_trt.optimize.quantize.calibrate import calibrate
+from amr_trt.optimize.quantize.gate import FAILED, Check, Gate, Judge
+from amr_trt.optimize.quantize.layers import Layer, find_layers, prepared
+from amr_trt.optimize.quantize.qdq import Variants
+from amr_trt.optimize.quantize.samples import Data, Sample, detect, read_halves
+from amr_trt.optimize.quantize.search import most_that_pass, safest_first
+from amr_trt.optimize.quantize.sensitivity import sensitivities
+from amr_trt.replay.matches import Rows
+from amr_trt.replay.progress import Progress, silent
+
+FORMAT_VERSION = 1
+_SENSITIVITY_FRAMES = 24
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`held_out` is COCO's JSON for the frames that gave the verdict, if they have labels."""
+
+    graph: bytes
+    report: dict[str, Any]
+    held_out: dict[str, Any] | None
+
+
+def quantize(
+    model: Model, data: Data, gate: Gate, all_int8: bool = False, progress: Progress = silent
+) -> Outcome:
+    proto = prepared(model)
+    layers, multiply_adds = find_layers(proto)
+    if not layers:
+        raise UserError(f"{model.name} has no convolution or linear layer to quantize. Use FP16.")
+    truth = data.labels.truth(model.labels) if data.labels else None
+    if truth is None:
+        log.info("With no `--coco` labels, accuracy means agreement with the FP32 model.")
+
+    def share(chosen: Sequence[Layer]) -> float:
+        return round(sum(layer.multiply_adds for layer in chosen) / multiply_adds, 4)
+
+    def judge_on(samples: Sequence[Sample]) -> Callable[[bytes], list[Check]]:
+        def run(graph: bytes) -> list[Rows]:
+            return detect(model, graph, progress(samples, len(samples), "Scoring"), gate.selection)
+
+        objects = truth and [truth[sample.number] for sample in samples]
+        judge = Judge(gate, [sample.group for sample in samples], run(model.read_graph()), objects)
+        return lambda graph: judge.checks(run(graph))
+
+    def passes(count: int) -> bool:
+        checks = trial(variants.graph({layer.name for layer in layers[:count]}))
+        drops = ", ".join(f"{c.name} {-c.drop:+.2f}" for c in checks if c.examples)
+        log.info(
+            "%d layers in INT8, %.0f%% of the work: %s.", count, 100 * share(layers[:count]), drops
+        )
+        trials.append({"int8_layers": count, "checks": [check.summary() for check in checks]})
+        return all(check.has_room for check in checks)
+
+    trials: list[dict[str, Any]] = []
+    damage: dict[str, float] = {}
+    with tempfile.TemporaryFile() as scratch:
+        tuning, held_out, halves = read_halves(data, model, scratch, progress)
+        log.info(
+            "%d frames to tune on, %d held out: %s.", len(tuning), len(held_out), halves.method
+        )
+        trial, verdict = judge_on(tuning), judge_on(held_out)
+        calibration = calibrate(model, proto, layers, tuning, progress)
+        variants = Variants(proto, layers, calibration, {model.input_name: tuning[0].tensor()})
+        chosen = layers
+        if not all_int8:
+            few = tuning[:: max(len(tuning) // _SENSITIVITY_FRAMES, 1)]
+            damage = sensitivities(model, variants, layers, few, progress)
+            layers = safest_first(layers, damage)
+            chosen = layers[: most_that_pass(len(layers), passes)]
+        graph = variants.graph({layer.name for layer in chosen})
+        checks = verdict(graph)
+    accuracy = {
+        "passed": all(check.verdict != FAILED for check in checks),
+        "fp32_sha256": model.sha256,
+        "int8_layers": len(chosen),
+        "int8_multiply_adds": share(chosen),
+        "frames": len(held_out),
+        "score": gate.score,
+        "iou": gate.iou,
+        "checks": [check.summary() for check in checks],
+    }
+    report = {
+        "format_version": FORMAT_VERSION,
+        "amr_trt": __version__,
+        "accuracy": accuracy,
+        "data": str(data.path),
+        "split": {"method": halves.method, "tuning": _named(tuning), "held_out": _named(held_out)},
+        "trials": trials,
+        "layers": [
+            {
+                "name": layer.name,
+                "precision": "int8" if index < len(chosen) else "fp16",
+                "multiply_adds": layer.multiply_adds,
+                "sensitivity": damage.get(layer.name),
+            }
+            for index, layer in enumerate(layers)
+        ],
+    }
+    labelled = data.labels.subset(sample.number for sample in held_out) if data.labels else None
+    return Outcome(graph, report, labelled)
+
+
+def _named(samples: Sequence[Sample]) -> list[dict[str, Any]]:
+    return [{"frame": sample.number, "source": sample.source} for sample in samples]

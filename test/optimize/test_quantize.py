@@ -1,0 +1,153 @@
+import importlib.util
+import json
+
+import cv2
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from amr_trt.cli.main import main
+from amr_trt.cpu.backend import open_session
+from amr_trt.cuda.builder import build_plan
+from amr_trt.cuda.presence import has_gpu
+from amr_trt.model.load import load_model
+from amr_trt.optimize.quantize.calibrate import Calibration, rounded
+from amr_trt.optimize.quantize.layers import find_layers
+from amr_trt.optimize.quantize.qdq import Variants
+from support.detector import square_detector, square_pictures
+
+
+@pytest.fixture
+def quantize(tmp_path, capsys):
+    model, (pictures, _) = square_detector(tmp_path), square_pictures(tmp_path)
+
+    def run(*flags, out="int8"):
+        usual = "--model", model, "--data", pictures, "--out", tmp_path / out, "--json"
+        code = main(["quantize", *map(str, (*usual, *flags))])
+        printed, errors = capsys.readouterr()
+        return code, json.loads(printed) if printed else errors
+
+    return run
+
+
+def precisions(report):
+    return {layer["name"]: layer["precision"] for layer in report["layers"]}
+
+
+def test_the_fragile_layer_stays_in_fp16_and_eval_confirms_the_figure(quantize, tmp_path, capsys):
+    code, report = quantize("--coco", tmp_path / "labels.json")
+    assert code == 0
+    assert precisions(report) == {"pool": "int8", "fragile": "fp16", "head": "int8"}
+    assert report["accuracy"]["int8_multiply_adds"] == round(412 / 420, 4)
+    model = load_model(str(tmp_path / "int8/model.yaml"))
+    assert model.quantized and model.labels == ("person", "crate")
+    assert model.accuracy == report["accuracy"]
+    flags = "--model", tmp_path / "int8/model.yaml", "--coco", tmp_path / "int8/held_out.json"
+    flags += "--images", tmp_path / "pictures", "--backend", "cpu", "--json"
+    assert main(["eval", *map(str, flags)]) == 0
+    figures = json.loads(capsys.readouterr().out)
+    assert (figures["images"], figures["mAP"]) == (20, report["accuracy"]["checks"][0]["int8"])
+
+
+@pytest.mark.parametrize("metric", ["mAP", "agreement"])
+def test_all_int8_is_refused_and_kept_marked_as_failed(quantize, tmp_path, metric):
+    code, report = quantize("--all-int8", *(metric == "mAP") * ("--coco", tmp_path / "labels.json"))
+    assert code == 1 and set(precisions(report).values()) == {"int8"}
+    verdicts = [(check["name"], check["verdict"]) for check in report["accuracy"]["checks"]]
+    assert verdicts == [(metric, "failed"), ("recall of person", "failed")]
+    assert load_model(str(tmp_path / "int8/model.yaml")).accuracy["passed"] is False
+
+
+def test_held_out_frames_play_no_part_in_the_model(quantize, tmp_path):
+    _, first = quantize(out="first")
+
+    def dim(half):
+        for frame in first["split"][half]:
+            path = str(tmp_path / "pictures" / frame["source"])
+            cv2.imwrite(path, (cv2.imread(path) * 0.9).astype(np.uint8))
+        _, report = quantize(out=half)
+        assert report["split"] == first["split"]
+        return (tmp_path / half / "model.onnx").read_bytes()
+
+    assert dim("held_out") == (tmp_path / "first/model.onnx").read_bytes() != dim("tuning")
+
+
+def test_the_graph_is_in_tensorrts_form(quantize, tmp_path):
+    quantize()
+    proto = onnx.load(tmp_path / "int8/model.onnx")
+    onnx.checker.check_model(proto, full_check=True)
+    weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in proto.graph.initializer}
+    nodes = {node.name: node for node in proto.graph.node}
+    pairs = [node for node in proto.graph.node if node.op_type == "QuantizeLinear"]
+    assert [node.input[0] for node in pairs] == ["images", "pool_w", "active", "head_w"]
+    assert [weights[node.input[1]].shape for node in pairs] == [(), (2,), (), (7,)]
+    for node in pairs:
+        assert weights[node.input[2]].dtype == np.int8 and not weights[node.input[2]].any()
+        assert (weights[node.input[1]].astype(np.float16) > 0).all()
+    assert weights[nodes["head"].input[2]].dtype == np.float32
+    assert list(nodes["fragile"].input) == ["pooled", "fragile_w"]
+    if has_gpu() or importlib.util.find_spec("tensorrt_rtx"):
+        assert build_plan("int8", proto.SerializeToString(), "fp16", 0)
+
+
+@pytest.mark.parametrize(
+    ("operator", "shape", "weight_shape", "attributes"),
+    [
+        ("Conv", (1, 64, 4, 4), (6, 32, 1, 1), {"group": 2}),
+        ("ConvTranspose", (1, 8, 4, 4), (8, 6, 2, 2), {}),
+        ("MatMul", (1, 5, 64), (64, 6), {}),
+        ("Gemm", (5, 64), (6, 64), {"transB": 1}),
+    ],
+)
+def test_the_cpu_computes_what_the_graph_says(operator, shape, weight_shape, attributes):
+    """Values near 127 on both sides are what saturates a CPU's own INT8 kernels."""
+    rng = np.random.default_rng(0)
+    x, weight = (rng.uniform(0.7, 1, s).astype(np.float32) for s in (shape, weight_shape))
+
+    def single(weight):
+        graph = helper.make_graph(
+            [helper.make_node(operator, ["x", "w"], ["y"], "layer", **attributes)],
+            "single",
+            [helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)],
+            [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+            [numpy_helper.from_array(weight, "w")],
+        )
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        return onnx.shape_inference.infer_shapes(model)
+
+    def run(graph, x):
+        return open_session("single", graph).run(None, {"x": x})[0]
+
+    proto = single(weight)
+    layers, _ = find_layers(proto)
+    variants = Variants(proto, layers, {"x": Calibration(1 / 128, None, None)}, {"x": x})
+    out_axis = int(operator in ("ConvTranspose", "MatMul"))
+    steps = weight.max(tuple({*range(weight.ndim)} - {out_axis}), keepdims=True) / 127
+    expected = run(single(rounded(weight, steps)).SerializeToString(), rounded(x, 1 / 128))
+    np.testing.assert_allclose(run(variants.graph({"layer"}), x), expected, rtol=2e-6)
+    assert not np.allclose(run(variants.graph(()), x), expected, rtol=1e-4)
+    if operator == "Conv":
+        coarse = Calibration(0.3, x.mean((0, 2, 3)), rounded(x, 0.3).mean((0, 2, 3)))
+        corrected = Variants(proto, layers, {"x": coarse}, {"x": x})
+        means = [run(corrected.graph(int8), x).mean((0, 2, 3)) for int8 in ((), {"layer"})]
+        np.testing.assert_allclose(*means, rtol=1e-5)
+
+
+def test_bad_input_is_refused_and_nothing_is_replaced(quantize, tmp_path):
+    assert quantize()[0] == 0
+    before = {path: path.read_bytes() for path in (tmp_path / "int8").iterdir()}
+    (tmp_path / "drive.mcap").touch()
+    for flags, message in [
+        ((), "--overwrite"),
+        (("--overwrite", "--critical", "persn"), "Did you mean `person`"),
+        (("--overwrite", "--max-drop", "-1"), "expected 0 to 100"),
+        (("--overwrite", "--data", tmp_path / "drive.mcap"), "rosbag"),
+        (("--overwrite", "--data", tmp_path / "pictures/0.png"), "at least 16"),
+        (("--overwrite", "--score", "1"), "no object"),
+        (("--overwrite", "--model", tmp_path / "int8/model.yaml"), "a folder of its own"),
+        (("--model", tmp_path / "int8/model.yaml", "--out", tmp_path / "b"), "quantized already"),
+    ]:
+        code, errors = quantize(*flags)
+        assert code == 2 and message in errors
+    assert before == {path: path.read_bytes() for path in (tmp_path / "int8").iterdir()}
