@@ -7,9 +7,13 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that importing the package needs neither ROS nor NumPy.
 _PUBLIC = {
+    "Columns": "model.description",
+    "Family": "model.family",
     "FrameError": "frames.errors",
     "GpuFault": "frames.errors",
+    "Head": "model.description",
     "Perception": "ros.perception",
+    "Preprocess": "model.description",
     "Slot": "frames.backend",
     "Stage": "frames.backend",
     "UserError": "frames.errors",

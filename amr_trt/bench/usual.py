@@ -54,23 +54,34 @@ class UsualDetector:
         """Left, top, width, height. Objectness goes first, as it rules out nearly every row."""
         head, threshold = self._model.head, self._selection.score
         rows: NDArray[np.intp] = np.arange(head.rows)
-        objectness = np.ones(head.rows, np.float32)
+        objectness: Floats = np.ones(head.rows, np.float32)
         if head.objectness:
-            objectness = outputs[head.objectness.tensor][0, :, head.objectness.first]
+            objectness = head.objectness.of(outputs)[:, 0]
             rows = np.flatnonzero(objectness > threshold)
-        values = outputs[head.scores.tensor][0, rows, head.scores.first :]
+        values = head.scores.of(outputs)[:, : head.score_columns]
+        if head.objectness:
+            values = values[rows]
         if head.softmax:
             values = np.exp(values - values.max(axis=1, keepdims=True))
             values /= values.sum(axis=1, keepdims=True)
         values = values[:, : head.classes]
-        scores, classes = values.max(axis=1) * objectness[rows], values.argmax(axis=1)
+        scores = values.max(axis=1)
+        if head.sigmoid:
+            scores = (1 + np.tanh(scores / 2)) / 2
+        scores = scores * objectness[rows]
         good = scores > threshold
-        rows = rows[good]
-        boxes = outputs[head.boxes.tensor][0, rows, head.boxes.first : head.boxes.first + 4]
+        rows, classes = rows[good], values[good].argmax(axis=1)
+        if head.class_ids:
+            classes = head.class_ids.of(outputs)[rows, 0].astype(np.intp)
+        boxes = head.boxes.of(outputs)[rows, :4]
         if head.grid is not None:
             boxes[:, :2] += head.grid[rows, :2]
             boxes[:, 2:] = np.exp(boxes[:, 2:])
             boxes *= head.grid[rows, 2:]
         boxes *= head.box_scale * 2
-        boxes[:, :2] -= boxes[:, 2:] / 2
-        return boxes, scores[good], classes[good]
+        if head.corners:
+            boxes[:, 2:] -= boxes[:, :2]
+        else:
+            boxes[:, :2] -= boxes[:, 2:] / 2
+        np.maximum(boxes[:, 2:], 0, out=boxes[:, 2:])
+        return boxes, scores[good], classes

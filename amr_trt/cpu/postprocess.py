@@ -13,7 +13,7 @@ from amr_trt.frames.results import (
     Selection,
     not_finite,
 )
-from amr_trt.model.description import MAX_LOG_SIZE, Columns, Head
+from amr_trt.model.description import MAX_LOG_SIZE, Columns, Head, unknown_class
 
 Floats = NDArray[np.float32]
 
@@ -23,6 +23,8 @@ def postprocess(
 ) -> Detections:
     box_network, scores, classes = decode(outputs, head)
     rows = np.flatnonzero(scores > np.float32(selection.score))
+    if head.class_ids and (classes[rows] < 0).any():
+        raise unknown_class(head.classes)
     if selection.classes is not None:
         rows = rows[np.isin(classes[rows], list(selection.classes))]
     box_image = placement.to_image(box_network[rows])
@@ -38,30 +40,47 @@ def postprocess(
 
 
 def decode(outputs: Mapping[str, Floats], head: Head) -> tuple[Floats, Floats, NDArray[np.intp]]:
-    """Every row's corners in the network's input, its best score, and that score's class."""
+    """Every row's corners in the network's input, its best score, and that score's class.
+
+    The class is -1 where a row names none of the model's, as rows that only pad an output may.
+    """
 
     def read(columns: Columns, count: int) -> Floats:
-        values = outputs[columns.tensor][0, :, columns.first : columns.first + count]
+        values = columns.of(outputs)[:, :count]
         if not np.isfinite(values).all():
             raise not_finite()
         return values
 
-    values = read(head.scores, head.classes + head.softmax)
+    values = read(head.scores, head.score_columns)
     classes = values[:, : head.classes].argmax(axis=1)
     scores = values[np.arange(head.rows), classes]
     if head.softmax:
         peak = values.max(axis=1)
         scores = np.exp(scores - peak) / np.exp(values - peak[:, None]).sum(axis=1)
+    if head.sigmoid:
+        with np.errstate(over="ignore"):
+            scores = 1 / (1 + np.exp(-scores))
+    if head.class_ids:
+        named = read(head.class_ids, 1)[:, 0]
+        known = (named >= 0) & (named < head.classes) & (named == np.floor(named))
+        classes = np.where(known, named, -1).astype(np.intp)
     if head.objectness:
         scores = scores * read(head.objectness, 1)[:, 0]
-    centre, size = np.hsplit(read(head.boxes, 4), 2)
+    return _corners(read(head.boxes, 4), head), scores, classes
+
+
+def _corners(boxes: Floats, head: Head) -> Floats:
     scale = np.array(head.box_scale, np.float32)
+    if head.corners:
+        low, high = np.hsplit(boxes, 2)
+        return np.hstack([low * scale, np.maximum(low, high) * scale])
+    centre, size = np.hsplit(boxes, 2)
     if head.grid is not None:
         centre = centre + head.grid[:, :2]
         size = np.exp(np.minimum(size, np.float32(MAX_LOG_SIZE)))
         scale = scale * head.grid[:, 2:]
     centre, half = centre * scale, np.maximum(size, 0) * scale / 2
-    return np.hstack([centre - half, centre + half]), scores, classes
+    return np.hstack([centre - half, centre + half])
 
 
 def _survivors(boxes: Floats, classes: NDArray[np.intp], iou: float) -> list[int]:

@@ -25,6 +25,7 @@ FRAME_BLOCK = np.dtype(
 RESULT_BLOCK = np.dtype(
     [("count", "i4"), ("truncated", "i4"), ("not_finite", "i4"), ("rows", "f4", 6 * MAX_DETECTIONS)]
 )
+UNKNOWN_CLASS = 2  # A bit of `not_finite`, beside the 1 for NaN: either spoils the frame.
 
 
 def scratch_block(rows: int) -> np.dtype[Any]:
@@ -59,7 +60,7 @@ def declarations(model: Model) -> str:
     head, preprocess = model.head, model.preprocess
 
     def stride(columns: Columns | None) -> int:
-        return model.outputs[columns.tensor][-1] if columns else 0
+        return columns.steps(model.outputs)[0] if columns else 0
 
     whole = {
         **{layout.name: layout.value for layout in Layout},
@@ -72,6 +73,13 @@ def declarations(model: Model) -> str:
         "BOXES_STRIDE": stride(head.boxes),
         "SCORES_STRIDE": stride(head.scores),
         "OBJECTNESS_STRIDE": stride(head.objectness),
+        "CLASS_IDS_STRIDE": stride(head.class_ids),
+        "BOXES_STEP": head.boxes.steps(model.outputs)[1],
+        "SCORES_STEP": head.scores.steps(model.outputs)[1],
+        "SCORE_COLUMNS": head.score_columns,
+        "CORNERS": head.corners,
+        "SIGMOID": head.sigmoid,
+        "UNKNOWN_CLASS": UNKNOWN_CLASS,
         "GRID": head.grid is not None,
         "SOFTMAX": head.softmax,
         "NMS": head.nms,

@@ -29,7 +29,7 @@ class Kernels:
         }
         arena.callback(self._modules.clear)
         grid = model.head.grid
-        self._grid = 0 if grid is None else arena.filled(grid.view(np.uint8), stream)
+        self._grid = 0 if grid is None else arena.filled(grid.ravel().view(np.uint8), stream)
 
     def preprocess(self, slot: GpuSlot, stream: Stream) -> None:
         width, height = self._model.input_size
@@ -39,10 +39,13 @@ class Kernels:
 
     def postprocess(self, slot: GpuSlot, stream: Stream) -> None:
         def at(columns: Columns | None) -> int:
-            return slot.address(columns.tensor) + 4 * columns.first if columns else 0
+            if columns is None:
+                return 0
+            _, step = columns.steps(self._model.outputs)
+            return slot.address(columns.tensor) + 4 * columns.first * step
 
         head = self._model.head
-        outputs = (at(head.boxes), at(head.scores), at(head.objectness))
+        outputs = (at(head.boxes), at(head.scores), at(head.objectness), at(head.class_ids))
         for name, threads, arguments in (
             ("decode", head.rows * _WARP, (slot.block, *outputs, self._grid, slot.scratch)),
             ("rank_candidates", head.rows * _WARP, (slot.scratch,)),

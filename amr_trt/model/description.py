@@ -1,5 +1,6 @@
 """A model as data, which both back ends read."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.frames.errors import UserError, suggest
+from amr_trt.frames.errors import FrameError, UserError, suggest
 from amr_trt.frames.results import Selection
 
 Shapes = dict[str, tuple[int, ...]]
@@ -36,19 +37,35 @@ class Preprocess:
 
 @dataclass(frozen=True)
 class Columns:
-    """Part of an output that has one row per candidate: its columns from `first` on."""
+    """Part of an output that has one row per candidate: its columns from `first` on.
+
+    The output is 1 x rows x columns, or 1 x rows, or, if `transposed`, 1 x columns x rows.
+    """
 
     tensor: str
-    first: int
+    first: int = 0
+    transposed: bool = False
+
+    def of(self, outputs: Mapping[str, NDArray[np.float32]]) -> NDArray[np.float32]:
+        """A view, rows x columns."""
+        table: NDArray[np.float32] = outputs[self.tensor][0]
+        table = table.T if self.transposed else table.reshape(len(table), -1)
+        return table[:, self.first :]
+
+    def steps(self, outputs: Shapes) -> tuple[int, int]:
+        """How many values on the next row is, and the next column."""
+        inner = math.prod(outputs[self.tensor][2:])
+        return (1, inner) if self.transposed else (inner, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Head:
     """How outputs become candidates. Each row gives its best class.
 
-    Boxes are centre x, centre y, width, height, times `box_scale`. With a `grid` (cell x, cell y
-    and stride for each row), centres are relative to the cell and sizes are logarithms. With
-    `softmax`, the scores are logits, followed by one for the background.
+    Boxes are centre x, centre y, width, height, or `corners`, times `box_scale`. With a `grid`
+    (cell x, cell y and stride for each row), centres are relative to the cell and sizes are
+    logarithms. With `sigmoid` the scores are logits; with `softmax` too, followed by one for the
+    background. With `class_ids`, a row names its class, and has just the one score.
     """
 
     rows: int
@@ -60,6 +77,20 @@ class Head:
     box_scale: tuple[float, float] = (1.0, 1.0)
     softmax: bool = False
     nms: bool = True
+    sigmoid: bool = False
+    corners: bool = False
+    class_ids: Columns | None = None
+
+    @property
+    def score_columns(self) -> int:
+        return 1 if self.class_ids else self.classes + self.softmax
+
+
+def unknown_class(classes: int) -> FrameError:
+    return FrameError(
+        f"the model gave a class that is not a whole number below {classes}, so this frame has no "
+        "result. Check the manifest's `family`, and that `labels` names every class."
+    )
 
 
 MAX_LOG_SIZE = 20.0  # Far larger than any image, and its exponential squared still fits float32.

@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from amr_trt.frames.errors import UserError
 from amr_trt.model.description import Shapes
 from amr_trt.model.manifest import MAX_INPUT_SIDE
+
+_SIZE_INPUT = "orig_target_sizes"  # RT-DETR's own exporter scales its boxes by this.
 
 
 def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelProto:
@@ -17,7 +20,7 @@ def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelPro
             f"{path} is not a readable ONNX model ({str(error).splitlines()[0][:160]}). "
             "Export or copy it again."
         ) from None
-    inputs = image_inputs(model)
+    inputs = [tensor for tensor in image_inputs(model) if tensor.name != _SIZE_INPUT]
     if len(inputs) != 1 or len(_shape(inputs[0])) != 4 or _shape(inputs[0])[1] not in (0, 3):
         found = listed({tensor.name: _shape(tensor) for tensor in inputs}) or "none"
         raise UserError(f"{path} has inputs: {found}. Export it with one, 1 x 3 x height x width.")
@@ -36,8 +39,15 @@ def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelPro
         raise UserError(
             f"{path} takes {width}x{height}, over the limit of {MAX_INPUT_SIDE} a side."
         )
+    _fix_size_input(model, size)
+    _cast_whole_outputs(model)
     static = (1, 3, size[1], size[0])
     if _shape(inputs[0]) != static or not all(map(all, output_shapes(model).values())):
+        batch_name = inputs[0].type.tensor_type.shape.dim[0].dim_param
+        for tensor in model.graph.output:
+            for axis in tensor.type.tensor_type.shape.dim[:1]:
+                if batch_name and axis.dim_param == batch_name:
+                    axis.dim_value = 1
         for axis, length in zip(inputs[0].type.tensor_type.shape.dim, static, strict=True):
             axis.dim_value = length
         del model.graph.value_info[:]
@@ -45,10 +55,40 @@ def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelPro
     for tensor in (*image_inputs(model), *model.graph.output):
         if tensor.type.tensor_type.elem_type != onnx.TensorProto.FLOAT or not all(_shape(tensor)):
             raise UserError(
-                f"{path}: `{tensor.name}` is not a float32 tensor of fixed shape. "
+                f"{path}: {listed({tensor.name: _shape(tensor)})} is not float32 of fixed shape. "
                 "Export the model in FP32 with static axes; the engine is still built in FP16."
             )
     return model
+
+
+def _fix_size_input(model: onnx.ModelProto, size: tuple[int, int]) -> None:
+    """Boxes then come in the network's pixels, as every other family's do."""
+    for tensor in image_inputs(model):
+        if tensor.name == _SIZE_INPUT:
+            kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.type.tensor_type.elem_type)
+            value = onnx.numpy_helper.from_array(np.array([size], kind), _SIZE_INPUT)
+            model.graph.initializer.append(value)
+            model.graph.input.remove(tensor)
+
+
+def _cast_whole_outputs(model: onnx.ModelProto) -> None:
+    """Class numbers may come as integers, and a slot holds only float32."""
+    for tensor in model.graph.output:
+        if tensor.type.tensor_type.elem_type not in (
+            onnx.TensorProto.INT32,
+            onnx.TensorProto.INT64,
+        ):
+            continue
+        whole = f"{tensor.name}/whole"
+        for node in model.graph.node:
+            for names in (node.input, node.output):
+                names[:] = [whole if name == tensor.name else name for name in names]
+        for known in model.graph.value_info:
+            if known.name == tensor.name:
+                known.name = whole
+        tensor.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+        cast = onnx.helper.make_node("Cast", [whole], [tensor.name], to=onnx.TensorProto.FLOAT)
+        model.graph.node.append(cast)
 
 
 def image_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
@@ -68,13 +108,28 @@ def output_shapes(model: onnx.ModelProto) -> Shapes:
     return {tensor.name: _shape(tensor) for tensor in model.graph.output}
 
 
-def decodes_boxes(model: onnx.ModelProto) -> bool:
-    """Whether the graph applies the exponential itself, which leaves its output's shape alike."""
-    return any(node.op_type == "Exp" for node in model.graph.node)
+def metadata(model: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def operators(model: onnx.ModelProto) -> frozenset[str]:
+    return frozenset(node.op_type for node in model.graph.node)
+
+
+def last_operators(model: onnx.ModelProto) -> frozenset[str]:
+    """What is done to the last layers' values on the way out, which no shape shows."""
+    makers = {name: node for node in model.graph.node for name in node.output}
+    waiting, found = [tensor.name for tensor in model.graph.output], set()
+    while waiting:
+        node = makers.pop(waiting.pop(), None)
+        if node is not None and node.op_type not in ("Conv", "Gemm", "MatMul", "Sigmoid", "Shape"):
+            found.add(node.op_type)
+            waiting.extend(name for name in node.input if name)
+    return frozenset(found)
 
 
 def is_quantized(model: onnx.ModelProto) -> bool:
-    return any(node.op_type == "QuantizeLinear" for node in model.graph.node)
+    return "QuantizeLinear" in operators(model)
 
 
 def listed(shapes: Shapes) -> str:

@@ -11,11 +11,13 @@ import onnx
 from amr_trt.frames.errors import UserError, suggest
 from amr_trt.frames.files import shipped_folder
 from amr_trt.model import graph
-from amr_trt.model.description import EngineFacts, Head, Model
+from amr_trt.model.clues import Clues
+from amr_trt.model.description import EngineFacts, Model
 from amr_trt.model.families import FAMILIES
 from amr_trt.model.fetch import checked_sha256, fetch
-from amr_trt.model.labels import LABEL_SETS
+from amr_trt.model.labels import choose_labels
 from amr_trt.model.manifest import Manifest, read_manifest
+from amr_trt.model.recognise import recognise
 
 DEFAULT_MODEL = "detr-resnet-50"
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
@@ -37,15 +39,21 @@ def load_model(name: str, inspect_engine: Callable[[Path], EngineFacts] | None =
     else:
         read = _reader(source, manifest)
         proto = read()
-        facts = EngineFacts(*graph.input_of(proto), graph.output_shapes(proto), {})
+        facts = EngineFacts(
+            *graph.input_of(proto), graph.output_shapes(proto), graph.metadata(proto)
+        )
         graph_sha256 = hashlib.sha256(proto.SerializeToString()).hexdigest()
         read_graph = partial(_read_again, read, graph_sha256, path)
-    family, head = _find_head(facts, proto, path, manifest)
-    labels = manifest.labels if manifest and manifest.labels else _assumed_labels(head, path)
-    if len(labels) != head.classes:
-        raise UserError(
-            f"{path}: `labels` has {len(labels)} names, but the model has {head.classes} classes. "
-            "List one name for each."
+    clues = Clues(facts.metadata)
+    if proto is not None:
+        clues = Clues(facts.metadata, graph.operators(proto), graph.last_operators(proto))
+    family, head = recognise(facts, clues, path, manifest)
+    labels = choose_labels(manifest.labels if manifest else (), clues.names, head.classes, path)
+    if "NonMaxSuppression" in clues.operators:
+        log.warning(
+            "%s has its own score limit and NMS, fixed at export, so `iou` and a lower `score` "
+            "do nothing. Export it without NMS to set them here.",
+            path.name,
         )
     preprocess = manifest.preprocess if manifest else FAMILIES[family].preprocess
     if manifest is None:
@@ -98,7 +106,8 @@ def _engine_facts(
     if manifest and manifest.input_size not in (None, facts.input_size):
         width, height = facts.input_size
         raise UserError(
-            f"{manifest.path}: {engine.name} takes {width}x{height}. Correct or remove `input_size`."
+            f"{manifest.path}: {engine.name} takes {width}x{height}. "
+            "Correct or remove `input_size`."
         )
     return facts
 
@@ -132,39 +141,3 @@ def _reader(source: Path, manifest: Manifest | None) -> Callable[[], onnx.ModelP
     from amr_trt.model.detr import build_graph
 
     return partial(build_graph, source, size[1], size[0])
-
-
-def _find_head(
-    facts: EngineFacts, proto: onnx.ModelProto | None, path: Path, manifest: Manifest | None
-) -> tuple[str, Head]:
-    outputs, input_size = facts.outputs, facts.input_size
-    names = [manifest.family] if manifest else list(FAMILIES)
-    for name in names:
-        if (head := FAMILIES[name].head(outputs, input_size)) is None:
-            continue
-        if head.grid is not None and proto is not None and graph.decodes_boxes(proto):
-            raise UserError(
-                f"{path} decodes its own boxes, and {name} would decode them again. "
-                "Export it without `--decode_in_inference`."
-            )
-        if manifest is None and head.softmax and head.classes != len(LABEL_SETS["coco91"]):
-            # RT-DETR and Deformable DETR have the same names, but sigmoids and no background.
-            raise UserError(
-                f"{path} has DETR's output names, which other families share, and not its COCO "
-                "classes. If it is a DETR, say `family: detr` in a manifest."
-            )
-        return name, head
-    expected = "; ".join(f"{name} has {FAMILIES[name].expects}" for name in names)
-    where = f"{path}: `family` does not fit the model's" if manifest else f"No family fits {path}'s"
-    raise UserError(f"{where} outputs: {graph.listed(outputs)}. Expected: {expected}.")
-
-
-def _assumed_labels(head: Head, path: Path) -> tuple[str, ...]:
-    for name, labels in LABEL_SETS.items():
-        if len(labels) == head.classes:
-            log.info(
-                "%s names none of its %d classes, so assuming %s.", path.name, len(labels), name
-            )
-            return labels
-    log.warning("%s names no classes, so they are numbered. Add `labels` in a manifest.", path.name)
-    return tuple(str(number) for number in range(head.classes))

@@ -1,7 +1,7 @@
 """The YAML file that says where a model comes from and how to feed it."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from amr_trt.frames.geometry import RESIZE_MODES
 from amr_trt.frames.options import Option, check_section, read_yaml
 from amr_trt.model.description import Preprocess
 from amr_trt.model.families import FAMILIES
+from amr_trt.model.family import Family, import_family
 from amr_trt.model.labels import LABEL_SETS
 
 VERSION = 1
@@ -20,7 +21,7 @@ _KEYS = {
     "version": Option(int, None, f"`version: {VERSION}`.", choices=(VERSION,)),
     "source": Option(str, None, "a file beside the manifest, or hf://OWNER/NAME@REVISION/FILE."),
     "sha256": Option(str, None, "what `sha256sum` prints for the source."),
-    "family": Option(str, None, " or ".join(FAMILIES) + ".", choices=tuple(FAMILIES)),
+    "family": Option(str, None, ", ".join(FAMILIES) + ", or FILE.py:CLASS for your own."),
     "input_size": Option(dict, {}),
     "preprocess": Option(dict, {}),
     "accuracy": Option(dict, {}),
@@ -29,6 +30,8 @@ _KEYS = {
 
 @dataclass(frozen=True)
 class Manifest:
+    """`family` is a name that any other manifest could use, and `own_family` is a user's."""
+
     path: Path
     source: str
     sha256: str
@@ -37,6 +40,7 @@ class Manifest:
     preprocess: Preprocess
     labels: tuple[str, ...]
     accuracy: dict[str, Any]
+    own_family: Family | None
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -58,15 +62,21 @@ def read_manifest(path: Path) -> Manifest:
         sides = {"width": _SIDE, "height": _SIDE}
         checked = check_section(values["input_size"], sides, file, "input_size.")
         size = (checked["width"], checked["height"])
+    family, own_family = values["family"], None
+    if ":" in family:
+        family, own_family = import_family(family, path)
+    else:
+        Option(str, None, choices=tuple(FAMILIES)).check(family, f"{file}: `family`")
     return Manifest(
         path,
         values["source"],
         values["sha256"].lower(),
-        values["family"],
+        family,
         size,
-        _preprocess(values["preprocess"], FAMILIES[values["family"]].preprocess, file),
+        _preprocess(values["preprocess"], (own_family or FAMILIES[family]).preprocess, file),
         LABEL_SETS[values["labels"]] if named_set else values["labels"],
         dict(values["accuracy"]),
+        own_family,
     )
 
 
@@ -79,11 +89,12 @@ def _preprocess(given: dict[str, Any], usual: Preprocess, file: str) -> Preproce
         "std": Option(float, usual.std, between=(1e-6, 1e6), many=True),
         "pad": Option(int, usual.pad, between=(0, 255)),
     }
-    values = check_section(given, options, file, "preprocess.")
+    # The family's values are checked too, since it may be a user's.
+    values = check_section({**asdict(usual), **given}, options, file, "preprocess.")
     for key in ("mean", "std"):
         if len(values[key]) != 3:
             raise UserError(
                 f"{file}: `preprocess.{key}` has {len(values[key])} numbers. "
                 "Give 3, one for each channel."
             )
-    return replace(usual, **values)
+    return Preprocess(**values)

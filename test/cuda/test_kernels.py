@@ -16,6 +16,7 @@ from amr_trt.model.description import Preprocess
 from amr_trt.model.load import load_model
 from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
 from support import images
+from support.layouts import LAYOUTS, spoiled
 from support.models import tiny_detr, tiny_yolox
 
 pytestmark = pytest.mark.gpu
@@ -164,3 +165,31 @@ def test_nan_is_an_error_and_the_next_frame_works(bench_for, tmp_path, column, v
         with pytest.raises(FrameError, match="NaN"):
             bench.postprocess({"output": bad})
         assert len(expected) and (bench.postprocess(good).rows == expected).all()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_every_layout_matches_in_order(bench_for, tmp_path, layout):
+    model, random = layout.load(tmp_path), np.random.default_rng(7)
+    image = images.encode(noise(random, 300, 170), "bgr8").image()
+    with bench_for(model) as bench:
+        for rotation in ROTATIONS:
+            for selection in (Selection(0.01), Selection(0.45, 0.2, frozenset(range(0, 40, 3)))):
+                bench.preprocess(image, rotation, selection)
+                outputs = layout.crowd(random)
+                got = bench.postprocess(outputs)
+                expected = postprocess(outputs, model.head, bench.slot.placement, selection)
+                assert len(expected.rows) and got.truncated == expected.truncated
+                np.testing.assert_allclose(got.rows, expected.rows, rtol=1e-5, atol=1e-3)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_every_layout_fails_on_a_bad_value_and_recovers(bench_for, tmp_path, layout):
+    model, random = layout.load(tmp_path), np.random.default_rng(8)
+    good = layout.crowd(random)
+    with bench_for(model) as bench:
+        bench.preprocess(images.encode(noise(random, 99, 99), "bgr8").image())
+        expected = bench.postprocess(good).rows
+        for bad in spoiled(good, model.head):
+            with pytest.raises(FrameError):
+                bench.postprocess(bad)
+            assert len(expected) and (bench.postprocess(good).rows == expected).all()

@@ -8,6 +8,7 @@ import pytest
 from onnx import helper
 
 from amr_trt.frames.errors import UserError
+from amr_trt.model.description import EngineFacts
 from amr_trt.model.labels import COCO80, COCO91
 from amr_trt.model.load import load_model
 from support.models import constant_model, manifest, tiny_detr, tiny_yolox
@@ -24,6 +25,7 @@ def test_a_bare_file_logs_what_was_assumed(yolox, caplog):
         model = load_model(yolox)
     assert (model.family, model.input_size, model.labels) == ("yolox", (416, 416), COCO80)
     assert "coco80" in caplog.text and "yolox family" in caplog.text and "bgr" in caplog.text
+    assert model.graph_sha256 == model.sha256  # Or every cached plan would be rebuilt.
 
 
 def test_detr_is_found_only_where_it_is_certain(tmp_path):
@@ -82,8 +84,6 @@ def test_files_that_are_no_detector(tmp_path):
         load_model("detr-resnet50")
     with pytest.raises(UserError, match=r"No family fits.*`classes` 1x1000"):
         load_model(constant_model(tmp_path / "other.onnx", {"classes": np.zeros((1, 1000))}))
-    with pytest.raises(UserError, match="decodes its own boxes"):
-        load_model(tiny_yolox(tmp_path, extra_nodes=[helper.make_node("Exp", ["zero"], ["one"])]))
     with pytest.raises(UserError, match="batch size of 4"):
         load_model(tiny_yolox(tmp_path, input_shape=(4, 3, 64, 64)))
     cut = tiny_yolox(tmp_path)
@@ -100,3 +100,34 @@ def test_a_file_that_changes_after_loading_is_not_run(tmp_path):
     tiny_yolox(tmp_path, classes=4)
     with pytest.raises(UserError, match="changed"):
         model.read_graph()
+
+
+def test_accuracy_is_kept_and_quantizing_is_seen(tmp_path):
+    model = load_model(manifest(tiny_yolox(tmp_path), accuracy={"map": {"int8": 26.9}}))
+    assert model.accuracy == {"map": {"int8": 26.9}} and not model.quantized
+    nodes = [
+        helper.make_node("QuantizeLinear", ["zero", "limit"], ["whole_zero"]),
+        helper.make_node("DequantizeLinear", ["whole_zero", "limit"], ["zero_again"]),
+    ]
+    assert load_model(tiny_yolox(tmp_path, extra_nodes=nodes)).quantized
+
+
+def test_an_engine_is_hashed_before_it_is_opened(tmp_path):
+    engine, opened = tmp_path / "mine.engine", []
+    engine.write_bytes(b"a plan")
+
+    def inspect(path):
+        opened.append(path)
+        return EngineFacts("images", (64, 64), {"output0": (1, 6, 84)}, {"names": '["a", "b"]'})
+
+    with pytest.raises(UserError, match="`sha256` is aaaa"):
+        load_model(manifest(str(engine), sha256="a" * 64), inspect)
+    assert not opened
+    with pytest.raises(UserError, match="takes 64x64"):
+        load_model(manifest(str(engine), input_size={"width": 32, "height": 64}), inspect)
+    model = load_model(str(engine), inspect)
+    assert (model.family, model.labels, model.engine_path) == ("yolov8", ("a", "b"), engine)
+    assert model.graph_sha256 == model.sha256
+    for needs_a_graph in (model.read_graph, lambda: load_model(str(engine))):
+        with pytest.raises(UserError, match="ONNX file is needed"):
+            needs_a_graph()

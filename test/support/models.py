@@ -12,7 +12,9 @@ from onnx import TensorProto, helper, numpy_helper
 LEVEL = 2
 
 
-def constant_model(path, outputs, input_shape=(1, 3, 64, 64), extra_nodes=(), extra_weights=()):
+def constant_model(
+    path, outputs, input_shape=(1, 3, 64, 64), extra_nodes=(), extra_weights=(), metadata=None
+):
     """Gives `outputs` whatever the picture; or NaN, if any input value is 255."""
     weights = [numpy_helper.from_array(np.float32(v), f"{k}_value") for k, v in outputs.items()]
     weights.append(numpy_helper.from_array(np.float32([254.5]), "limit"))
@@ -35,6 +37,7 @@ def constant_model(path, outputs, input_shape=(1, 3, 64, 64), extra_nodes=(), ex
         [*weights, *extra_weights],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    helper.set_model_props(model, metadata or {})
     onnx.save(model, path)
     return str(path)
 

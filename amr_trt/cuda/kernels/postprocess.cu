@@ -25,9 +25,11 @@ __device__ float4 box_of(const Scratch* scratch, int row) {
 }
 
 // One warp per row. Each candidate gets a key that sorts by score, and then by earlier row, so the
-// order in which warps finish cannot change the result.
+// order in which warps finish cannot change the result. A STRIDE leads to the next row, and is 0
+// for what the model lacks; a STEP leads to the next column.
 extern "C" __global__ void decode(const FrameBlock* frame, const float* boxes, const float* scores,
-                                  const float* objectness, const float* grid, Scratch* scratch) {
+                                  const float* objectness, const float* class_ids,
+                                  const float* grid, Scratch* scratch) {
   const int row = (blockIdx.x * blockDim.x + threadIdx.x) / WARP, lane = threadIdx.x % WARP;
   if (row >= ROWS) return;
   scores += row * SCORES_STRIDE;
@@ -35,9 +37,9 @@ extern "C" __global__ void decode(const FrameBlock* frame, const float* boxes, c
 
   float score = LOWEST;
   int label = CLASSES;
-  bool finite = lane >= 4 || isfinite(boxes[lane]);
-  for (int column = lane; column < CLASSES + SOFTMAX; column += WARP) {
-    const float value = scores[column];
+  bool finite = lane >= 4 || isfinite(boxes[lane * BOXES_STEP]);
+  for (int column = lane; column < SCORE_COLUMNS; column += WARP) {
+    const float value = scores[column * SCORES_STEP];
     finite &= isfinite(value);
     if (column < CLASSES && (value > score || label == CLASSES)) score = value, label = column;
   }
@@ -47,13 +49,17 @@ extern "C" __global__ void decode(const FrameBlock* frame, const float* boxes, c
     if (other > score || (other == score && other_label < label)) score = other, label = other_label;
   }
   if (SOFTMAX) {
-    const float peak = fmaxf(score, scores[CLASSES - 1 + SOFTMAX]);
+    const float peak = fmaxf(score, scores[(SCORE_COLUMNS - 1) * SCORES_STEP]);
     float sum = 0;
-    for (int column = lane; column <= CLASSES; column += WARP) sum += expf(scores[column] - peak);
+    for (int column = lane; column <= CLASSES; column += WARP)
+      sum += expf(scores[column * SCORES_STEP] - peak);
     for (int distance = WARP / 2; distance; distance /= 2)
       sum += __shfl_xor_sync(ALL_LANES, sum, distance);
     score = expf(score - peak) / sum;
   }
+  if (SIGMOID) score = 1 / (1 + expf(-score));
+  const float named = CLASS_IDS_STRIDE ? class_ids[row * CLASS_IDS_STRIDE] : 0.f;
+  finite &= isfinite(named);
   if (OBJECTNESS_STRIDE) {
     const float value = objectness[row * OBJECTNESS_STRIDE];
     finite &= isfinite(value);
@@ -65,10 +71,19 @@ extern "C" __global__ void decode(const FrameBlock* frame, const float* boxes, c
     atomicOr(&scratch->not_finite, 1);
     return;
   }
+  if (!(score > frame->score)) return;
+  if (CLASS_IDS_STRIDE) {
+    if (named < 0 || named >= CLASSES || named != floorf(named)) {
+      atomicOr(&scratch->not_finite, UNKNOWN_CLASS);
+      return;
+    }
+    label = (int)named;
+  }
   const unsigned char* wanted = (const unsigned char*)(frame + 1);
-  if (!(score > frame->score) || !wanted[label]) return;
+  if (!wanted[label]) return;
 
-  float x = boxes[0], y = boxes[1], width = boxes[2], height = boxes[3];
+  float x = boxes[0], y = boxes[BOXES_STEP];
+  float width = boxes[2 * BOXES_STEP], height = boxes[3 * BOXES_STEP];  // Or the far corner.
   float scale_x = BOX_SCALE_X, scale_y = BOX_SCALE_Y;
   if (GRID) {
     x += grid[3 * row], y += grid[3 * row + 1];
@@ -77,7 +92,9 @@ extern "C" __global__ void decode(const FrameBlock* frame, const float* boxes, c
   }
   x *= scale_x, y *= scale_y;
   const float half_x = fmaxf(width, 0.f) * scale_x / 2, half_y = fmaxf(height, 0.f) * scale_y / 2;
-  const float4 box = make_float4(x - half_x, y - half_y, x + half_x, y + half_y);
+  const float4 box = CORNERS
+                         ? make_float4(x, y, fmaxf(x, width * scale_x), fmaxf(y, height * scale_y))
+                         : make_float4(x - half_x, y - half_y, x + half_x, y + half_y);
   const float4 seen = to_image(*frame, box);
   if (!(seen.z > seen.x && seen.w > seen.y)) return;  // Wholly in the padding.
 

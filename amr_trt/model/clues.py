@@ -1,0 +1,57 @@
+"""What a model's file says about it, beyond its shapes."""
+
+import ast
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Clues:
+    """`last` holds the operators after the last layers. A built engine shows no operators."""
+
+    metadata: Mapping[str, str]
+    operators: frozenset[str] = frozenset()
+    last: frozenset[str] = frozenset()
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The class names that Ultralytics' exporters embed: a list, or a mapping from numbers."""
+        if "names" not in self.metadata:
+            return ()
+        names = _parsed(self.metadata["names"])
+        if isinstance(names, dict):
+            by_number = {str(number): name for number, name in names.items()}
+            names = [by_number.get(str(number)) for number in range(len(names))]
+        if isinstance(names, list) and all(type(name) in (str, int) for name in names):
+            texts = tuple(map(str, names))
+            if all(text and text.isprintable() for text in texts):
+                return texts
+        log.warning("The model's own `names` are unreadable. Give `labels` in a manifest.")
+        return ()
+
+    @property
+    def is_rtdetr(self) -> bool | None:
+        """Which of Ultralytics' two kinds this is. Their outputs can have the same shape."""
+        if self.metadata.get("author") != "Ultralytics":
+            return None
+        if "head" in self.metadata:
+            return self.metadata["head"] == "RTDETRDecoder"
+        if "rtdetr" in self.metadata.get("description", "").lower().split(" model")[0]:
+            return True
+        # Every RT-DETR samples a grid, but so does the odd YOLO.
+        return False if self.operators and "GridSample" not in self.operators else None
+
+
+def _parsed(text: str) -> object:
+    """Python's notation in an ONNX file, and JSON before an engine."""
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(text)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return None

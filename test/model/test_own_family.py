@@ -1,0 +1,62 @@
+"""The example in docs/api.md, as a user would copy it."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from amr_trt.cpu.postprocess import postprocess
+from amr_trt.frames.errors import UserError
+from amr_trt.frames.geometry import place
+from amr_trt.frames.results import Selection
+from amr_trt.model.load import load_model
+from support.models import constant_model, manifest
+
+MANUAL = (Path(__file__).parents[2] / "docs/api.md").read_text()
+EXAMPLE = re.findall(r"## Your own family.*?```python\n(.*?)```", MANUAL, re.DOTALL)[0]
+OUTPUTS = {"boxes": np.zeros((1, 9, 4), "f4"), "scores": np.zeros((1, 9, 3), "f4")}
+OUTPUTS["boxes"][0, 2], OUTPUTS["scores"][0, 2, 1] = (8, 4, 30, 20), 0.5
+
+
+def load(folder, code=EXAMPLE, family="my_family.py:TwoOutputs"):
+    (folder / "my_family.py").write_text(code)
+    return load_model(manifest(constant_model(folder / "mine.onnx", OUTPUTS), family=family))
+
+
+def test_the_example_detects(tmp_path):
+    model = load(tmp_path)
+    placement = place((64, 64), model.input_size, model.preprocess.resize)
+    rows = postprocess(OUTPUTS, model.head, placement, Selection()).rows
+    assert rows.tolist() == [[8, 4, 30, 20, 0.5, 1]] and model.preprocess.channels == "rgb"
+
+
+def test_its_name_works_from_another_folder_and_as_a_module(tmp_path, monkeypatch):
+    name, other = load(tmp_path).family, tmp_path / "other"
+    other.mkdir()
+    assert load(other, "", name).head.corners
+    monkeypatch.syspath_prepend(tmp_path)
+    assert load(other, "", "my_family:TwoOutputs").head.corners
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("class TwoOutputs", "class Other", "has no `TwoOutputs`"),
+        ("(Family)", "", "subclass of amr_trt.Family"),
+        ("def head", "def heads", "cannot load.*abstract"),
+        ("from amr_trt", "from absent", "cannot load.*ModuleNotFoundError"),
+        ('"rgb"', '"rbg"', "`preprocess.channels`"),
+        ('{"boxes", "scores"}', '{"other"}', "does not fit.*`boxes` 1x9x4.*Expected: `boxes`"),
+        ('outputs["scores"]', 'outputs["score"]', "KeyError"),
+        ('Columns("boxes")', 'Columns("boxes", 1)', "4 columns from 1 on.*9 rows of 4"),
+        ('Columns("boxes")', 'Columns("boxes", transposed=True)', "needs 9 rows"),
+        ('Columns("scores")', 'Columns("gone")', "`scores` names `gone`"),
+        ("corners=True", "softmax=True", "`scores` needs 9 rows and 4 columns"),
+        ("corners=True", "box_scale=(0, 1)", "`box_scale`"),
+    ],
+)
+def test_a_mistake_in_it_is_named(tmp_path, old, new, message):
+    assert old in EXAMPLE
+    with pytest.raises(UserError, match=message):
+        load(tmp_path, EXAMPLE.replace(old, new))
