@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from amr_trt.pipeline.config import (
+    BUILDER_OPTIONS,
     CAMERA_OPTIONS,
     MODEL_OPTIONS,
     PROCESS_OPTIONS,
@@ -14,6 +15,7 @@ from amr_trt.pipeline.config import (
 )
 
 ENGINE = ("model", "precision", "optimization_level")
+BUILDER = tuple(BUILDER_OPTIONS)
 RUNNING = (*ENGINE, "backend", "memory")
 _OPTIONS = {**CAMERA_OPTIONS, **MODEL_OPTIONS, **SELECTION_OPTIONS, **PROCESS_OPTIONS}
 
@@ -22,13 +24,16 @@ def add_options(parser: argparse.ArgumentParser, *keys: str, **defaults: Any) ->
     for key in (*keys, *defaults):
         option = _OPTIONS[key]
         default = defaults.get(key, option.default)
+        kind: dict[str, Any] = {
+            "type": option.kind,
+            "nargs": "+" if option.many else None,
+            "metavar": "|".join(map(str, option.choices)) or key.upper(),
+        }
         parser.add_argument(
             _flag(key),
-            type=option.kind,
-            nargs="+" if option.many else None,
             default=defaults.get(key, argparse.SUPPRESS),
-            metavar="|".join(map(str, option.choices)) or key.upper(),
-            help=option.help + (f" Default: {default}." if default != () else ""),
+            help=option.help + (f" Default: {default}." if default not in ((), "") else ""),
+            **({"action": argparse.BooleanOptionalAction} if option.kind is bool else kind),
         )
 
 

@@ -1,23 +1,30 @@
 """The TensorRT back end: one context, and each engine loaded once."""
 
+from pathlib import Path
 from typing import Any
 
+from amr_trt.cuda.choice import Target, choose_plan
 from amr_trt.cuda.device import Device
-from amr_trt.cuda.engine import Engine, cached_plan
+from amr_trt.cuda.engine import Engine, inspect_engine
 from amr_trt.cuda.memory import Arena, PinnedBuffer
 from amr_trt.cuda.plain import PlainGpuEngine
 from amr_trt.cuda.plans import CachedPlan, PlanKey
+from amr_trt.cuda.recipe import BuildSettings, Recipe
 from amr_trt.cuda.runner import GpuRunner
 from amr_trt.cuda.versions import VERSION
 from amr_trt.frames.backend import Stages
-from amr_trt.model.description import Model
+from amr_trt.model.description import EngineFacts, Model
 
 
 class GpuBackend:
     name = "tensorrt"
 
-    def __init__(self, memory: str, optimization_level: int) -> None:
+    def __init__(self, memory: str, optimization_level: int, settings: BuildSettings) -> None:
+        """`settings` serve the calls that bring none of their own."""
         self.device = Device()
+        self.target = Target(VERSION, self.device.identity, self.device.architecture)
+        self._settings = settings
+        self._routes: dict[str, str] = {}
         self._memory = "mapped" if memory == "auto" and self.device.integrated else memory
         self._level = optimization_level
         self._engines: dict[PlanKey, Engine] = {}
@@ -32,14 +39,27 @@ class GpuBackend:
             "runtime": VERSION,
             "memory": self._memory,
             "optimization_level": self._level,
+            **({"tuned": dict(self._routes)} if self._routes else {}),
         }
 
     def allocate(self, size: int) -> PinnedBuffer:
         with self.device.current():
             return PinnedBuffer(self.device, self._arena, size, self._memory, self._uploads)
 
-    def plan(self, model: Model, precision: str) -> CachedPlan:
-        return cached_plan(model, precision, self._level, self.device.identity)
+    def inspect(
+        self, path: Path, settings: BuildSettings, size: tuple[int, int] | None
+    ) -> EngineFacts:
+        with self.device.current():
+            return inspect_engine(path, Recipe.of(settings, "", self._level), size)
+
+    def plan(
+        self, model: Model, precision: str, settings: BuildSettings | None = None
+    ) -> CachedPlan:
+        recipe = Recipe.of(settings or self._settings, precision, self._level)
+        plan = choose_plan(model, recipe, self.target)
+        if plan.route:
+            self._routes[model.name] = plan.route
+        return plan
 
     def engine(self, model: Model, plan: CachedPlan) -> Engine:
         if plan.key not in self._engines:
@@ -48,12 +68,27 @@ class GpuBackend:
             self._arena.callback(self._engines[plan.key].close)
         return self._engines[plan.key]
 
-    def open(self, model: Model, precision: str, urgency: int, stages: Stages) -> GpuRunner:
-        engine = self.engine(model, self.plan(model, precision))
-        return GpuRunner(self.device, model, engine, urgency, stages, self._memory == "copy")
+    def open(
+        self,
+        model: Model,
+        precision: str,
+        urgency: int,
+        stages: Stages,
+        settings: BuildSettings | None = None,
+    ) -> GpuRunner:
+        return self.runner(model, self.plan(model, precision, settings), urgency, stages)
+
+    def runner(self, model: Model, plan: CachedPlan, urgency: int, stages: Stages) -> GpuRunner:
+        engine = self.engine(model, plan)
+        runner = GpuRunner(self.device, model, engine, urgency, stages, self._memory == "copy")
+        runner.notes += filter(None, [plan.warning])
+        return runner
 
     def plain_engine(self, model: Model, precision: str) -> PlainGpuEngine:
-        engine = self.engine(model, self.plan(model, precision))
+        return self.plain(model, self.plan(model, precision))
+
+    def plain(self, model: Model, plan: CachedPlan) -> PlainGpuEngine:
+        engine = self.engine(model, plan)
         with self.device.current():
             return PlainGpuEngine(self.device, model, engine, self._arena)
 

@@ -1,6 +1,7 @@
 """ONNX to a TensorRT plan, in a child process: a build can hold the GIL for minutes, or crash."""
 
 import ctypes
+import json
 import logging
 import os
 import signal
@@ -10,16 +11,24 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
+from amr_trt.cuda.recipe import Recipe
 from amr_trt.frames.errors import UserError
 
 _PROGRESS_EVERY_S = 10
 _PR_SET_PDEATHSIG = 1
+_BAD_SETTING = 2
 
 log = logging.getLogger(__name__)
 
 
 def build_plan(name: str, graph: bytes, precision: str, optimization_level: int) -> bytes:
-    command = [sys.executable, "-m", __name__, precision, str(optimization_level)]
+    recipe = Recipe(precision=precision, optimization_level=optimization_level)
+    return build_recipe(name, graph, recipe)
+
+
+def build_recipe(name: str, graph: bytes, recipe: Recipe, gpu: str = "") -> bytes:
+    """`gpu` says whose timing cache to use."""
+    command = [sys.executable, "-m", __name__, json.dumps(vars(recipe)), gpu]
     path = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     pipe, started = subprocess.PIPE, time.monotonic()
     child = subprocess.Popen(
@@ -44,6 +53,8 @@ def build_plan(name: str, graph: bytes, precision: str, optimization_level: int)
     if child.returncode:
         lines = errors.decode(errors="replace").strip().splitlines()
         cause = lines[-1] if lines else f"it ended with status {child.returncode}."
+        if child.returncode == _BAD_SETTING:
+            raise UserError(cause)
         raise UserError(
             f"TensorRT cannot build {name}: {cause} "
             "Export it with opset 17 and standard operators, or try a lower `optimization_level`."
@@ -51,31 +62,25 @@ def build_plan(name: str, graph: bytes, precision: str, optimization_level: int)
     return plan
 
 
-def _build(graph: bytes, precision: str, optimization_level: int) -> bytes:
-    from amr_trt.cuda.versions import Logger, prepare_build, trt
-
-    logger = Logger()
-    trt.init_libnvinfer_plugins(logger, "")
-    builder = trt.Builder(logger)
-    network, config, graph = prepare_build(builder, graph, precision)
-    config.builder_optimization_level = optimization_level
-    parser = trt.OnnxParser(network, logger)
-    if not parser.parse(graph):
-        raise UserError(" ".join(str(parser.get_error(0)).split()))
-    plan = builder.build_serialized_network(network, config)
-    if plan is None:
-        raise UserError(logger.take_errors())
-    return bytes(plan)
+def die_with_parent() -> None:
+    """No orphan may hold the GPU."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _child() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # No orphan may hold the GPU.
+    die_with_parent()
     plan_pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Libraries print to stdout, which must carry the plan alone.
+    from amr_trt.cuda.network import Refused, build
+
     try:
-        plan = _build(sys.stdin.buffer.read(), sys.argv[1], int(sys.argv[2]))
-    except UserError as error:
+        recipe = Recipe().changed(json.loads(sys.argv[1]))
+        plan = build(sys.stdin.buffer.read(), recipe, sys.argv[2])
+    except Refused as error:
         sys.exit(str(error))
+    except UserError as error:
+        print(error, file=sys.stderr)
+        sys.exit(_BAD_SETTING)
     with plan_pipe:
         plan_pipe.write(plan)
 

@@ -32,3 +32,8 @@ class PlainGpuEngine:
             self._stream.download(host.ctypes.data, self._addresses[name], host.nbytes)
         self._stream.wait()
         return self._outputs
+
+    def time_layers(self, runs: int) -> list[list[tuple[str, float]]]:
+        """For each run, its layers' names and milliseconds. Later runs stay slower."""
+        self.run()  # The first loads code.
+        return self._context.time_layers(self.run, runs)

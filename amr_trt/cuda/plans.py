@@ -7,9 +7,11 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from filelock import FileLock, Timeout
 
+from amr_trt.cuda.recipe import Recipe
 from amr_trt.frames.files import atomic_write, cache_folder
 
 FORMAT = 1
@@ -26,14 +28,32 @@ class PlanKey:
     optimization_level: int
     tensorrt: str
     gpu: str
+    settings: str = ""  # Those of the builder that are not default.
+
+    def facts(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "settings" or value}
+
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.facts()).encode()).hexdigest()[:16]
+
+
+def _shown(value: object) -> object:
+    return "as by default" if value == "" else value
+
+
+def file_stem(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:80]
 
 
 class CachedPlan:
-    def __init__(self, name: str, key: PlanKey, build: Callable[[], bytes]) -> None:
-        self.name, self.key, self._build = name, key, build
-        self._stem = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:80]
-        digest = hashlib.sha256(json.dumps(asdict(key)).encode()).hexdigest()[:16]
-        self.path = cache_folder() / "engines" / f"{self._stem}.{digest}.plan"
+    def __init__(
+        self, name: str, key: PlanKey, build: Callable[[], bytes], recipe: Recipe | None = None
+    ) -> None:
+        self.name, self.key, self._build, self.recipe = name, key, build, recipe or Recipe()
+        self._stem = file_stem(name)
+        self.path = cache_folder() / "engines" / f"{self._stem}.{key.digest()}.plan"
+        self.route = ""  # The tuned route that it was built by.
+        self.warning = ""  # Why it stands in for a tuned plan.
         self.not_saved = ""  # Why the plan that `get` gave is not in the cache.
 
     def get(self, refused: tuple[bytes, str] | None = None) -> bytes:
@@ -53,6 +73,11 @@ class CachedPlan:
             self._save(plan)
             return plan
 
+    def stored_sha256(self) -> str:
+        """Empty unless a whole plan is in the cache."""
+        plan, _ = self._read(None)
+        return hashlib.sha256(plan).hexdigest() if plan else ""
+
     def _read(self, refused: tuple[bytes, str] | None) -> tuple[bytes, str]:
         """The plan, or else why there is none."""
         try:
@@ -69,15 +94,17 @@ class CachedPlan:
 
     def _header(self, plan: bytes) -> bytes:
         digest = hashlib.sha256(plan).hexdigest()
-        return json.dumps({"format": FORMAT, **asdict(self.key), "sha256": digest}).encode()
+        return json.dumps({"format": FORMAT, **self.key.facts(), "sha256": digest}).encode()
 
     def _why_missing(self) -> str:
         differences = []
         for other in self.path.parent.glob(f"{self._stem}.*.plan"):
             with suppress(OSError, ValueError, KeyError, TypeError), other.open("rb") as file:
-                header = json.loads(file.readline(4096))
+                header = {"settings": "", **json.loads(file.readline(2**16))}
                 changed = [(k, v) for k, v in asdict(self.key).items() if header[k] != v]
-                differences.append([f"{k} {header[k]}, not {v}" for k, v in changed])
+                differences.append(
+                    [f"{k} {_shown(header[k])}, not {_shown(v)}" for k, v in changed]
+                )
         if not differences:
             return "the cache has no plan for it"
         nearest = min(differences, key=len)

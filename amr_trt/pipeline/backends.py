@@ -2,15 +2,18 @@
 
 import logging
 from contextlib import closing
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from amr_trt.cuda.presence import has_gpu
+from amr_trt.cuda.recipe import BuildSettings
 from amr_trt.frames.backend import Buffer, PlainEngine, Runner, Stages
 from amr_trt.frames.errors import UserError
-from amr_trt.model.description import Model
+from amr_trt.frames.files import atomic_write
+from amr_trt.model.description import EngineFacts, Model
 from amr_trt.model.load import load_model
-from amr_trt.pipeline.config import PipelineConfig
+from amr_trt.model.manifest import read_manifest
+from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 
 if TYPE_CHECKING:
     from amr_trt.cuda.backend import GpuBackend
@@ -39,28 +42,60 @@ class Backend(Protocol):
 
 def open_backend(config: PipelineConfig) -> Backend:
     """A GPU that is there and fails is an error: on the CPU a robot would see late, unawares."""
-    if config.backend == "cpu" or (config.backend == "auto" and not has_gpu()):
+    if _on_cpu(config):
         if config.backend == "auto":
             log.warning("No NVIDIA GPU found, so using the cpu back end, which is much slower.")
         from amr_trt.cpu.backend import CpuBackend
 
         return CpuBackend()
-    return _open_gpu(config)
+    return open_gpu(config)
 
 
-def build_ahead(config: PipelineConfig) -> dict[str, Any]:
-    """Put a model's plan in the cache, having checked that it loads."""
+def load_for(config: PipelineConfig, settings: ModelConfig) -> Model:
+    """As `load_model`, and on a GPU it takes a built engine too."""
+
+    def inspect(engine: Path) -> EngineFacts:
+        named = Path(settings.model).expanduser()
+        is_manifest = named.suffix.lower() in (".yaml", ".yml")
+        size = read_manifest(named).input_size if is_manifest else None
+        with closing(open_gpu(config)) as backend:
+            return backend.inspect(engine, settings, size)
+
+    return load_model(settings.model, inspect_engine=None if _on_cpu(config) else inspect)
+
+
+def open_runner(
+    backend: Backend, model: Model, settings: ModelConfig, urgency: int, stages: Stages
+) -> Runner:
+    """Only TensorRT has a builder to take settings."""
+    if backend.name == "cpu":
+        return backend.open(model, settings.precision, urgency, stages)
+    return cast("GpuBackend", backend).open(model, settings.precision, urgency, stages, settings)
+
+
+def build_ahead(config: PipelineConfig, out: Path | None = None) -> dict[str, Any]:
+    """Put a model's plan in the cache, and as a plain engine in `out`, having loaded it."""
     (settings,) = config.models
-    model = load_model(settings.model)
-    with closing(_open_gpu(config)) as backend:
+    model = load_for(config, settings)
+    with closing(open_gpu(config)) as backend:
         plan = backend.plan(model, settings.precision)
-        backend.engine(model, plan)
+        fell_back = backend.engine(model, plan).fell_back
     if plan.not_saved:
         raise UserError(plan.not_saved)
-    return {"plan": str(plan.path), **asdict(plan.key)}
+    if out:
+        try:
+            with atomic_write(out) as file:
+                file.write(plan.get())
+        except OSError as error:
+            raise UserError(f"Cannot write {out}: {error.strerror}. Check `--out`.") from None
+    return {"plan": str(plan.path), **plan.key.facts(), "route": plan.route, "fell_back": fell_back}
 
 
-def _open_gpu(config: PipelineConfig) -> "GpuBackend":
+def _on_cpu(config: PipelineConfig) -> bool:
+    return config.backend == "cpu" or (config.backend == "auto" and not has_gpu())
+
+
+def open_gpu(config: PipelineConfig) -> "GpuBackend":
     if not has_gpu():
         raise UserError(
             "TensorRT needs the NVIDIA GPU that it will run on, and none is visible. "
@@ -73,4 +108,5 @@ def _open_gpu(config: PipelineConfig) -> "GpuBackend":
             f"There is a GPU, but its libraries do not load: {error}. "
             "Install tensorrt, pycuda, cuda-bindings and nvtx, or set the back end to cpu."
         ) from None
-    return GpuBackend(config.memory, config.optimization_level)
+    settings = config.models[0] if len(config.models) == 1 else BuildSettings()
+    return GpuBackend(config.memory, config.optimization_level, settings)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from amr_trt.cuda.recipe import BuildSettings
 from amr_trt.frames.geometry import ROTATIONS
 from amr_trt.frames.options import Option
 from amr_trt.frames.results import Selection
@@ -25,7 +26,7 @@ class CameraConfig:
 
 
 @dataclass(frozen=True)
-class ModelConfig:
+class ModelConfig(BuildSettings):
     name: str = ""
     model: str = DEFAULT_MODEL
     precision: str = "fp16"
@@ -64,9 +65,23 @@ CAMERA_OPTIONS = {
     "models": Option(str, (), "The models that see this camera; empty for all.", many=True),
     **_SHARING,
 }
+BUILDER_OPTIONS = {
+    "fp32_layers": Option(str, (), "ONNX nodes to keep in FP32; * is a wildcard.", many=True),
+    "strongly_typed": Option(bool, False, "Take types from the graph, as TensorRT 11 always does."),
+    "shapes": Option(str, (), "Dynamic axes: the least, usual and largest NxCxHxW.", many=True),
+    "workspace_mib": Option(int, 0, "A layer's scratch memory; 0 for any.", between=(0, 2**20)),
+    "aux_streams": Option(int, -1, "Extra streams at most; -1 for any.", between=(-1, 32)),
+    "sparsity": Option(str, "auto", "Kernels for 2:4 weights.", ("auto", "require", "never")),
+    "plugins": Option(str, (), "Plugin libraries to load.", many=True),
+    "dla_core": Option(int, -1, "The DLA to run on; -1 for the GPU.", between=(-1, 7)),
+    "build_route": Option(str, "", "TensorRT 11.1's compiler knobs, as -knob=value."),
+    "timing_cache": Option(bool, True, "Reuse the layer timings of earlier builds."),
+    "tuned": Option(bool, True, "Use the winner of `amr-trt tune`, if there is one."),
+}
 MODEL_OPTIONS = {
-    "model": Option(str, DEFAULT_MODEL, "A shipped model's name, a manifest or an ONNX file."),
+    "model": Option(str, DEFAULT_MODEL, "A shipped model's name, a manifest, ONNX or an engine."),
     "precision": Option(str, ModelConfig.precision, "Of the TensorRT engine.", ("fp16", "fp32")),
+    **BUILDER_OPTIONS,
     **_SHARING,
 }
 SELECTION_OPTIONS = {

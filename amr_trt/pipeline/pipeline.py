@@ -11,8 +11,7 @@ from amr_trt.frames.backend import Stages
 from amr_trt.frames.errors import FrameError, UserError, suggest
 from amr_trt.frames.frame import Frame, Image
 from amr_trt.frames.geometry import place
-from amr_trt.model.load import load_model
-from amr_trt.pipeline.backends import open_backend
+from amr_trt.pipeline.backends import load_for, open_backend, open_runner
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
 from amr_trt.pipeline.process import check_realtime, pin_process, raise_thread
@@ -45,7 +44,8 @@ class Pipeline(ExitStack):
         routes = _routes(config)
         check_realtime(config.realtime_priority)
         pin_process(config.cpu_affinity)
-        models = {name: load_model(name) for name in dict.fromkeys(m.model for m in config.models)}
+        distinct = {settings.model: settings for settings in config.models}
+        models = {name: load_for(config, settings) for name, settings in distinct.items()}
         selections = [models[m.model].select(m.score, m.iou, m.classes) for m in config.models]
 
         self.backend = open_backend(config)
@@ -55,7 +55,7 @@ class Pipeline(ExitStack):
         for settings, selection in zip(config.models, selections, strict=True):
             model = models[settings.model]
             urgency = ranks.index(settings.priority)
-            runner = self.backend.open(model, settings.precision, urgency, stages)
+            runner = open_runner(self.backend, model, settings, urgency, stages)
             self.callback(runner.close)
             wake, slots = threading.Condition(lock), list(runner.slots)
             self.lanes[settings.name] = Lane(

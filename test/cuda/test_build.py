@@ -2,15 +2,19 @@
 
 import importlib.util
 
+import onnx
 import pytest
 from onnx import helper
 
 from amr_trt.cuda.blocks import declarations
-from amr_trt.cuda.builder import build_plan
+from amr_trt.cuda.builder import build_plan, build_recipe
+from amr_trt.cuda.own import refusal
 from amr_trt.cuda.presence import has_gpu
+from amr_trt.cuda.recipe import Recipe
 from amr_trt.frames.errors import UserError
 from amr_trt.model.load import load_model
 from support.models import tiny_detr, tiny_yolox
+from support.networks import any_size, chain
 
 needs_rtx = pytest.mark.skipif(
     has_gpu() or not importlib.util.find_spec("tensorrt_rtx"),
@@ -47,6 +51,42 @@ def test_an_unknown_operator_is_named(tmp_path):
     model = load_model(tiny_yolox(tmp_path, extra_nodes=[helper.make_node("Odd", ["zero"], ["z"])]))
     with pytest.raises(UserError, match=r"cannot build tiny.*Odd"):
         build_plan("tiny", model.read_graph(), "fp32", 0)
+
+
+def built(path, **settings):
+    return build_recipe("small", onnx.load(path).SerializeToString(), Recipe(**settings), "a GPU")
+
+
+@needs_rtx
+def test_int8_and_fp32_layers_show_in_the_size_of_a_plan(tmp_path):
+    int8 = len(built(chain(tmp_path, channels=256, int8=True)))
+    model = chain(tmp_path, channels=256)
+    assert 1.2 * int8 < len(built(model)) < len(built(model, fp32_layers=("plain*",))) / 1.2
+
+
+@needs_rtx
+def test_the_other_settings_build(tmp_path):
+    settings = {"workspace_mib": 64, "aux_streams": 0, "layer_details": True}
+    assert built(chain(tmp_path, pruned=True), sparsity="require", strongly_typed=True, **settings)
+    plan = built(any_size(tmp_path), shapes=("1x3x32x32", "1x3x64x64", "2x3x128x128"))
+    version = ".".join(importlib.import_module("tensorrt_rtx").__version__.split(".")[:3])
+    assert f"by TensorRT {version}, and" in str(refusal(tmp_path, plan, "tensorrt 10.3.0", ""))
+
+
+@needs_rtx
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"dla_core": 0}, "finds no DLA cores"),
+        ({"build_route": "-fuse=off"}, "-fuse, which tensorrt_rtx .* does not offer"),
+        ({"sparsity": "require"}, "no layer's weights are pruned"),
+        ({"fp32_layers": ("plian0",)}, "Did you mean `plain0`"),
+        ({"plugins": (__file__,)}, "does not load"),
+    ],
+)
+def test_a_setting_that_cannot_be_met_is_an_error(tmp_path, settings, message):
+    with pytest.raises(UserError, match=f"^`.*{message}"):
+        built(chain(tmp_path), **settings)
 
 
 def test_gpus_are_recognised(tmp_path, monkeypatch):

@@ -1,0 +1,62 @@
+"""Which plan a model runs on: the user's own, the winner of a tuning, or the one asked for."""
+
+import logging
+from dataclasses import dataclass
+
+from amr_trt.cuda.builder import build_recipe
+from amr_trt.cuda.own import OwnPlan
+from amr_trt.cuda.plans import CachedPlan, PlanKey
+from amr_trt.cuda.recipe import Recipe
+from amr_trt.cuda.winners import Subject, find_winner
+from amr_trt.model.description import Model
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What plans are built for."""
+
+    tensorrt: str
+    gpu: str
+    architecture: str
+
+
+def exact_plan(model: Model, recipe: Recipe, target: Target) -> CachedPlan:
+    settings = recipe.precision, recipe.optimization_level
+    key = PlanKey(model.graph_sha256, *settings, target.tensorrt, target.gpu, recipe.unusual())
+    if model.engine_path:
+        return OwnPlan(model.engine_path, key, recipe)
+    recipe.check(model.tensors[model.input_name], target.architecture)
+    return CachedPlan(
+        model.name,
+        key,
+        lambda: build_recipe(model.name, model.read_graph(), recipe, target.gpu),
+        recipe,
+    )
+
+
+def subject_of(model: Model, plan: CachedPlan) -> Subject:
+    return Subject(model.name, "{}x{}".format(*model.input_size), plan.key)
+
+
+def choose_plan(model: Model, recipe: Recipe, target: Target) -> CachedPlan:
+    """Only the very plan that was measured counts as the winner: a rebuild picks other kernels."""
+    plan = exact_plan(model, recipe, target)
+    if model.engine_path or not recipe.tuned:
+        return plan
+    winner, stale = find_winner(subject_of(model, plan))
+    if winner:
+        tuned = exact_plan(model, recipe.changed(winner.changes), target)
+        if tuned.stored_sha256() == winner.plan_sha256:
+            log.info("%s uses its tuned route: %s", model.name, winner.route)
+            tuned.route = winner.route
+            return tuned
+        stale = f"the plan that was measured is no longer at {tuned.path}"
+    if stale:
+        plan.warning = (
+            f"{model.name} runs without its tuned route, because {stale}. "
+            "Run `amr-trt tune` again, or set `tuned: false`."
+        )
+        log.warning("%s", plan.warning)
+    return plan

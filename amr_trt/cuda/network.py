@@ -1,0 +1,82 @@
+"""A recipe, applied to TensorRT's builder. This runs in the build's own process."""
+
+from typing import Any
+
+import onnx
+
+from amr_trt.cuda import versions
+from amr_trt.cuda.plugins import load_plugin
+from amr_trt.cuda.recipe import Recipe
+from amr_trt.cuda.source import free_axes, is_pruned, matching_nodes
+from amr_trt.cuda.timings import timing_cache
+from amr_trt.cuda.versions import VERSION, Logger, trt
+from amr_trt.frames.errors import UserError
+
+
+class Refused(Exception):
+    """TensorRT's own reason, as against a setting that is wrong."""
+
+
+def build(graph: bytes, recipe: Recipe, gpu: str) -> bytes:
+    model, profile = onnx.load_from_string(graph), recipe.profile()
+    fp32_nodes = matching_nodes(model, recipe.fp32_layers)
+    sparse = recipe.sparsity != "never" and is_pruned(model)
+    if recipe.sparsity == "require" and not sparse:
+        raise UserError(
+            "`sparsity` is require, and no layer's weights are pruned 2:4. "
+            "Prune the model while training it, or set auto."
+        )
+    if profile:
+        free_axes(model, profile)
+    versions.check_offered(recipe)
+
+    logger = Logger()
+    trt.init_libnvinfer_plugins(logger, "")
+    for path in recipe.plugin_paths():
+        load_plugin(path)
+    builder = trt.Builder(logger)
+    network, config = versions.prepare_build(builder, model, recipe, fp32_nodes)
+    _configure(builder, config, recipe, sparse)
+    graph, nodes = model.SerializeToString(), {node.name for node in model.graph.node}
+    del model  # A robot has little memory to spare for a build.
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse(graph):
+        raise Refused(" ".join(str(parser.get_error(0)).split()))
+    versions.keep_fp32(network, config, recipe, fp32_nodes, nodes)
+    if profile:
+        shapes = builder.create_optimization_profile()
+        shapes.set_shape(network.get_input(0).name, *profile)
+        config.add_optimization_profile(shapes)
+    with timing_cache(config, recipe, gpu):
+        plan = builder.build_serialized_network(network, config)
+        if plan is None:
+            raise Refused(logger.take_errors())
+    return bytes(plan)
+
+
+def _configure(builder: Any, config: Any, recipe: Recipe, sparse: bool) -> None:
+    config.builder_optimization_level = recipe.optimization_level
+    if recipe.precision == "fp32" or recipe.fp32_layers:
+        config.clear_flag(trt.BuilderFlag.TF32)
+    if sparse:
+        config.set_flag(trt.BuilderFlag.SPARSE_WEIGHTS)
+    if recipe.workspace_mib:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, recipe.workspace_mib * 2**20)
+    if recipe.aux_streams >= 0:
+        config.max_aux_streams = recipe.aux_streams
+    if recipe.layer_details or recipe.dla_core >= 0:  # Only the details tell what fell back.
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    if recipe.dla_core >= 0:
+        check_dla(recipe.dla_core, builder.num_DLA_cores)
+        config.default_device_type, config.DLA_core = trt.DeviceType.DLA, recipe.dla_core
+        config.set_flag(trt.BuilderFlag.GPU_FALLBACK)
+    if recipe.build_route:
+        versions.set_build_route(config, recipe.build_route)
+
+
+def check_dla(core: int, cores: int) -> None:
+    if core >= cores:
+        raise UserError(
+            f"`dla_core` is {core}, but {VERSION} finds {cores or 'no'} DLA cores here. "
+            + ("Choose a lower one." if cores else "Remove it.")
+        )
