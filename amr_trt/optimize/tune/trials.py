@@ -1,0 +1,104 @@
+"""Building and measuring routes, through the pipeline that the nodes run. A child does each."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from amr_trt.cuda.choice import subject_of
+from amr_trt.cuda.winners import Subject
+from amr_trt.frames.errors import UserError
+from amr_trt.frames.frame import Frame
+from amr_trt.frames.results import Result
+from amr_trt.optimize.timing import time_in_turns
+from amr_trt.optimize.tune.journal import Record
+from amr_trt.optimize.tune.judge import SCORE_SLACK
+from amr_trt.pipeline.backends import load_for, open_gpu
+from amr_trt.pipeline.config import PipelineConfig
+from amr_trt.pipeline.serial import SerialPipeline
+from amr_trt.sources.files import Unreadable, count_frames, read_frames
+
+if TYPE_CHECKING:
+    from amr_trt.cuda.backend import GpuBackend
+
+Changes = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trials:
+    config: PipelineConfig
+    data: Path
+    frames: int
+
+    def describe(self) -> tuple[Subject, Record]:
+        """What is being tuned, and all else that a trial's result depends on."""
+        pictures = hashlib.sha256()
+        for frame in self._frames():
+            pictures.update(frame.image.data.data)
+        config = self._changed({})
+        (settings,) = config.models
+        model = load_for(config, settings)
+        if model.engine_path:
+            raise UserError(f"{model.engine_path} is built already. Tune the ONNX file instead.")
+        with closing(open_gpu(config)) as backend:
+            subject = subject_of(model, backend.plan(model, settings.precision))
+        facts = {"data": pictures.hexdigest(), "preprocess": asdict(model.preprocess)}
+        return subject, {**facts, "score": self.config.models[0].score, "iou": settings.iou}
+
+    def measure(self, changes: Changes) -> Record:
+        started = time.time()
+        with SerialPipeline(self._changed(changes)) as pipeline:
+            found = [
+                outcome.detections.rows.astype(float).round(4).tolist()
+                if isinstance(outcome, Result)
+                else None
+                for outcome in pipeline.process(self._frames())
+            ]
+            (rounds,) = time_in_turns([pipeline.lanes[""].runner.run_engine])
+            path, sha256 = self.plan(pipeline)
+        built = path.stat().st_mtime >= started
+        plan = {"plan": str(path), "plan_sha256": sha256, "built": built}
+        return {"found": found, "rounds_ms": rounds, **plan}
+
+    def race(self, routes: Sequence[Changes]) -> list[Record]:
+        with ExitStack() as stack:
+            pipelines = [stack.enter_context(SerialPipeline(self._changed(c))) for c in routes]
+            timings = time_in_turns([each.lanes[""].runner.run_engine for each in pipelines])
+            return [
+                {"rounds_ms": rounds, "plan_sha256": self.plan(pipeline)[1]}
+                for rounds, pipeline in zip(timings, pipelines, strict=True)
+            ]
+
+    def plan(self, pipeline: SerialPipeline) -> tuple[Path, str]:
+        backend = cast("GpuBackend", pipeline.backend)
+        plan = backend.plan(pipeline.model, pipeline.config.models[0].precision)
+        if not (sha256 := plan.stored_sha256()):
+            raise UserError(f"Cannot save {plan.path}. Free space there, or set AMR_TRT_CACHE.")
+        return plan.path, sha256
+
+    def _changed(self, changes: Changes) -> PipelineConfig:
+        (settings,), own = self.config.models, dict(changes)
+        level = own.pop("optimization_level", self.config.optimization_level)
+        score = max(settings.score - SCORE_SLACK, settings.score / 2)
+        settings = replace(settings, **own, score=score, tuned=False)
+        return replace(self.config, models=(settings,), optimization_level=level)
+
+    def _frames(self) -> Iterator[Frame]:
+        """Spread evenly, since a video's first frames are all of one scene."""
+        step = max((count_frames(self.data) or 0) // self.frames, 1)
+        for frame in islice(read_frames(self.data), 0, step * self.frames, step):
+            if isinstance(frame, Unreadable):
+                raise UserError(f"{frame.source}: {frame.reason} Remove it from `--data`.")
+            yield frame
+
+
+def ask_knobs() -> list[dict[str, Any]]:
+    try:
+        from amr_trt.cuda.versions import route_knobs
+    except ImportError:
+        return []
+    return route_knobs()
