@@ -33,7 +33,7 @@ _FINDINGS = {
     "first_nan": "NaN starts in",
     "first_overflow": "Values pass FP16's range in",
     "first_diverged": "First to diverge",
-    "to_blame": "Adding the most error",
+    "to_blame": "To blame",
 }
 
 
@@ -85,7 +85,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         for row in layers.get(key, ()):
             yield (
                 f"  {row['layer']} ({row['operator']}{', INT8' * row['int8']}): error "
-                f"{row['error']:.1%}, of which new {row['added_error']:.1%}; peak {row['peak']:g}"
+                f"{row['error']:.1%}, its own {row['own_error']:.1%}; peak {row['peak']:g}"
             )
     passed = f"Passed: {found['agreement']}% of detections agree."
     yield passed if report["passed"] else "Failed: " + " ".join(report["reasons"])

@@ -39,7 +39,7 @@ def test_it_blames_the_layer_that_int8_ruins(compare, tmp_path):
     assert code == 1 and report["detections"]["missing"] == 160
     assert names(report["layers"]["first_diverged"])[0] == "fragile"
     assert names(report["layers"]["to_blame"]) == ["fragile"]
-    assert "Adding the most error:\n  fragile (Conv, INT8)" in compare(model)[1]
+    assert "To blame:\n  fragile (Conv, INT8)" in compare(model)[1]
 
 
 def test_a_good_int8_model_passes(compare, tmp_path, backend):

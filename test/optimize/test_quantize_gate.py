@@ -5,7 +5,7 @@ import pytest
 
 from amr_trt.frames.errors import UserError
 from amr_trt.optimize.quantize.gate import FAILED, PASSED, TOO_FEW, UNSURE, Gate, Judge
-from amr_trt.optimize.quantize.search import most_that_pass
+from amr_trt.optimize.quantize.search import how_many
 from amr_trt.optimize.quantize.split import split
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.pipeline.serial import SerialPipeline
@@ -27,15 +27,22 @@ def checks(scores, groups=None):
 
 
 def test_recall_catches_the_faded_scores_that_map_cannot_see():
-    mean_ap, recall = checks([0.2] * 10 + [0.9] * 90)
+    mean_ap, recall = checks([0.2] * 40 + [0.9] * 360)
     assert (mean_ap.drop, mean_ap.verdict) == (0, PASSED)
     assert (recall.drop, recall.verdict) == (pytest.approx(10), FAILED)
-    assert recall.interval == pytest.approx((4.5, 16), abs=1.5)  # The binomial's.
+    assert recall.interval == pytest.approx((7.1, 12.9), abs=0.5)  # The binomial's.
 
 
 @pytest.mark.parametrize(
     ("lost", "count", "verdict"),
-    [(0, 100, PASSED), (1, 100, UNSURE), (0, 20, TOO_FEW), (1, 20, TOO_FEW), (15, 20, FAILED)],
+    [
+        (0, 200, PASSED),
+        (0, 100, UNSURE),
+        (3, 200, UNSURE),
+        (0, 20, TOO_FEW),
+        (1, 20, TOO_FEW),
+        (15, 20, FAILED),
+    ],
 )
 def test_the_verdict_says_how_sure_it_is(lost, count, verdict):
     assert checks([0.2] * lost + [0.9] * (count - lost))[1].verdict == verdict
@@ -91,6 +98,10 @@ def test_copies_of_a_picture_stay_in_one_half():
     assert {n % 30 for n in tuning}.isdisjoint(n % 30 for n in held_out)
 
 
-@pytest.mark.parametrize("most", [0, 1, 2, 57, 112, 113])
-def test_the_search_finds_the_most_layers_that_pass(most):
-    assert most_that_pass(113, lambda count: count <= most) == max(most, 1)
+@pytest.mark.parametrize(("most", "chosen"), [(0, 1), (1, 1), (57, 29), (112, 56), (113, 113)])
+def test_the_search_keeps_well_clear_of_the_first_failure(most, chosen):
+    assert how_many([1] * 113, lambda count: count <= most) == chosen
+
+
+def test_one_fragile_layer_costs_no_others():
+    assert how_many([1] * 9 + [100], lambda count: count <= 9) == 9

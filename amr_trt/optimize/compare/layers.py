@@ -13,6 +13,7 @@ from amr_trt.cpu.preprocess import preprocess
 from amr_trt.frames.frame import Frame
 from amr_trt.frames.geometry import place
 from amr_trt.model.description import Model
+from amr_trt.optimize.compare.alone import own_errors
 from amr_trt.optimize.compare.probes import Graph, Probe
 from amr_trt.pipeline.backends import open_backend
 from amr_trt.pipeline.config import PipelineConfig
@@ -23,7 +24,7 @@ Side = tuple[PipelineConfig, Model]
 
 DIVERGED = 0.1
 FP16_MAX = 65504.0
-_WORTH_BLAME = 0.01
+_WORTH_BLAME = 0.05
 _LISTED = 5
 
 
@@ -64,6 +65,7 @@ def compare_layers(
     if not probes:
         return {"skipped": "The two graphs have no tensor of the same name and shape."}
     tallies = {name: _Tally() for name in probes}
+    inputs = []
     with ExitStack() as stack:
         engines = []
         for (config, _), graph in zip(sides, graphs, strict=True):
@@ -75,25 +77,35 @@ def compare_layers(
                 resize, rotation = model.preprocess.resize, config.cameras[0].rotation
                 placement = place(size, model.input_size, resize, rotation)
                 preprocess(frame.image, placement, model.preprocess, engine.input)
+            inputs.append(engines[0].input.copy())
             before, after = (engine.run() for engine in engines)
             for name, probe in probes.items():
                 tallies[name].add(before[probe.output], after[probe.output])
-    return {"frames": len(frames), **_findings(probes, tallies, graphs[1].feeders(probes))}
+    newly_int8 = [name for name, p in probes.items() if p.int8 and not graphs[0].probes[name].int8]
+    own = own_errors(reference[1], candidate[1], newly_int8, inputs)
+    return {"frames": len(frames), **_findings(probes, tallies, graphs[1].feeders(probes), own)}
 
 
 def _findings(
-    probes: Mapping[str, Probe], tallies: Mapping[str, _Tally], feeders: Mapping[str, set[str]]
+    probes: Mapping[str, Probe],
+    tallies: Mapping[str, _Tally],
+    feeders: Mapping[str, set[str]],
+    own: Mapping[str, float],
 ) -> dict[str, Any]:
     """A fault is listed where it starts, not in each layer that inherits it."""
     rows, nan, overflow = [], [], []
+    worst: dict[str, float] = {}
     for name, probe in probes.items():
         tally, inputs = tallies[name], [tallies[feeder] for feeder in feeders[name]]
+        # Against all that came before, as an error dips and returns from one layer to the next.
+        inherited = max((worst[feeder] for feeder in feeders[name]), default=0)
+        worst[name] = max(inherited, tally.error)
         row: dict[str, Any] = {
             "layer": probe.layer,
             "operator": probe.operator,
             "int8": probe.int8,
             "error": round(tally.error, 5),
-            "added_error": round(tally.error - max((t.error for t in inputs), default=0), 5),
+            "own_error": round(own.get(name, worst[name] - inherited), 5),
             "peak": float(f"{tally.peak:.5g}"),
         }
         rows.append(row)
@@ -102,13 +114,13 @@ def _findings(
         if _overflows(tally) and not any(_overflows(t) or t.nan for t in inputs):
             overflow.append(row)
     # Where some layers are INT8, the others only pass on or magnify what those did.
-    suspects = [row for row in rows if row["int8"]] or rows
-    suspects = sorted(suspects, key=lambda row: -row["added_error"])[:_LISTED]
+    suspects = [row for name, row in zip(probes, rows, strict=True) if name in own] or rows
+    suspects = sorted(suspects, key=lambda row: -row["own_error"])[:_LISTED]
     return {
         "first_nan": nan[:_LISTED],
         "first_overflow": overflow[:_LISTED],
         "first_diverged": [row for row in rows if row["error"] > DIVERGED][:_LISTED],
-        "to_blame": [row for row in suspects if row["added_error"] > _WORTH_BLAME],
+        "to_blame": [row for row in suspects if row["own_error"] > _WORTH_BLAME],
         "all": rows,
     }
 

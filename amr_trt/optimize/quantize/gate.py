@@ -59,7 +59,9 @@ class Check:
     @property
     def interval(self) -> tuple[float, float]:
         low, high = np.nanpercentile(self.fp32 - self.int8, [2.5, 97.5])
-        return float(low), float(high)
+        # Resampling cannot show a change too rare to have been seen: the "rule of three".
+        least = 100 * 3 / self.examples
+        return min(float(low), self.drop - least), max(float(high), self.drop + least)
 
     @property
     def verdict(self) -> str:

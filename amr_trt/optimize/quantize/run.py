@@ -14,13 +14,14 @@ from amr_trt.optimize.quantize.gate import FAILED, Check, Gate, Judge
 from amr_trt.optimize.quantize.layers import Layer, find_layers, prepared
 from amr_trt.optimize.quantize.qdq import Variants
 from amr_trt.optimize.quantize.samples import Data, Sample, detect, read_halves
-from amr_trt.optimize.quantize.search import most_that_pass, safest_first
+from amr_trt.optimize.quantize.search import how_many, safest_first
 from amr_trt.optimize.quantize.sensitivity import sensitivities
 from amr_trt.replay.matches import Rows
 from amr_trt.replay.progress import Progress, silent
 
 FORMAT_VERSION = 1
 _SENSITIVITY_FRAMES = 24
+_ENOUGH_SCENES = 10
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +73,12 @@ def quantize(
         log.info(
             "%d frames to tune on, %d held out: %s.", len(tuning), len(held_out), halves.method
         )
+        if len(halves.held_out) < _ENOUGH_SCENES:
+            log.warning(
+                "The held-out frames come from only %d separate scenes, so the intervals will be "
+                "too narrow. Give a longer recording.",
+                len(halves.held_out),
+            )
         trial, verdict = judge_on(tuning), judge_on(held_out)
         calibration = calibrate(model, proto, layers, tuning, progress)
         variants = Variants(proto, layers, calibration, {model.input_name: tuning[0].tensor()})
@@ -80,7 +87,7 @@ def quantize(
             few = tuning[:: max(len(tuning) // _SENSITIVITY_FRAMES, 1)]
             damage = sensitivities(model, variants, layers, few, progress)
             layers = safest_first(layers, damage)
-            chosen = layers[: most_that_pass(len(layers), passes)]
+            chosen = layers[: how_many([damage[layer.name] for layer in layers], passes)]
         graph = variants.graph({layer.name for layer in chosen})
         checks = verdict(graph)
     accuracy = {
@@ -89,6 +96,7 @@ def quantize(
         "int8_layers": len(chosen),
         "int8_multiply_adds": share(chosen),
         "frames": len(held_out),
+        "scenes": len(halves.held_out),
         "score": gate.score,
         "iou": gate.iou,
         "checks": [check.summary() for check in checks],

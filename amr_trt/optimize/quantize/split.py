@@ -15,7 +15,7 @@ from amr_trt.frames.frame import Image
 MIN_FRAMES = 8  # In each half.
 GAP_S = 2.0
 _GAP_PICTURES = 15  # A folder of frames has no clock.
-_GAP_SHARE = 0.2
+_GAP_SHARE = 0.4
 _MAX_STRETCHES = 40
 _MIN_STRETCHES = 8
 _SAME_PICTURE = 0.97
