@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-import numpy as np
 import onnx
 
 from amr_trt.frames.errors import UserError
 from amr_trt.model.description import Shapes
 from amr_trt.model.manifest import MAX_INPUT_SIDE
-
-_SIZE_INPUT = "orig_target_sizes"  # RT-DETR's own exporter scales its boxes by this.
+from amr_trt.model.rtdetr_export import SIZE_INPUT, fix_size_input
 
 
 def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelProto:
@@ -20,7 +18,7 @@ def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelPro
             f"{path} is not a readable ONNX model ({str(error).splitlines()[0][:160]}). "
             "Export or copy it again."
         ) from None
-    inputs = [tensor for tensor in image_inputs(model) if tensor.name != _SIZE_INPUT]
+    inputs = [tensor for tensor in image_inputs(model) if tensor.name != SIZE_INPUT]
     if len(inputs) != 1 or len(_shape(inputs[0])) != 4 or _shape(inputs[0])[1] not in (0, 3):
         found = listed({tensor.name: _shape(tensor) for tensor in inputs}) or "none"
         raise UserError(f"{path} has inputs: {found}. Export it with one, 1 x 3 x height x width.")
@@ -39,15 +37,10 @@ def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelPro
         raise UserError(
             f"{path} takes {width}x{height}, over the limit of {MAX_INPUT_SIDE} a side."
         )
-    _fix_size_input(model, size)
+    fix_size_input(model, size)
     _cast_whole_outputs(model)
     static = (1, 3, size[1], size[0])
     if _shape(inputs[0]) != static or not all(map(all, output_shapes(model).values())):
-        batch_name = inputs[0].type.tensor_type.shape.dim[0].dim_param
-        for tensor in model.graph.output:
-            for axis in tensor.type.tensor_type.shape.dim[:1]:
-                if batch_name and axis.dim_param == batch_name:
-                    axis.dim_value = 1
         for axis, length in zip(inputs[0].type.tensor_type.shape.dim, static, strict=True):
             axis.dim_value = length
         del model.graph.value_info[:]
@@ -59,16 +52,6 @@ def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelPro
                 "Export the model in FP32 with static axes; the engine is still built in FP16."
             )
     return model
-
-
-def _fix_size_input(model: onnx.ModelProto, size: tuple[int, int]) -> None:
-    """Boxes then come in the network's pixels, as every other family's do."""
-    for tensor in image_inputs(model):
-        if tensor.name == _SIZE_INPUT:
-            kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.type.tensor_type.elem_type)
-            value = onnx.numpy_helper.from_array(np.array([size], kind), _SIZE_INPUT)
-            model.graph.initializer.append(value)
-            model.graph.input.remove(tensor)
 
 
 def _cast_whole_outputs(model: onnx.ModelProto) -> None:

@@ -158,14 +158,17 @@ def test_an_engine_hides_whether_yolox_decodes(tmp_path, caplog):
 
 def test_rtdetrs_own_export_gets_its_size_and_gives_floats(tmp_path):
     info, node = helper.make_tensor_value_info, helper.make_node
-    constants = {"unit": np.ones((1, 5, 4), "f4"), "ids": np.arange(5)[None]}
+    constants = {"unit": np.ones((1, 5, 4), "f4"), "all": -np.arange(9, dtype="f4")[None]}
+    constants["keep"] = np.ones(5, bool)
     graph = helper.make_graph(
         [
             node("Concat", ["orig_target_sizes"] * 2, ["twice"], axis=1),
             node("Cast", ["twice"], ["scale"], to=TensorProto.FLOAT),
-            node("Mul", ["unit", "scale"], ["boxes"]),
-            node("Identity", ["ids"], ["labels"]),
-            node("Cast", ["labels"], ["scores"], to=TensorProto.FLOAT),
+            node("Constant", [], ["k"], value=numpy_helper.from_array(np.array([5]))),
+            node("TopK", ["all", "k"], ["scores", "labels"]),
+            node("Cast", ["labels"], ["read_again"], to=TensorProto.FLOAT),
+            node("Mul", ["unit", "scale"], ["scaled"]),
+            node("Compress", ["scaled", "keep"], ["boxes"], axis=1),  # No shape can be inferred.
         ],
         "rtdetr",
         [
@@ -173,9 +176,9 @@ def test_rtdetrs_own_export_gets_its_size_and_gives_floats(tmp_path):
             info("orig_target_sizes", TensorProto.INT64, ("N", 2)),
         ],
         [
-            info("labels", TensorProto.INT64, ("N", 5)),
-            info("boxes", TensorProto.FLOAT, ("N", 5, 4)),
-            info("scores", TensorProto.FLOAT, ("N", 5)),
+            info("labels", TensorProto.INT64, ("a", "b")),
+            info("boxes", TensorProto.FLOAT, ("c", "d", "e")),
+            info("scores", TensorProto.FLOAT, ("c", "d")),
         ],
         [numpy_helper.from_array(value, name) for name, value in constants.items()],
     )
