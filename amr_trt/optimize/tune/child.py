@@ -80,6 +80,7 @@ def _child() -> None:
         except (UserError, GpuFault) as error:
             print(error, file=sys.stderr, flush=True)
             os._exit(1)  # After a fault, CUDA's clean-up would print over the reason.
+    os._exit(0)  # A library's crash while unloading says nothing of the answer.
 
 
 if __name__ == "__main__":
