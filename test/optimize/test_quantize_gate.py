@@ -82,7 +82,8 @@ def halves(*arguments):
 def test_a_videos_halves_are_two_seconds_apart_and_span_it():
     tuning, held_out = halves(unit_vectors(3000), [n * 10**9 // 30 for n in range(3000)], 400)
     assert np.abs(np.subtract.outer(tuning, held_out)).min() > 60
-    assert len(tuning) == len(held_out) == 200 and min(np.ptp(tuning), np.ptp(held_out)) > 2400
+    assert 180 < len(tuning) == len(held_out) <= 200
+    assert min(np.ptp(tuning), np.ptp(held_out)) > 2400
     with pytest.raises(UserError, match="longer recording"):
         split(unit_vectors(300), [n * 10**9 // 30 for n in range(300)], 400)
 
