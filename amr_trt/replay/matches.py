@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -59,9 +59,19 @@ class Matches:
         total, classes = np.zeros(len(weights)), np.zeros(len(weights))
         for matched in self._classes.values():
             objects = weights @ matched.objects
-            total += _average_precision(matched, weights, np.maximum(objects, 1))
+            for hits, precision in _curves(matched, weights):
+                reached = np.searchsorted(_RECALLS, hits / np.maximum(objects, 1)[:, None], "right")
+                total += _area(reached, precision) / (len(_RECALLS) * len(matched.right))
             classes += objects > 0
         return np.asarray(100 * total / np.where(classes > 0, classes, np.nan), np.float64)
+
+    def pooled_ap(self, weights: Doubles) -> Doubles:
+        """Each object counts alike. Near 100, one miss would cost mAP a whole step of recall."""
+        total, objects = np.zeros(len(weights)), np.zeros(len(weights))
+        for matched in self._classes.values():
+            total += sum(_area(*curve) for curve in _curves(matched, weights)) / len(matched.right)
+            objects += weights @ matched.objects
+        return np.asarray(100 * total / np.where(objects > 0, objects, np.nan), np.float64)
 
     def recall(self, label: int, score: float, weights: Doubles) -> Doubles:
         """The share of a class's objects found above `score`, at the lowest IoU."""
@@ -74,17 +84,18 @@ class Matches:
         return 100 * shares
 
 
-def _average_precision(matched: _Class, weights: Doubles, objects: Doubles) -> Doubles:
-    counts, total = weights[:, matched.frames], np.zeros(len(weights))
+def _curves(matched: _Class, weights: Doubles) -> Iterator[tuple[Doubles, Doubles]]:
+    """For each IoU, at each right detection: the hits so far, and the best precision from there."""
+    counts = weights[:, matched.frames]
     for right, wrong in zip(matched.right, matched.wrong, strict=True):
-        # Precision peaks, and recall rises, only at a right detection.
         hits = counts[:, right].cumsum(axis=1)
         misses = (counts * wrong).cumsum(axis=1)[:, right]
         precision = hits / np.maximum(hits + misses, 1)
-        envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-        reached = np.searchsorted(_RECALLS, hits / objects[:, None], side="right")
-        total += (envelope * np.diff(reached, axis=1, prepend=0)).sum(axis=1)
-    return total / (len(_RECALLS) * len(matched.right))
+        yield hits, np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+
+
+def _area(reached: NDArray[Any], precision: Doubles) -> Doubles:
+    return np.asarray((precision * np.diff(reached, axis=1, prepend=0)).sum(axis=1), np.float64)
 
 
 def _gather(entries: list[dict[str, Any]], frame_count: int) -> _Class:

@@ -48,6 +48,13 @@ def test_the_verdict_says_how_sure_it_is(lost, count, verdict):
     assert checks([0.2] * lost + [0.9] * (count - lost))[1].verdict == verdict
 
 
+def test_without_labels_each_lost_detection_costs_its_share():
+    reference = [np.float32([[0, 0, 9, 9, 0.9, n == 0]]) for n in range(400)]
+    found = [rows[:0] for rows in reference[:2]] + reference[2:]
+    agreement, _ = Judge(GATE, range(400), reference, None).checks(found)
+    assert (agreement.name, agreement.drop) == ("agreement", pytest.approx(0.5))
+
+
 def test_frames_of_one_scene_do_not_narrow_the_interval():
     scores = [0.2] * 20 + [0.9] * 80
     apart, together = checks(scores)[1], checks(scores, [i // 20 for i in range(100)])[1]

@@ -128,7 +128,8 @@ class Judge:
     def _measure(self, found: Sequence[Rows]) -> tuple[list[Doubles], list[int]]:
         """The main figure and each recall; and each critical class's count of objects."""
         matches = Matches(self._truth, found, self._ious)
-        figures, counts = [matches.mean_ap(self._weights)], []
+        figure = matches.mean_ap if self._name == "mAP" else matches.pooled_ap
+        figures, counts = [figure(self._weights)], []
         if self._recall_truth is not self._truth:
             matches = Matches(self._recall_truth, found, self._ious[:1])
         for _, label in self._gate.critical:
