@@ -37,7 +37,6 @@ setup(
         "nvidia-ml-py",
         "nvtx",
         "onnx",
-        "onnxconverter-common",
         "onnxruntime",
         f"opencv-python-headless<5; {NOT_JETSON}",
         "psutil",

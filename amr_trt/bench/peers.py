@@ -64,8 +64,7 @@ def running(module_and_arguments: Sequence[str]) -> Iterator[Process]:
 
 def _serve(kind: str, namespace: str, settings: Any) -> None:
     from amr_trt.bench.usual import UsualDetector
-    from amr_trt.model.load import load_model
-    from amr_trt.pipeline.backends import open_backend
+    from amr_trt.pipeline.backends import load_for, open_backend
     from amr_trt.ros import baselines
 
     keep_freed_memory()  # As our process does, so that no path wins by its allocator.
@@ -75,8 +74,9 @@ def _serve(kind: str, namespace: str, settings: Any) -> None:
         baselines.spin_listener(namespace, settings)
     else:
         wanted = ModelConfig(**{k: settings.pop(k) for k in ("model", "precision", "score", "iou")})
-        model = load_model(wanted.model)
-        with closing(open_backend(PipelineConfig(**settings))) as backend:
+        config = PipelineConfig(**settings)
+        model = load_for(config, wanted)
+        with closing(open_backend(config)) as backend:
             engine = backend.plain_engine(model, wanted.precision)
             detector = UsualDetector(model, engine, model.select(wanted.score, wanted.iou))
             baselines.spin_usual(namespace, detector.on_image)

@@ -22,8 +22,8 @@ from amr_trt.bench.transport import transport
 from amr_trt.bench.usual import UsualDetector
 from amr_trt.frames.backend import STAGES, Span
 from amr_trt.frames.frame import Bytes
-from amr_trt.model.load import load_model
-from amr_trt.pipeline.config import PipelineConfig
+from amr_trt.pipeline.backends import load_for
+from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.pipeline.process import settle_interpreter
 from amr_trt.ros.typed import image_message, read_detections, serialized
 
@@ -51,7 +51,7 @@ def benchmark(
     """Fills `report` as it goes, so that a run which is cut short keeps what it measured."""
     settings = settings_of(config)
     if plan.beside:
-        load_model(plan.beside)  # A mistake in it should not show only minutes from now.
+        load_for(config, ModelConfig(model=plan.beside))  # To fail now, and not in minutes.
     with Rig(config, pictures) as rig:
         suite = _Suite(rig, pictures, plan, report)
         settle_interpreter()

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from amr_trt.cli.console import log_to_stderr, progress
-from amr_trt.cli.flags import RUNNING, add_json, add_options, pipeline_config
+from amr_trt.cli.flags import BUILDER, RUNNING, add_json, add_options, pipeline_config
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.accuracy import Dataset
 from amr_trt.replay.store import describe
@@ -14,7 +14,7 @@ from amr_trt.replay.store import describe
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--coco", type=Path, required=True, help="Labels, in COCO's JSON.")
     parser.add_argument("--images", type=Path, required=True, help="The folder of its pictures.")
-    add_options(parser, *RUNNING, "iou", score=0.01)
+    add_options(parser, *RUNNING, *BUILDER, "iou", score=0.01)
     add_json(parser)
 
 

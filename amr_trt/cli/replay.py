@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from amr_trt.cli.console import log_to_stderr, progress
-from amr_trt.cli.flags import RUNNING, add_json, add_options, pipeline_config
+from amr_trt.cli.flags import BUILDER, RUNNING, add_json, add_options, pipeline_config
 from amr_trt.frames.files import check_unused
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.run import replay
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", type=Path, help="An image, a folder of images, or a video.")
     parser.add_argument("--out", type=Path, required=True, help="The folder for the results.")
     parser.add_argument("--overwrite", action="store_true", help="Replace results that are there.")
-    add_options(parser, *RUNNING, "score", "iou", "classes", "rotation")
+    add_options(parser, *RUNNING, *BUILDER, "score", "iou", "classes", "rotation")
     add_json(parser)
 
 

@@ -2,11 +2,11 @@
 
 import argparse
 
-from amr_trt.cli.flags import RUNNING, add_options, given_options
+from amr_trt.cli.flags import BUILDER, RUNNING, add_options, given_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_options(parser, *RUNNING)
+    add_options(parser, *RUNNING, *BUILDER)
     parser.add_argument(
         "--ros-args",
         nargs=argparse.REMAINDER,

@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.cuda.blocks import FRAME_BLOCK, RESULT_BLOCK, frame_block, scratch_block
+from amr_trt.cuda.blocks import FRAME_BLOCK, RESULT_BLOCK, UNKNOWN_CLASS, frame_block, scratch_block
 from amr_trt.cuda.memory import Arena, PinnedBuffer
 from amr_trt.cuda.streams import Event, Stream
 from amr_trt.frames.backend import Slot
 from amr_trt.frames.results import Detections, checked_rows, not_finite
-from amr_trt.model.description import Model
+from amr_trt.model.description import Model, unknown_class
 
 _ROWS_OFFSET = RESULT_BLOCK.itemsize - RESULT_BLOCK["rows"].itemsize
 # A stage's name, what enqueues it, where, and the event that marks its end.
@@ -83,9 +83,9 @@ class GpuSlot(Slot):
             self._described = facts
 
     def detections(self) -> Detections:
-        count, truncated, any_not_finite = self._counts.tolist()
-        if any_not_finite:
-            raise not_finite()
+        count, truncated, spoilt = self._counts.tolist()
+        if spoilt:
+            raise unknown_class(self._classes) if spoilt == UNKNOWN_CLASS else not_finite()
         return Detections(self._rows[:count].copy(), bool(truncated))
 
     def expect_own_detections(self) -> None:

@@ -7,6 +7,7 @@ import onnx
 from amr_trt.frames.errors import UserError
 from amr_trt.model.description import Shapes
 from amr_trt.model.manifest import MAX_INPUT_SIDE
+from amr_trt.model.rtdetr_export import SIZE_INPUT, fix_size_input
 
 
 def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelProto:
@@ -17,7 +18,7 @@ def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelPro
             f"{path} is not a readable ONNX model ({str(error).splitlines()[0][:160]}). "
             "Export or copy it again."
         ) from None
-    inputs = image_inputs(model)
+    inputs = [tensor for tensor in image_inputs(model) if tensor.name != SIZE_INPUT]
     if len(inputs) != 1 or len(_shape(inputs[0])) != 4 or _shape(inputs[0])[1] not in (0, 3):
         found = listed({tensor.name: _shape(tensor) for tensor in inputs}) or "none"
         raise UserError(f"{path} has inputs: {found}. Export it with one, 1 x 3 x height x width.")
@@ -36,6 +37,8 @@ def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelPro
         raise UserError(
             f"{path} takes {width}x{height}, over the limit of {MAX_INPUT_SIDE} a side."
         )
+    fix_size_input(model, size)
+    _cast_whole_outputs(model)
     static = (1, 3, size[1], size[0])
     if _shape(inputs[0]) != static or not all(map(all, output_shapes(model).values())):
         for axis, length in zip(inputs[0].type.tensor_type.shape.dim, static, strict=True):
@@ -45,10 +48,30 @@ def read_static(path: Path, input_size: tuple[int, int] | None) -> onnx.ModelPro
     for tensor in (*image_inputs(model), *model.graph.output):
         if tensor.type.tensor_type.elem_type != onnx.TensorProto.FLOAT or not all(_shape(tensor)):
             raise UserError(
-                f"{path}: `{tensor.name}` is not a float32 tensor of fixed shape. "
+                f"{path}: {listed({tensor.name: _shape(tensor)})} is not float32 of fixed shape. "
                 "Export the model in FP32 with static axes; the engine is still built in FP16."
             )
     return model
+
+
+def _cast_whole_outputs(model: onnx.ModelProto) -> None:
+    """Class numbers may come as integers, and a slot holds only float32."""
+    for tensor in model.graph.output:
+        if tensor.type.tensor_type.elem_type not in (
+            onnx.TensorProto.INT32,
+            onnx.TensorProto.INT64,
+        ):
+            continue
+        whole = f"{tensor.name}/whole"
+        for node in model.graph.node:
+            for names in (node.input, node.output):
+                names[:] = [whole if name == tensor.name else name for name in names]
+        for known in model.graph.value_info:
+            if known.name == tensor.name:
+                known.name = whole
+        tensor.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+        cast = onnx.helper.make_node("Cast", [whole], [tensor.name], to=onnx.TensorProto.FLOAT)
+        model.graph.node.append(cast)
 
 
 def image_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
@@ -68,18 +91,28 @@ def output_shapes(model: onnx.ModelProto) -> Shapes:
     return {tensor.name: _shape(tensor) for tensor in model.graph.output}
 
 
-def decodes_boxes(model: onnx.ModelProto) -> bool:
-    """Whether it scales anything after its last convolutions. Its output's shape does not tell."""
+def metadata(model: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def operators(model: onnx.ModelProto) -> frozenset[str]:
+    return frozenset(node.op_type for node in model.graph.node)
+
+
+def last_operators(model: onnx.ModelProto) -> frozenset[str]:
+    """What is done to the last layers' values on the way out, which no shape shows."""
     makers = {name: node for node in model.graph.node for name in node.output}
-    tensors = [tensor.name for tensor in model.graph.output]
-    while tensors:
-        node = makers.pop(tensors.pop(), None)
-        if node is None or node.op_type in ("Conv", "Shape"):
-            continue
-        if node.op_type in ("Exp", "Mul"):
-            return True
-        tensors += node.input
-    return False
+    waiting, found = [tensor.name for tensor in model.graph.output], set()
+    while waiting:
+        node = makers.pop(waiting.pop(), None)
+        if node is not None and node.op_type not in ("Conv", "Gemm", "MatMul", "Sigmoid", "Shape"):
+            found.add(node.op_type)
+            waiting.extend(name for name in node.input if name)
+    return frozenset(found)
+
+
+def is_quantized(model: onnx.ModelProto) -> bool:
+    return "QuantizeLinear" in operators(model)
 
 
 def listed(shapes: Shapes) -> str:
