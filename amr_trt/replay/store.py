@@ -10,6 +10,7 @@ from amr_trt import __version__
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.files import atomic_write
 from amr_trt.frames.results import Result
+from amr_trt.pipeline.config import BUILDER_OPTIONS
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.sources.files import Unreadable
 
@@ -45,6 +46,11 @@ def describe(pipeline: SerialPipeline) -> dict[str, Any]:
             "iou": settings.iou,
             "classes": list(settings.classes),
             "rotation": camera.rotation,
+            "builder": {
+                key: getattr(settings, key)
+                for key, option in BUILDER_OPTIONS.items()
+                if getattr(settings, key) != option.default and hardware["backend"] != "cpu"
+            },
         },
         "hardware": hardware,
     }

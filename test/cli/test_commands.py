@@ -37,6 +37,12 @@ def test_yolox_has_its_reference_accuracy(capsys, shared, yolox, backend):
     assert figures["settings"]["precision"] == ("fp32" if backend == "cpu" else "fp16")
 
 
+@pytest.mark.gpu
+def test_the_default_model_is_as_accurate_as_in_transformers(capsys, shared):
+    figures = evaluate(capsys, shared, "--backend", "tensorrt", "--optimization-level", LEVEL)
+    assert figures["mAP"] == pytest.approx(38.98, abs=1)
+
+
 def test_replay_stores_every_frame_and_accounts_for_the_rest(capsys, tmp_path):
     (folder := tmp_path / "in").mkdir()
     for name, picture in {"10.png": GREY, '2 "ü".png': GREY, "3.png": GREY + 155}.items():
