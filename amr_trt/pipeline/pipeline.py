@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 class Pipeline(ExitStack):
     """Ready and warm once made. Frames go in through `scheduler`, after its `accept`."""
 
+    takes_refused_models = True  # To measure one is fine; to drive on it is not.
+
     def __init__(
         self, config: PipelineConfig, listener: Listener, stages: Stages | None = None
     ) -> None:
@@ -46,6 +48,11 @@ class Pipeline(ExitStack):
         pin_process(config.cpu_affinity)
         distinct = {settings.model: settings for settings in config.models}
         models = {name: load_for(config, settings) for name, settings in distinct.items()}
+        for name in (name for name in models if models[name].accuracy.get("passed") is False):
+            refused = f"{name} failed its accuracy gate (`accuracy.passed`)."
+            if not self.takes_refused_models:
+                raise UserError(f"{refused} Quantize it again, or run the original model.")
+            log.warning("%s The nodes will refuse it.", refused)
         selections = [models[m.model].select(m.score, m.iou, m.classes) for m in config.models]
 
         self.backend = open_backend(config)

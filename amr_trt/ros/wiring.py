@@ -17,6 +17,10 @@ from amr_trt.ros.logs import Problems
 from amr_trt.ros.outlet import Outlet
 
 
+class _RobotPipeline(Pipeline):
+    takes_refused_models = False
+
+
 class Wiring:
     def __init__(
         self,
@@ -30,7 +34,7 @@ class Wiring:
         self.running = False
         with ExitStack() as stack:
             listener = Listener(self._publish, self._failure, fault)
-            self.pipeline = stack.enter_context(Pipeline(config, listener, stages))
+            self.pipeline = stack.enter_context(_RobotPipeline(config, listener, stages))
             self.outlets: dict[tuple[str, str], Outlet] = {}
             for model, lane in self.pipeline.lanes.items():
                 for camera in (route.camera.name for route in lane.routes):

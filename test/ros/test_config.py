@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from amr_trt.pipeline import config as tables
-from support.models import tiny_yolox
+from support.models import manifest, tiny_yolox
 from support.robot import ROOT, found_in, image_message
 
 
@@ -53,6 +53,11 @@ def test_a_setting_that_would_miss_its_node_is_refused(tmp_path):
     renamed = refusal("--params-file", shipped, "-r", "postprocess:__node:=post", model=model)
     assert "Did you mean `/**/post`?" in renamed
     assert "`postprocess`?" in refusal("-p", "postproces:score:=0.9", model=model)
+
+
+def test_a_model_that_failed_its_accuracy_gate_does_not_drive(tmp_path):
+    model = manifest(tiny_yolox(tmp_path), accuracy={"passed": False})
+    assert "failed its accuracy gate" in refusal(model=model)
 
 
 def test_real_time_priority_that_is_not_permitted(tmp_path):
