@@ -112,7 +112,7 @@ class _Suite:
                 **settings_of(rig.config),
                 "model": lane.model.name,
                 "model_sha256": lane.model.sha256,
-                "precision": "fp32" if rig.backend.name == "cpu" else lane.config.precision,
+                "precision": rig.precision(lane),
                 "size": f"{pictures[0].shape[1]}x{pictures[0].shape[0]}",
                 "dds": "stock" if plan.stock_dds else "large shared memory",
                 "pictures_sha256": digest.hexdigest(),

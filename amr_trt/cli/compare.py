@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from amr_trt.cli.console import log_to_stderr
-from amr_trt.cli.flags import RUNNING, add_json, add_options, pipeline_config
+from amr_trt.cli.flags import BUILDER, RUNNING, add_json, add_options, pipeline_config
 from amr_trt.cli.settings import add_settings, given_settings
 from amr_trt.cli.steps import step_progress
+from amr_trt.cuda.recipe import BuildSettings
 from amr_trt.frames.options import Option
 from amr_trt.optimize.compare.run import Settings, compare
 from amr_trt.pipeline.config import MODEL_OPTIONS, PROCESS_OPTIONS
@@ -39,7 +40,7 @@ _FINDINGS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, required=True, help="Images, or a video.")
-    add_options(parser, *RUNNING, "score", "iou", "classes", "rotation")
+    add_options(parser, *RUNNING, *BUILDER, "score", "iou", "classes", "rotation")
     add_settings(parser, _REFERENCE | _SETTINGS)
     add_json(parser)
 
@@ -48,9 +49,10 @@ def execute(arguments: argparse.Namespace) -> int:
     log_to_stderr()
     candidate, given = pipeline_config(arguments), given_settings(arguments, _REFERENCE)
     (model,) = candidate.models
-    model = replace(
-        model, model=given["reference"] or model.model, precision=given["reference_precision"]
-    )
+    # A reference is built plainly; but without its plugins it could not be built at all.
+    plain = vars(BuildSettings(tuned=False, plugins=model.plugins))
+    name, precision = given["reference"] or model.model, given["reference_precision"]
+    model = replace(model, model=name, precision=precision, **plain)
     reference = replace(candidate, models=(model,), backend=given["reference_backend"])
     settings = Settings(**given_settings(arguments, _SETTINGS))
     report = compare(reference, candidate, arguments.data, settings, step_progress)

@@ -16,6 +16,7 @@ from amr_trt.optimize.tune.routes import DEFAULT_EXPRESSION, Knob, Space, our_kn
 from amr_trt.optimize.tune.search import Rules, tune
 from amr_trt.optimize.tune.table import table
 from amr_trt.optimize.tune.trials import Trials, ask_knobs
+from amr_trt.pipeline.backends import load_for
 
 _OPTIONS = {
     "search": Option(str, Rules.search, "each knob alone, or the full product.", ("each", "full")),
@@ -40,7 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     earlier = parser.add_mutually_exclusive_group().add_argument
     earlier("--continue", action="store_true", dest="resume", help="Go on from the log.")
     earlier("--overwrite", action="store_true", help="Discard the log, and start again.")
-    add_options(parser, *ENGINE, *(key for key in BUILDER if key != "tuned"), "score", "iou")
+    add_options(
+        parser, *ENGINE, *(key for key in BUILDER if key != "tuned"), "score", "iou", "rotation"
+    )
     add_json(parser)
 
 
@@ -61,6 +64,8 @@ def execute(arguments: argparse.Namespace) -> int:
         return 0
     space = Space(arguments.routes, base, ask_tensorrt)
     if arguments.dry_run:
+        load_for(config, config.models[0])
+        base.profile()
         names = [route.name for route in space.routes(arguments.search)]
         print(json.dumps(names) if arguments.json else "\n".join(names))
         return 0

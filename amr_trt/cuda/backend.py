@@ -25,6 +25,7 @@ class GpuBackend:
         self.target = Target(VERSION, self.device.identity, self.device.architecture)
         self._settings = settings
         self._routes: dict[str, str] = {}
+        self._precisions: dict[str, str] = {}
         self._memory = "mapped" if memory == "auto" and self.device.integrated else memory
         self._level = optimization_level
         self._engines: dict[PlanKey, Engine] = {}
@@ -40,6 +41,7 @@ class GpuBackend:
             "memory": self._memory,
             "optimization_level": self._level,
             **({"tuned": dict(self._routes)} if self._routes else {}),
+            **({"tuned_precision": dict(self._precisions)} if self._routes else {}),
         }
 
     def allocate(self, size: int) -> PinnedBuffer:
@@ -59,6 +61,7 @@ class GpuBackend:
         plan = choose_plan(model, recipe, self.target)
         if plan.route:
             self._routes[model.name] = plan.route
+            self._precisions[model.name] = plan.key.precision
         return plan
 
     def engine(self, model: Model, plan: CachedPlan) -> Engine:

@@ -1,6 +1,8 @@
 """What `amr-trt tune` chose, kept for the nodes. This loads no GPU library."""
 
+import glob
 import json
+import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -52,12 +54,12 @@ def save_winner(subject: Subject, winner: Winner) -> None:
 def find_winner(subject: Subject) -> tuple[Winner | None, str]:
     """The winner; or else, if there is one that no longer holds, why."""
     path, now = subject.path(), subject.facts()
-    if path.exists():
+    if os.path.exists(path):  # Unlike pathlib, it takes a folder that is closed to us for empty.
         if stored := _read(path):
             return (stored[1] if stored[1].changes else None), ""
         return None, f"{path} is damaged, or from another release"
-    stale = []
-    for other in sorted(path.parent.glob(f"{file_stem(subject.name)}.*.json")):
+    stale, stem = [], file_stem(subject.name)
+    for other in map(Path, sorted(glob.glob(f"{glob.escape(str(path.parent))}/{stem}.*.json"))):
         stored = _read(other)
         if stored and stored[1].changes and stored[0].get("precision") == now["precision"]:
             stale.append((_changes(stored[0], now), other))

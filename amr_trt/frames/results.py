@@ -51,6 +51,15 @@ def not_finite() -> FrameError:
     )
 
 
+def check_scores(detections: Detections) -> None:
+    """INT8 and FP16 can round a little past 1."""
+    if len(detections.rows) and (best := detections.rows.item(4)) > 1.05:
+        raise FrameError(
+            f"the model gave a score of {best:.3g}, so its scores are not from 0 to 1, and may be "
+            "logits. Check the manifest's `family`, and that the export kept its last sigmoid."
+        )
+
+
 def checked_rows(rows: NDArray[np.float32], classes: int) -> Detections:
     """Detections from a user's own stage."""
     rows = np.array(rows, np.float32)

@@ -47,6 +47,8 @@ def import_family(name: str, manifest: Path) -> tuple[str, Family]:
 
 def flaw(head: Head, outputs: Shapes) -> str | None:
     """The kernels trust a head, and would read past a tensor's end for a wrong one."""
+    if not all(isinstance(n, (int, np.integer)) for n in (head.rows, head.classes)):
+        return "`rows` and `classes` must be whole numbers"
     if head.rows < 1 or head.classes < 0:
         return "`rows` and `classes` must be positive"
     parts = {

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def load_model(name: str, inspect_engine: Callable[[Path], EngineFacts] | None = None) -> Model:
     """`inspect_engine` comes from a back end that can open a built engine."""
-    path = _locate(name)
+    path = _own_manifest(_locate(name))
     manifest = read_manifest(path) if path.suffix.lower() in (".yaml", ".yml") else None
     source, sha256 = (
         (fetch(manifest), manifest.sha256) if manifest else (path, checked_sha256(path))
@@ -62,7 +63,8 @@ def load_model(name: str, inspect_engine: Callable[[Path], EngineFacts] | None =
             *(path.name, family, preprocess),
         )
     return Model(
-        path.stem,
+        # `quantize` calls every model so.
+        path.absolute().parent.name if path.stem == "model" else path.stem,
         family,
         sha256,
         graph_sha256,
@@ -77,6 +79,18 @@ def load_model(name: str, inspect_engine: Callable[[Path], EngineFacts] | None =
         accuracy=manifest.accuracy if manifest else {},
         engine_path=source if is_engine else None,
     )
+
+
+def _own_manifest(path: Path) -> Path:
+    """A graph that was measured must not run without its verdict, labels and preprocessing."""
+    beside = path.with_suffix(".yaml")
+    if path.suffix.lower() == ".onnx" and beside.is_file():
+        with suppress(UserError):  # It may be some other program's.
+            manifest = read_manifest(beside)
+            if manifest.accuracy and (beside.parent / manifest.source).resolve() == path.resolve():
+                log.info("Reading %s through its manifest, %s.", path.name, beside.name)
+                return beside
+    return path
 
 
 def _read_again(read: Callable[[], onnx.ModelProto], sha256: str, path: Path) -> bytes:

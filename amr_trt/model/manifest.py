@@ -57,6 +57,7 @@ def read_manifest(path: Path) -> Manifest:
         raise UserError(f"{file}: `sha256` is not 64 hexadecimal digits. Run `sha256sum` for it.")
     if not named_set and not all(name.isprintable() and name for name in values["labels"]):
         raise UserError(f"{file}: `labels` has an empty or unprintable name. Name every class.")
+    Option(bool, True).check(values["accuracy"].get("passed", True), f"{file}: `accuracy.passed`")
     size = None
     if "input_size" in given:
         sides = {"width": _SIDE, "height": _SIDE}

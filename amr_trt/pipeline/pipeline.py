@@ -40,6 +40,14 @@ class Pipeline(ExitStack):
     def describe(self) -> dict[str, Any]:
         return self.backend.describe()
 
+    def precision(self, lane: Lane) -> str:
+        """What runs, which a tuned route or the CPU makes other than what was asked for."""
+        tuned = self.describe().get("tuned_precision", {})
+        floats = tuned.get(lane.model.name, lane.config.precision)
+        return "int8+" * lane.model.quantized + (
+            "fp32" if self.backend.name == "cpu" else str(floats)
+        )
+
     def _open(self, listener: Listener, stages: Stages) -> None:
         config, lock = self.config, threading.Lock()
         # Every cheap check comes before the first build, which takes minutes.

@@ -14,7 +14,7 @@ from amr_trt.frames.backend import Buffer
 from amr_trt.frames.errors import FrameError
 from amr_trt.frames.frame import Frame, Image
 from amr_trt.frames.geometry import Placement, place
-from amr_trt.frames.results import Result
+from amr_trt.frames.results import Result, check_scores
 from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
 from amr_trt.pipeline.policy import make_way_ns, next_route
 from amr_trt.pipeline.routes import Job, Lane, Route, smoothed
@@ -194,6 +194,7 @@ class Scheduler:
         names = route.camera.name, lane.config.name, lane.model.labels
         try:
             found = lane.runner.wait(job.slot)
+            check_scores(found)
             late = route.is_late(job.parcel, monotonic_ns())
             if not late:
                 self.listener.result(Result(frame, *names, found))

@@ -30,7 +30,6 @@ def describe(pipeline: SerialPipeline) -> dict[str, Any]:
     """All that decides the results, besides the frames."""
     (settings,), (camera,), model = pipeline.config.models, pipeline.config.cameras, pipeline.model
     hardware = pipeline.describe()
-    precision = "fp32" if hardware["backend"] == "cpu" else settings.precision
     return {
         "amr_trt": __version__,
         "model": {
@@ -41,7 +40,7 @@ def describe(pipeline: SerialPipeline) -> dict[str, Any]:
             "preprocess": asdict(model.preprocess),
         },
         "settings": {
-            "precision": f"int8+{precision}" if model.quantized else precision,
+            "precision": pipeline.precision(pipeline.lanes[settings.name]),
             "score": settings.score,
             "iou": settings.iou,
             "classes": list(settings.classes),

@@ -9,7 +9,7 @@ import pytest
 
 from amr_trt.cli.main import main
 from amr_trt.cuda.presence import has_gpu
-from support.models import LEVEL, tiny_yolox
+from support.models import LEVEL, manifest, tiny_yolox
 
 GREY = np.full((64, 128, 3), 100, np.uint8)
 
@@ -61,6 +61,14 @@ def test_replay_stores_every_frame_and_accounts_for_the_rest(capsys, tmp_path):
     assert code == 2 and "--overwrite" in err and lines(out)[0]["detections"]
     assert run(capsys, *command, "--out", out, "--score", 0.9, "--overwrite")[0] == 0
     assert [line["detections"] for line in lines(out)] == [[], []]
+
+
+def test_quantize_never_overwrites_the_original(capsys, tmp_path):
+    (export := tmp_path / "export").mkdir()
+    path = shutil.move(manifest(tiny_yolox(export), source="export/tiny.onnx"), tmp_path)
+    command = "quantize", "--model", path, "--data", tmp_path, "--out", export, "--overwrite"
+    code, _, err = run(capsys, *command)
+    assert code == 2 and "holds the original" in err
 
 
 def test_replay_takes_every_frame_of_a_video_in_order(capsys, tmp_path):

@@ -12,8 +12,8 @@ from amr_trt.pipeline.config import CameraConfig, ModelConfig, PipelineConfig
 from amr_trt.pipeline.policy import make_way_ns
 from amr_trt.pipeline.process import pin_process
 from amr_trt.pipeline.routes import Route
-from support.models import tiny_yolox
-from support.pipelines import Recording, config, eventually, frame
+from support.models import constant_model, tiny_yolox, yolox_output
+from support.pipelines import Recording, config, detect, eventually, frame
 
 GREY = np.full((64, 64, 3), 100, np.uint8)
 MS = 1_000_000
@@ -152,6 +152,12 @@ def test_nan_costs_one_frame_and_leaks_nothing(tmp_path):
         assert pipeline.scheduler.pool._free == buffers
     assert [result.frame.stamp_ns for result in pipeline.results] == [1, 3, 5, 7, 9]
     assert len(pipeline.failures) == 5 and not pipeline.faults
+
+
+def test_logits_do_not_pass_for_scores(tmp_path):
+    model = constant_model(tmp_path / "logits.onnx", {"output": yolox_output() * 3})
+    (outcome,) = detect(config(model), [frame(GREY)])
+    assert "score of 6.48" in outcome.reason
 
 
 def test_routes_are_checked(build):

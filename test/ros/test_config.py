@@ -58,6 +58,7 @@ def test_a_setting_that_would_miss_its_node_is_refused(tmp_path):
 def test_a_model_that_failed_its_accuracy_gate_does_not_drive(tmp_path):
     model = manifest(tiny_yolox(tmp_path), accuracy={"passed": False})
     assert "failed its accuracy gate" in refusal(model=model)
+    assert "failed its accuracy gate" in refusal(model=str(tmp_path / "tiny.onnx"))
 
 
 def test_real_time_priority_that_is_not_permitted(tmp_path):

@@ -54,7 +54,8 @@ def split(thumbnails: NDArray[np.float32], stamps_ns: Sequence[int], limit: int)
     if min(sum(map(len, half)) for half in (halves.tuning, halves.held_out)) < MIN_FRAMES:
         raise UserError(
             f"The {count} frames of `--data` are too alike, or too close in time, to give two "
-            f"separate halves of {MIN_FRAMES}. Give a longer recording, or more varied pictures."
+            f"separate halves of {MIN_FRAMES}. Raise `--max-frames`, or give a longer recording "
+            "or more varied pictures."
         )
     return halves
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import tempfile
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -13,33 +12,35 @@ from amr_trt.frames.errors import UserError
 from amr_trt.frames.files import atomic_write, check_unused
 from amr_trt.model.description import Model
 from amr_trt.model.labels import LABEL_SETS
-from amr_trt.model.manifest import VERSION
+from amr_trt.model.manifest import VERSION, read_manifest
 from amr_trt.optimize.quantize.run import FORMAT_VERSION, Outcome
 
-MANIFEST, GRAPH, REPORT, HELD_OUT = FILES = (
+MANIFEST, GRAPH, REPORT, HELD_OUT, FAMILY = FILES = (
     "model.yaml",
     "model.onnx",
     "report.json",
     "held_out.json",
+    "family.py",
 )
 
 
 def check_folder(folder: Path, original: str, overwrite: bool) -> None:
     """Before the work, which takes minutes."""
-    if Path(original).expanduser().resolve().parent == folder.resolve() and Path(original).exists():
+    files = [path] if (path := Path(original).expanduser()).is_file() else []
+    if files and path.suffix.lower() in (".yaml", ".yml"):
+        files.append(path.parent / read_manifest(path).source)
+    if any(folder.resolve() in (file.parent.resolve(), file.resolve().parent) for file in files):
         raise UserError(f"{folder} holds the original model. Give `--out` a folder of its own.")
     check_unused(folder, FILES, overwrite)
-    try:
-        nearest = next(place for place in (folder, *folder.parents) if place.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise _unwritable(folder, error) from None
 
 
 def store(folder: Path, model: Model, outcome: Outcome) -> None:
     """No file is replaced until all are written. The manifest goes last, and names the graph."""
+    family, (code, _, class_name) = model.family, model.family.rpartition(":")
+    if code.endswith(".py"):  # It goes along, so that the folder can be copied to a robot.
+        family = f"{FAMILY}:{class_name}"
     contents = {
-        MANIFEST: _manifest(model, outcome).encode(),
+        MANIFEST: _manifest(model, family, outcome).encode(),
         GRAPH: outcome.graph,
         REPORT: json.dumps(outcome.report, indent=2).encode() + b"\n",
     }
@@ -47,6 +48,8 @@ def store(folder: Path, model: Model, outcome: Outcome) -> None:
         labels = {"info": {"format_version": FORMAT_VERSION}, **outcome.held_out}
         contents[HELD_OUT] = json.dumps(labels).encode() + b"\n"
     try:
+        if family != model.family:
+            contents[FAMILY] = Path(code).read_bytes()
         with ExitStack() as stack:
             for name, content in contents.items():
                 file = stack.enter_context(atomic_write(folder / name))
@@ -58,13 +61,13 @@ def store(folder: Path, model: Model, outcome: Outcome) -> None:
         raise _unwritable(folder, error) from None
 
 
-def _manifest(model: Model, outcome: Outcome) -> str:
+def _manifest(model: Model, family: str, outcome: Outcome) -> str:
     named = [name for name, labels in LABEL_SETS.items() if labels == model.labels]
     content = {
         "version": VERSION,
         "source": GRAPH,
         "sha256": hashlib.sha256(outcome.graph).hexdigest(),
-        "family": model.family,
+        "family": family,
         "preprocess": asdict(model.preprocess),
         "labels": named[0] if named else model.labels,
         "accuracy": outcome.report["accuracy"],

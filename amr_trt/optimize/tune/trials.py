@@ -46,7 +46,8 @@ class Trials:
             raise UserError(f"{model.engine_path} is built already. Tune the ONNX file instead.")
         with closing(open_gpu(config)) as backend:
             subject = subject_of(model, backend.plan(model, settings.precision))
-        facts = {"data": pictures.hexdigest(), "preprocess": asdict(model.preprocess)}
+        facts: Record = {"data": pictures.hexdigest(), "preprocess": asdict(model.preprocess)}
+        facts["rotation"] = config.cameras[0].rotation
         return subject, {**facts, "score": self.config.models[0].score, "iou": settings.iou}
 
     def measure(self, changes: Changes) -> Record:
@@ -89,8 +90,11 @@ class Trials:
 
     def _frames(self) -> Iterator[Frame]:
         """Spread evenly, since a video's first frames are all of one scene."""
-        step = max((count_frames(self.data) or 0) // self.frames, 1)
-        for frame in islice(read_frames(self.data), 0, step * self.frames, step):
+        count = max(count_frames(self.data) or 0, self.frames)
+        wanted = {count * index // self.frames for index in range(self.frames)}
+        for index, frame in enumerate(islice(read_frames(self.data), max(wanted) + 1)):
+            if index not in wanted:
+                continue
             if isinstance(frame, Unreadable):
                 raise UserError(f"{frame.source}: {frame.reason} Remove it from `--data`.")
             yield frame
