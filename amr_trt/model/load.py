@@ -87,7 +87,7 @@ def _own_manifest(path: Path) -> Path:
     if path.suffix.lower() == ".onnx" and beside.is_file():
         with suppress(UserError):  # It may be some other program's.
             manifest = read_manifest(beside)
-            if manifest.accuracy and (beside.parent / manifest.source).resolve() == path.resolve():
+            if manifest.accuracy and manifest.sha256 == checked_sha256(path):
                 log.info("Reading %s through its manifest, %s.", path.name, beside.name)
                 return beside
     return path
