@@ -7,10 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from amr_trt.cli.console import log_to_stderr
-from amr_trt.cli.flags import BUILDER, RUNNING, add_json, add_options, pipeline_config
-from amr_trt.cli.settings import add_settings, given_settings
-from amr_trt.cli.steps import step_progress
+from amr_trt.cli.console import log_to_stderr, progress
+from amr_trt.cli.flags import (
+    BUILDER,
+    RUNNING,
+    add_json,
+    add_options,
+    add_settings,
+    given_settings,
+    pipeline_config,
+)
 from amr_trt.cuda.recipe import BuildSettings
 from amr_trt.frames.options import Option
 from amr_trt.optimize.compare.run import Settings, compare
@@ -55,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> int:
     model = replace(model, model=name, precision=precision, **plain)
     reference = replace(candidate, models=(model,), backend=given["reference_backend"])
     settings = Settings(**given_settings(arguments, _SETTINGS))
-    report = compare(reference, candidate, arguments.data, settings, step_progress)
+    report = compare(reference, candidate, arguments.data, settings, progress)
     print(json.dumps(report) if arguments.json else "\n".join(_lines(report)))
     return 0 if report["passed"] else 1
 

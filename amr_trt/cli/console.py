@@ -3,11 +3,10 @@
 import logging
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
 
 from tqdm import tqdm
 
-Item = TypeVar("Item")
+from amr_trt.replay.progress import Item
 
 
 class _AboveProgress(logging.Handler):
@@ -24,10 +23,16 @@ def log_to_stderr() -> None:
     logger.addHandler(_HANDLER)
 
 
-def progress(items: Iterable[Item], total: int | None) -> Iterable[Item]:
+def progress(items: Iterable[Item], total: int | None, what: str = "") -> Iterable[Item]:
     """A bar on a terminal, and an occasional line in a log."""
     every_s = 0.1 if sys.stderr.isatty() else 10.0
     shown: Iterable[Item] = tqdm(
-        items, total=total, unit=" frames", leave=False, mininterval=every_s, delay=every_s
+        items,
+        what,
+        total,
+        leave=False,
+        unit="it" if what else " frames",
+        mininterval=every_s,
+        delay=every_s,
     )
     return shown

@@ -1,8 +1,11 @@
-"""Flags made from the pipeline's option tables, so that they are checked as parameters are."""
+"""Flags made from option tables, so that they are checked as parameters are."""
 
 import argparse
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from amr_trt.frames.options import Option
 from amr_trt.pipeline.config import (
     BUILDER_OPTIONS,
     CAMERA_OPTIONS,
@@ -21,20 +24,16 @@ _OPTIONS = {**CAMERA_OPTIONS, **MODEL_OPTIONS, **SELECTION_OPTIONS, **PROCESS_OP
 
 
 def add_options(parser: argparse.ArgumentParser, *keys: str, **defaults: Any) -> None:
-    for key in (*keys, *defaults):
-        option = _OPTIONS[key]
-        default = defaults.get(key, option.default)
-        kind: dict[str, Any] = {
-            "type": option.kind,
-            "nargs": "+" if option.many else None,
-            "metavar": "|".join(map(str, option.choices)) or key.upper(),
-        }
-        parser.add_argument(
-            _flag(key),
-            default=defaults.get(key, argparse.SUPPRESS),
-            help=option.help + (f" Default: {default}." if default not in ((), "") else ""),
-            **({"action": argparse.BooleanOptionalAction} if option.kind is bool else kind),
-        )
+    """The pipeline's own. One that is not given stays out of the arguments."""
+    for key in keys:
+        _add(parser, key, _OPTIONS[key], argparse.SUPPRESS)
+    add_settings(parser, {k: replace(_OPTIONS[k], default=v) for k, v in defaults.items()})
+
+
+def add_settings(parser: argparse.ArgumentParser, options: Mapping[str, Option]) -> None:
+    """From a command's own table."""
+    for key, option in options.items():
+        _add(parser, key, option, option.default)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -42,8 +41,11 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = {key: value for key, value in vars(arguments).items() if key in _OPTIONS}
-    return {key: _OPTIONS[key].check(value, f"`{_flag(key)}`") for key, value in given.items()}
+    return given_settings(arguments, {k: _OPTIONS[k] for k in vars(arguments) if k in _OPTIONS})
+
+
+def given_settings(arguments: argparse.Namespace, options: Mapping[str, Option]) -> dict[str, Any]:
+    return {k: o.check(getattr(arguments, k), f"`{_flag(k)}`") for k, o in options.items()}
 
 
 def pipeline_config(arguments: argparse.Namespace) -> PipelineConfig:
@@ -56,6 +58,21 @@ def pipeline_config(arguments: argparse.Namespace) -> PipelineConfig:
         (CameraConfig(**among(CAMERA_OPTIONS)),),
         (ModelConfig(**among(MODEL_OPTIONS, SELECTION_OPTIONS)),),
         **among(PROCESS_OPTIONS),
+    )
+
+
+def _add(parser: argparse.ArgumentParser, key: str, option: Option, default: Any) -> None:
+    kind: dict[str, Any] = {
+        "type": option.kind,
+        "nargs": "+" if option.many else None,
+        "metavar": "|".join(map(str, option.choices)) or key.upper(),
+    }
+    shown = f" Default: {option.default}." if option.default not in ((), "") else ""
+    parser.add_argument(
+        _flag(key),
+        default=default,
+        help=option.help + shown,
+        **({"action": argparse.BooleanOptionalAction} if option.kind is bool else kind),
     )
 
 

@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from amr_trt.cli.console import log_to_stderr
-from amr_trt.cli.flags import add_json, add_options, pipeline_config
-from amr_trt.cli.settings import add_settings, given_settings
-from amr_trt.cli.steps import step_progress
+from amr_trt.cli.console import log_to_stderr, progress
+from amr_trt.cli.flags import add_json, add_options, add_settings, given_settings, pipeline_config
 from amr_trt.frames.options import Option
 from amr_trt.model.load import load_model
 from amr_trt.optimize.quantize import store
@@ -54,7 +52,7 @@ def execute(arguments: argparse.Namespace) -> int:
     gate = Gate(settings.score, settings.iou, critical, given["max_drop"], given["max_recall_drop"])
     labels = arguments.coco and Dataset(arguments.coco, arguments.data, "--data")
     data = Data(arguments.data, labels, camera.rotation, given["max_frames"])
-    outcome = quantize(model, data, gate, arguments.all_int8, step_progress)
+    outcome = quantize(model, data, gate, arguments.all_int8, progress)
     store.store(arguments.out, model, outcome)
     report = outcome.report
     print(json.dumps(report) if arguments.json else "\n".join(_lines(report, arguments.out)))

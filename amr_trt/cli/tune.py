@@ -7,7 +7,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from amr_trt.cli.console import log_to_stderr
-from amr_trt.cli.flags import BUILDER, ENGINE, add_json, add_options, pipeline_config
+from amr_trt.cli.flags import (
+    BUILDER,
+    ENGINE,
+    add_json,
+    add_options,
+    add_settings,
+    given_settings,
+    pipeline_config,
+)
 from amr_trt.cuda.recipe import Recipe
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.options import Option
@@ -33,9 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", type=Path, help="Pictures or a video, like those that the robot sees.")
     add("--routes", default=DEFAULT_EXPRESSION, help="Default: --routes='%(default)s'")
-    for key, option in _OPTIONS.items():
-        text = f"{option.help} Default: {option.default}."
-        add(f"--{key.replace('_', '-')}", type=option.kind, default=option.default, help=text)
+    add_settings(parser, _OPTIONS)
     add("--list-knobs", action="store_true", help="List what `--routes` can set.")
     add("--dry-run", action="store_true", help="List the routes, and build nothing.")
     earlier = parser.add_mutually_exclusive_group().add_argument
@@ -49,8 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     log_to_stderr()
-    for key, option in _OPTIONS.items():
-        option.check(getattr(arguments, key), f"`--{key.replace('_', '-')}`")
+    given_settings(arguments, _OPTIONS)
     config = pipeline_config(arguments)
     base = Recipe.of(config.models[0], config.models[0].precision, config.optimization_level)
 

@@ -21,11 +21,6 @@ _BAD_SETTING = 2
 log = logging.getLogger(__name__)
 
 
-def build_plan(name: str, graph: bytes, precision: str, optimization_level: int) -> bytes:
-    recipe = Recipe(precision=precision, optimization_level=optimization_level)
-    return build_recipe(name, graph, recipe)
-
-
 def build_recipe(name: str, graph: bytes, recipe: Recipe, gpu: str = "") -> bytes:
     """`gpu` says whose timing cache to use."""
     command = [sys.executable, "-m", __name__, json.dumps(vars(recipe)), gpu]

@@ -17,7 +17,7 @@ from amr_trt.model.description import EngineFacts, Model
 from amr_trt.model.families import FAMILIES
 from amr_trt.model.fetch import checked_sha256, fetch
 from amr_trt.model.labels import choose_labels
-from amr_trt.model.manifest import Manifest, read_manifest
+from amr_trt.model.manifest import Manifest, is_manifest, read_manifest
 from amr_trt.model.recognise import recognise
 
 DEFAULT_MODEL = "detr-resnet-50"
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 def load_model(name: str, inspect_engine: Callable[[Path], EngineFacts] | None = None) -> Model:
     """`inspect_engine` comes from a back end that can open a built engine."""
     path = _own_manifest(_locate(name))
-    manifest = read_manifest(path) if path.suffix.lower() in (".yaml", ".yml") else None
+    manifest = read_manifest(path) if is_manifest(path) else None
     source, sha256 = (
         (fetch(manifest), manifest.sha256) if manifest else (path, checked_sha256(path))
     )

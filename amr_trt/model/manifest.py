@@ -43,6 +43,10 @@ class Manifest:
     own_family: Family | None
 
 
+def is_manifest(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
 def read_manifest(path: Path) -> Manifest:
     given, file = read_yaml(path), str(path)
     if type(given.get("version")) is int and given["version"] > VERSION:

@@ -3,7 +3,7 @@
 import logging
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol
 
 from amr_trt.cuda.presence import has_gpu
 from amr_trt.cuda.recipe import BuildSettings
@@ -12,7 +12,7 @@ from amr_trt.frames.errors import UserError
 from amr_trt.frames.files import atomic_write
 from amr_trt.model.description import EngineFacts, Model
 from amr_trt.model.load import load_model
-from amr_trt.model.manifest import read_manifest
+from amr_trt.model.manifest import is_manifest, read_manifest
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ class Backend(Protocol):
     def allocate(self, size: int) -> Buffer:
         """Memory that lasts until `close`."""
 
-    def open(self, model: Model, precision: str, urgency: int, stages: Stages) -> Runner:
+    def open(
+        self, model: Model, precision: str, urgency: int, stages: Stages, settings: BuildSettings
+    ) -> Runner:
         """`urgency` ranks this model among the others, from 0 up."""
 
     def plain_engine(self, model: Model, precision: str) -> PlainEngine: ...
@@ -56,21 +58,11 @@ def load_for(config: PipelineConfig, settings: ModelConfig) -> Model:
 
     def inspect(engine: Path) -> EngineFacts:
         named = Path(settings.model).expanduser()
-        is_manifest = named.suffix.lower() in (".yaml", ".yml")
-        size = read_manifest(named).input_size if is_manifest else None
+        size = read_manifest(named).input_size if is_manifest(named) else None
         with closing(open_gpu(config)) as backend:
             return backend.inspect(engine, settings, size)
 
     return load_model(settings.model, inspect_engine=None if _on_cpu(config) else inspect)
-
-
-def open_runner(
-    backend: Backend, model: Model, settings: ModelConfig, urgency: int, stages: Stages
-) -> Runner:
-    """Only TensorRT has a builder to take settings."""
-    if backend.name == "cpu":
-        return backend.open(model, settings.precision, urgency, stages)
-    return cast("GpuBackend", backend).open(model, settings.precision, urgency, stages, settings)
 
 
 def build_ahead(config: PipelineConfig, out: Path | None = None) -> dict[str, Any]:

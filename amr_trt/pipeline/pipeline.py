@@ -11,7 +11,7 @@ from amr_trt.frames.backend import Stages
 from amr_trt.frames.errors import FrameError, UserError, suggest
 from amr_trt.frames.frame import Frame, Image
 from amr_trt.frames.geometry import place
-from amr_trt.pipeline.backends import load_for, open_backend, open_runner
+from amr_trt.pipeline.backends import load_for, open_backend
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
 from amr_trt.pipeline.process import check_realtime, pin_process, raise_thread
@@ -70,7 +70,7 @@ class Pipeline(ExitStack):
         for settings, selection in zip(config.models, selections, strict=True):
             model = models[settings.model]
             urgency = ranks.index(settings.priority)
-            runner = open_runner(self.backend, model, settings, urgency, stages)
+            runner = self.backend.open(model, settings.precision, urgency, stages, settings)
             self.callback(runner.close)
             wake, slots = threading.Condition(lock), list(runner.slots)
             self.lanes[settings.name] = Lane(

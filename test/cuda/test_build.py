@@ -7,13 +7,13 @@ import pytest
 from onnx import TensorProto, helper
 
 from amr_trt.cuda.blocks import declarations
-from amr_trt.cuda.builder import build_plan, build_recipe
+from amr_trt.cuda.builder import build_recipe
 from amr_trt.cuda.own import refusal
 from amr_trt.cuda.presence import has_gpu
 from amr_trt.cuda.recipe import Recipe
 from amr_trt.frames.errors import UserError
 from amr_trt.model.load import load_model
-from support.models import tiny_detr, tiny_yolox
+from support.models import build_plan, tiny_detr, tiny_yolox
 from support.networks import any_size, chain
 
 needs_rtx = pytest.mark.skipif(

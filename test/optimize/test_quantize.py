@@ -9,13 +9,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 from amr_trt.cli.main import main
 from amr_trt.cpu.backend import open_session
-from amr_trt.cuda.builder import build_plan
 from amr_trt.cuda.presence import has_gpu
 from amr_trt.model.load import load_model
 from amr_trt.optimize.quantize.calibrate import Calibration, rounded
 from amr_trt.optimize.quantize.layers import find_layers
 from amr_trt.optimize.quantize.qdq import Variants
 from support.detector import square_detector, square_pictures
+from support.models import build_plan
 
 
 @pytest.fixture

@@ -8,6 +8,9 @@ import onnx
 import yaml
 from onnx import TensorProto, helper, numpy_helper
 
+from amr_trt.cuda.builder import build_recipe
+from amr_trt.cuda.recipe import Recipe
+
 # Level 2 builds in minutes, where the default can take a quarter of an hour.
 LEVEL = 2
 
@@ -71,3 +74,7 @@ def manifest(onnx_path, **keys):
     with open(path, "w") as file:
         yaml.safe_dump({key: value for key, value in content.items() if value is not None}, file)
     return path
+
+
+def build_plan(name, graph, precision, level):
+    return build_recipe(name, graph, Recipe(precision=precision, optimization_level=level))

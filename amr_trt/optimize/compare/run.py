@@ -11,6 +11,7 @@ from amr_trt.frames.errors import UserError
 from amr_trt.frames.frame import Frame
 from amr_trt.optimize.compare.detections import Seen, difference
 from amr_trt.optimize.compare.layers import Side, compare_layers
+from amr_trt.optimize.sampling import spread
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.progress import Progress, silent
@@ -94,7 +95,7 @@ def _check_different(about: dict[str, dict[str, Any]], same_graph: bool) -> None
 
 def _frames(data: Path, count: int | None, limit: int, warn: bool) -> Iterator[Frame]:
     """Spread evenly over the input, where its length is known."""
-    picked = {count * step // limit for step in range(limit)} if count else range(limit)
+    picked = set(spread(0, count or limit, limit))
     for number, item in enumerate(islice(read_frames(data), max(picked) + 1)):
         if isinstance(item, Unreadable):
             if warn:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from amr_trt.frames.colour import to_bgr
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.frame import Image
+from amr_trt.optimize.sampling import spread
 
 MIN_FRAMES = 8  # In each half.
 GAP_S = 2.0
@@ -64,12 +65,12 @@ def _stretches(count: int, gap: int, limit: int) -> Split:
     """The halves take turns, so both see the whole route. `gap` frames between them go unused."""
     stretches = int(np.clip(count * _GAP_SHARE / gap, _MIN_STRETCHES, _MAX_STRETCHES)) // 2 * 2
     edges = np.linspace(0, count + gap, stretches + 1).astype(int).tolist()
-    groups = [_spread(edges[i], edges[i + 1] - gap, limit // stretches) for i in range(stretches)]
+    groups = [spread(edges[i], edges[i + 1] - gap, limit // stretches) for i in range(stretches)]
     return Split(groups[0::2], groups[1::2], f"alternate stretches, {gap} frames apart")
 
 
 def _shuffled(thumbnails: NDArray[np.float32], limit: int) -> Split:
-    chosen = np.array(_spread(0, len(thumbnails), limit))
+    chosen = np.array(spread(0, len(thumbnails), limit))
     kept, group = thumbnails[chosen], np.arange(len(chosen))
     for index, picture in enumerate(kept):
         group[np.isin(group, group[kept @ picture > _SAME_PICTURE])] = group[index]
@@ -78,8 +79,3 @@ def _shuffled(thumbnails: NDArray[np.float32], limit: int) -> Split:
         smaller = min(halves, key=lambda half: sum(map(len, half)))
         smaller.append(chosen[group == number].tolist())
     return Split(sorted(halves[0]), sorted(halves[1]), "at random, with lookalikes together")
-
-
-def _spread(start: int, stop: int, limit: int) -> list[int]:
-    count = min(stop - start, max(limit, 1))
-    return [start + (stop - start) * step // count for step in range(count)]

@@ -12,7 +12,7 @@ from amr_trt.frames.errors import UserError
 from amr_trt.frames.files import atomic_write, check_unused
 from amr_trt.model.description import Model
 from amr_trt.model.labels import LABEL_SETS
-from amr_trt.model.manifest import VERSION, read_manifest
+from amr_trt.model.manifest import VERSION, is_manifest, read_manifest
 from amr_trt.optimize.quantize.run import FORMAT_VERSION, Outcome
 
 MANIFEST, GRAPH, REPORT, HELD_OUT, FAMILY = FILES = (
@@ -27,7 +27,7 @@ MANIFEST, GRAPH, REPORT, HELD_OUT, FAMILY = FILES = (
 def check_folder(folder: Path, original: str, overwrite: bool) -> None:
     """Before the work, which takes minutes."""
     files = [path] if (path := Path(original).expanduser()).is_file() else []
-    if files and path.suffix.lower() in (".yaml", ".yml"):
+    if files and is_manifest(path):
         files.append(path.parent / read_manifest(path).source)
     if any(folder.resolve() in (file.parent.resolve(), file.resolve().parent) for file in files):
         raise UserError(f"{folder} holds the original model. Give `--out` a folder of its own.")

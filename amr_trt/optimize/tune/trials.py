@@ -14,6 +14,7 @@ from amr_trt.cuda.winners import Subject
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.frame import Frame
 from amr_trt.frames.results import Result
+from amr_trt.optimize.sampling import spread
 from amr_trt.optimize.timing import time_in_turns
 from amr_trt.optimize.tune.journal import Record
 from amr_trt.optimize.tune.judge import SCORE_SLACK
@@ -91,7 +92,7 @@ class Trials:
     def _frames(self) -> Iterator[Frame]:
         """Spread evenly, since a video's first frames are all of one scene."""
         count = max(count_frames(self.data) or 0, self.frames)
-        wanted = {count * index // self.frames for index in range(self.frames)}
+        wanted = set(spread(0, count, self.frames))
         for index, frame in enumerate(islice(read_frames(self.data), max(wanted) + 1)):
             if index not in wanted:
                 continue
