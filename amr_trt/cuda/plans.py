@@ -11,14 +11,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from amr_trt.cuda.recipe import Recipe
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.files import atomic_write, cache_folder
 
 FORMAT = 1
+_RECHECK_S = 0.25
 
+# Asked several times a second during a build, or the wait for one. Raising ends either.
 IsHot = Callable[[], bool]
 # Surrounds every build, and may delay or refuse it. It gives what pauses the build.
 BuildGuard = Callable[[], AbstractContextManager[IsHot]]
@@ -60,6 +62,14 @@ def _shown(value: object) -> object:
     return "as by default" if value == "" else value
 
 
+def _acquired(lock: BaseFileLock, timeout_s: float) -> bool:
+    try:
+        lock.acquire(timeout=timeout_s)
+    except Timeout:
+        return False
+    return True
+
+
 def file_stem(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:80]
 
@@ -86,7 +96,7 @@ class CachedPlan:
             guard = self.guard()
         except BuildRefused as error:
             raise BuildRefused(f"{self.name} needs a build, because {reason}, {error}") from None
-        with guard as is_hot, self._locked():
+        with guard as is_hot, self._locked(is_hot):
             plan, reason = self._read(refused)  # Another process may have built it meanwhile.
             if plan:
                 return plan
@@ -138,16 +148,15 @@ class CachedPlan:
         return f"the cached plan is for {' and '.join(nearest)}"
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, is_hot: IsHot) -> Iterator[None]:
         lock = FileLock(self.path.with_suffix(".lock"))
         # Where no lock can be made, no plan can be saved either, and `_save` says so.
         with suppress(OSError):
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(timeout=0)
-            except Timeout:
+            if not _acquired(lock, 0):
                 log.info("Another process is building %s. Waiting for it.", self.name)
-                lock.acquire()
+                while not _acquired(lock, _RECHECK_S):
+                    is_hot()
         try:
             yield
         finally:

@@ -8,8 +8,10 @@ from contextlib import nullcontext
 from dataclasses import fields, replace
 
 import pytest
+from filelock import FileLock
 
 from amr_trt.cuda.plans import CachedPlan, PlanKey
+from amr_trt.frames.errors import UserError
 from support.pipelines import eventually
 
 KEY = PlanKey("a" * 64, "fp16", 3, "tensorrt 10.3.0", "Orin, sm_87, 8 SMs")
@@ -68,6 +70,18 @@ def test_two_at_once_build_once(builds, caplog):
         first = pool.submit(CachedPlan("../my model", KEY, slow_build).get)
         building.wait()
         assert plan(builds).get() == first.result() == b"the first"
+
+
+def test_the_wait_for_another_build_can_be_cancelled(builds):
+    def cancel():
+        raise UserError("cancelled")
+
+    cached = plan(builds)
+    cached.guard = lambda: nullcontext(cancel)
+    cached.path.parent.mkdir()
+    with ThreadPoolExecutor(1) as pool, FileLock(cached.path.with_suffix(".lock")):
+        assert isinstance(pool.submit(cached.get).exception(timeout=30), UserError)
+    assert not builds
 
 
 def test_a_cache_that_cannot_be_written_still_gives_the_plan(builds, tmp_path):
