@@ -1,6 +1,7 @@
 """Real NVRTC and a real TensorRT builder, neither of which needs a GPU."""
 
 import importlib.util
+from contextlib import suppress
 
 import onnx
 import psutil
@@ -118,8 +119,10 @@ def test_a_build_stands_still_while_the_board_is_hot(tmp_path, _):
     states = []
 
     def is_hot():
-        builders = [c for c in psutil.Process().children() if "amr_trt.cuda.builder" in c.cmdline()]
-        states.extend(builder.status() for builder in builders)
+        for child in psutil.Process().children():
+            with suppress(psutil.NoSuchProcess):  # It has ended, or is ending.
+                if "amr_trt.cuda.builder" in child.cmdline():
+                    states.append(child.status())
         return states.count(psutil.STATUS_STOPPED) < 3
 
     graph = load_model(tiny_yolox(tmp_path)).read_graph()

@@ -41,7 +41,6 @@ def test_gpu_fp16_passes_against_an_fp32_golden(replays, shared, yolox, data):
     replays.golden(*flags, input=path)
     flags += "--backend", "tensorrt", "--precision", "fp16", "--optimization-level", LEVEL
     code, verdict = replays.against(*flags, input=path)
-    print(json.dumps(verdict["objects"]))
     assert code == 0, verdict["reasons"]
     assert verdict["differences"]["settings.precision"] == {"golden": "fp32", "now": "fp16"}
     assert verdict["frames_compared"] >= 140 and verdict["objects"]["golden"] > 700
