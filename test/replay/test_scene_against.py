@@ -9,7 +9,7 @@ import yaml
 
 from amr_trt.replay.scene.ids import Sighting, Switches
 from amr_trt.replay.scene.measures import mask_change
-from replay.drives import CAMERA, DEPTH, floor_model
+from replay.drives import CAMERA, DEPTH, PERIOD_NS, floor_model
 
 
 def said(outcome):
@@ -35,7 +35,7 @@ def test_the_same_scene_passes_with_noise_or_another_encoding(drive):
     for bag in (noisy, drive.bag("metres", encoding="32FC1")):
         code, figures = drive.against(*drive.all, input=bag)
         assert (code, figures["reasons"], figures["notes"]) == (0, [], [])
-        assert len(figures["scene"]) == 11
+        assert len(figures["scene"]) == 12
         assert all(check["frames"] == 16 for check in figures["scene"].values())
 
 
@@ -66,6 +66,31 @@ def test_depth_that_reads_too_far(drive):
         assert words in reasons
     assert "`obstacles` grew" in reasons and "scan" not in reasons
     assert "look at the recording" in causes[0]
+
+
+@pytest.mark.parametrize(("more_m", "code"), [(0.3, 0), (0.7, 1)])
+def test_a_box_that_shrank_about_its_centre(drive, more_m, code):
+    def widen(lines):
+        for detection in (d for line in lines for d in line["detections"]):
+            detection["size_m"][1] += more_m
+
+    drive.golden("--detections-3d")
+    drive.edit_golden(widen)
+    found, figures = drive.against("--detections-3d")
+    assert found == code and len(figures["reasons"]) == code
+    assert all(reason.startswith("3D sizes changed") for reason in figures["reasons"])
+
+
+def test_velocities_that_became_unknown(drive):
+    def every_other(entry):
+        """A velocity starts again whenever depth and foot points change places."""
+        if entry.topic == DEPTH and entry.logged_ns // PERIOD_NS % 2:
+            return depth_changed(np.zeros_like)(entry)
+        return entry
+
+    drive.golden(*(flags := ("--track", "--depth", "--detections-3d", "--max-shift-m", 1)))
+    reasons, _ = said(drive.against(*flags, input=drive.bag("holes", every_other)))
+    assert "boxes that had a velocity have none now" in reasons
 
 
 def test_a_scan_that_was_unknown_and_is_now_free(drive):

@@ -5,30 +5,24 @@ import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from amr_trt.replay.boxes import Named
 from amr_trt.replay.changes import Change
 from amr_trt.replay.golden import Golden, Stored
 from amr_trt.replay.scene.check import Check, Moment
 from amr_trt.replay.scene.flicker import FindFeet, Flicker
 from amr_trt.replay.scene.ids import Sighting, Switches
-from amr_trt.replay.scene.measures import mask_change, sight_change, slack, space_change
+from amr_trt.replay.scene.measures import mask_change, sight_change, space_change
+from amr_trt.replay.scene.places import Pair, place_changes
 from amr_trt.replay.scene.settings import SceneSettings
-from amr_trt.replay.scene.stored import Labels, Place, StoredScene
+from amr_trt.replay.scene.stored import Labels, StoredScene
 from amr_trt.replay.tolerances import Tolerances
 
 IDS = "IDs switched"
 # A speck in a mask ends a few of the scan's rays. Depth and boxes have no such noise.
 _LEAST_MARKS = {"scan": 4, "grid": 4, "obstacles": 1}
-
-
-class _Pair(NamedTuple):
-    found: Named
-    old: Place
-    new: Place
 
 
 class SceneComparison:
@@ -53,6 +47,7 @@ class SceneComparison:
         self.unchecked: Counter[str] = Counter()
         self.first_lacking: Stored | None = None
         self.switches, self.with_id, self.lost_id = Switches(), 0, 0
+        self.with_velocity = self.lost_velocity = 0
         self.timeline: dict[str, array[float]] = {}
         self.sample: Moment | None = None
         self.has_content = False  # Whether there was something to compare, other than boxes.
@@ -74,21 +69,26 @@ class SceneComparison:
             for found, place in zip(side.found, side.scene.places, strict=True)
         }
         pairs = [
-            _Pair(c.new, places[id(c.old)], places[id(c.new)])
+            Pair(c.new, places[id(c.old)], places[id(c.new)])
             for c in changes
             if c.old and c.new and c.old[0] == c.new[0]
         ]
         sure = {id(c.new) for c in changes if c.kind != "flicker"}
+        steady = [pair for pair in pairs if id(pair.found) in sure]
         flicker = Flicker(changes, moment.frame, self._find_feet)
         found = {
             **self._masks(old, new),
             **self._spaces(old, new, flicker),
-            **self._places([p for p in pairs if id(p.found) in sure], old.outputs & new.outputs),
+            **place_changes(steady, old.outputs & new.outputs, self._tolerances),
             **self._speed(old, new, now.stamp_ns, flicker),
             **self._ids(pairs),
         }
         for name, change in found.items():
             self.checks[name].add(moment, *change)
+        if "velocities" in new.outputs:  # Else all are lacked.
+            kept = [bool(pair.new.velocity_mps) for pair in steady if pair.old.velocity_mps]
+            self.with_velocity += len(kept)
+            self.lost_velocity += kept.count(False)
 
     def figures(self) -> dict[str, Any]:
         figures: dict[str, Any] = {
@@ -137,30 +137,6 @@ class SceneComparison:
                 )
         return found
 
-    def _places(self, pairs: list[_Pair], outputs: set[str]) -> dict[str, tuple[float, str]]:
-        limits, moves, speeds = self._tolerances, [], []
-        for (label, _, _), old, new in pairs:
-            if old.centre_m is None:
-                continue
-            room, what = float(slack(old.range_m or 0)), f"{label} at {old.range_m or 0:.1f} m"
-            if new.centre_m is None:
-                moves.append((1e3, f"{what} has no range now"))
-            elif (moved_m := math.dist(old.centre_m, new.centre_m)) > limits.max_shift_m * room:
-                moves.append((moved_m / room, f"{what} moved by {moved_m:.2f} m"))
-            if old.velocity_mps and new.velocity_mps:
-                change_mps = math.dist(old.velocity_mps, new.velocity_mps)
-                if change_mps > limits.max_velocity_change_mps * room:
-                    speeds.append((change_mps / room, f"{what}, by {change_mps:.2f} m/s"))
-        named = {
-            "3D boxes": ("3D positions moved", moves),
-            "velocities": ("Velocities changed", speeds),
-        }
-        return {
-            title: max(changes, default=(0, ""))
-            for output, (title, changes) in named.items()
-            if output in outputs and pairs
-        }
-
     def _speed(
         self, old: StoredScene, new: StoredScene, stamp_ns: int, flicker: Flicker
     ) -> dict[str, tuple[float, str]]:
@@ -182,7 +158,7 @@ class SceneComparison:
             "The speed limit is higher": (rise * (rise > self._tolerances.max_speed_rise), detail)
         }
 
-    def _ids(self, pairs: list[_Pair]) -> dict[str, tuple[float, str]]:
+    def _ids(self, pairs: list[Pair]) -> dict[str, tuple[float, str]]:
         named = [(old.id, new.id, found) for found, old, new in pairs if old.id is not None]
         seen = [Sighting((old, new), found[2]) for old, new, found in named if new is not None]
         if self._tracked:

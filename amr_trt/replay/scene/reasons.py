@@ -36,6 +36,9 @@ def about_the_scene(scene: SceneComparison, limits: Tolerances) -> Iterator[str]
         yield "This run lacks what the golden run has: track IDs."
     elif 100 * scene.lost_id > limits.max_id_switches * scene.with_id:
         yield f"{scene.lost_id:,} of {scene.with_id:,} boxes that had a track ID have none now."
+    if 100 * scene.lost_velocity > limits.max_id_switches * scene.with_velocity:
+        lost, had = scene.lost_velocity, scene.with_velocity
+        yield f"{lost:,} of {had:,} boxes that had a velocity have none now."
     for name in failed_checks(scene, limits):
         check = scene.checks[name]
         assert check.worst

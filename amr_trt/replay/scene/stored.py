@@ -24,6 +24,7 @@ class Place(NamedTuple):
     id: int | None = None
     range_m: float | None = None
     centre_m: list[float] | None = None
+    size_m: list[float] | None = None
     velocity_mps: list[float] | None = None
 
 
@@ -75,7 +76,7 @@ class StoredScene:
 
 def _place(detection: Mapping[str, Any]) -> Place:
     id = detection.get("id")
-    vectors = (detection.get(key) for key in ("centre_m", "velocity_mps"))
+    vectors = (detection.get(key) for key in ("centre_m", "size_m", "velocity_mps"))
     return Place(
         id if type(id) is int else None,
         _number(detection.get("range_m")),
