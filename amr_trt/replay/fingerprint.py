@@ -10,14 +10,12 @@ from amr_trt.frames.files import sha256_of
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.golden import current
 from amr_trt.replay.job import REPORTS, Job
+from amr_trt.replay.scene.floor import describe_floor, floor_config
 from amr_trt.replay.store import FILES, describe
 
 
 def fingerprint(job: Job, out: Path, run: Mapping[str, Any] | None = None) -> str:
-    """With no `run`, this opens the pipeline: nothing else shows a new TensorRT or tuned route."""
-    if run is None:
-        with SerialPipeline(job.config) as pipeline:
-            run = describe(pipeline)
+    run = run or _described(job)
     (settings,) = job.config.models
     recording = sorted(job.input.iterdir()) if job.input.is_dir() else [job.input]
     results = [out / name for name in (*FILES, *REPORTS, *job.extras())]
@@ -34,4 +32,16 @@ def fingerprint(job: Job, out: Path, run: Mapping[str, Any] | None = None) -> st
         [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in recording if p.is_file()],
         [path.stat().st_size for path in results],
     ]
+    if route := run.get("floor_model", {}).get("tuned"):
+        parts.append(route)
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _described(job: Job) -> dict[str, Any]:
+    """This opens the pipelines: nothing else shows a new TensorRT or tuned route."""
+    with SerialPipeline(job.config) as pipeline:
+        run = describe(pipeline)
+    if floor := floor_config(job.config, job.scene.config.floor_model):
+        with SerialPipeline(floor) as pipeline:
+            run["floor_model"] = describe_floor(pipeline)
+    return run

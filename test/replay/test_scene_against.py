@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import yaml
 
+from amr_trt.replay.fingerprint import fingerprint
 from amr_trt.replay.scene.ids import Sighting, Switches
 from amr_trt.replay.scene.measures import mask_change
+from amr_trt.replay.suite import read_jobs
 from replay.drives import CAMERA, DEPTH, PERIOD_NS, floor_model
 
 
@@ -198,8 +200,16 @@ def test_a_suite_takes_the_settings_and_minds_their_files(drive):
     file.write_text(yaml.safe_dump({"version": 1, "defaults": defaults, "bags": [bag]}))
     drive.golden("--track", "--obstacles", "--floor-model", drive.floor, "--end", 0.5)
     assert drive.command("suite", file, "--out", out)[0] == 0
+    resume = "suite", file, "--out", out, "--resume", "--json"
+    assert json.loads(drive.command(*resume)[1])["bags"]["drive"]["skipped"]
+
+    (job,), run = read_jobs(file, {}), json.loads((out / "drive/run.json").read_text())
+    untuned = fingerprint(job, out / "drive", run)
+    run["floor_model"]["tuned"] = "-aux_streams=0"
+    assert fingerprint(job, out / "drive", run) != untuned
+
     floor_model(drive.folder, blue_is_floor=True)
-    code, printed, _ = drive.command("suite", file, "--out", out, "--resume", "--json")
+    code, printed, _ = drive.command(*resume)
     assert code == 1 and "floor model" in json.loads(printed)["bags"]["drive"]["causes"][0]
 
     file.write_text(yaml.safe_dump({"version": 1, "bags": [{**bag, "infer_every": 2}]}))

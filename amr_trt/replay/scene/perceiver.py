@@ -10,16 +10,17 @@ from typing import Any
 from amr_trt.frames.errors import FrameError, UserError
 from amr_trt.frames.frame import Frame
 from amr_trt.frames.results import Detections, Result
-from amr_trt.pipeline.config import ModelConfig, PipelineConfig
+from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.health.pixels import brightness, is_covered
 from amr_trt.pipeline.serial import Failure, SerialPipeline
 from amr_trt.replay.run import Perceiver, timed
 from amr_trt.replay.scene.feed import Feed
+from amr_trt.replay.scene.floor import describe_floor, floor_config
 from amr_trt.replay.scene.lines import add_outputs, mask_keys
 from amr_trt.replay.scene.problems import Problems
 from amr_trt.replay.scene.settings import SceneSettings
 from amr_trt.replay.scene.topics import choose_topics
-from amr_trt.replay.store import Line, Seen, describe, line_of
+from amr_trt.replay.store import Line, Seen, line_of
 from amr_trt.scene.feet import Feet, find_feet
 from amr_trt.scene.records import Floats, Ints
 from amr_trt.scene.scene import Scene
@@ -42,7 +43,7 @@ class ScenePerceiver(Perceiver):
 
     def __init__(self, source: Recording, config: PipelineConfig, settings: SceneSettings) -> None:
         self._settings, floor_model = settings, settings.config.floor_model
-        apart = floor_model not in ("", config.models[0].model)
+        apart = floor_config(config, floor_model)
         self._scene = Scene(
             replace(settings.config, floor_model=floor_model and _FLOOR),
             ("", _FLOOR) if apart else ("",),
@@ -60,10 +61,10 @@ class ScenePerceiver(Perceiver):
         super().__init__(self._feed or source, SerialPipeline(config))
         with ExitStack() as on_error:
             on_error.push(self)
-            self._check(self.pipeline, "", apart or settings.config.track)
+            self._check(self.pipeline, "", bool(apart) or settings.config.track)
             self._floor = None
             if apart:
-                self._floor = self.enter_context(SerialPipeline(_floor(config, floor_model)))
+                self._floor = self.enter_context(SerialPipeline(apart))
                 self._check(self._floor, _FLOOR)
                 self._heads = self._floor.model.masks
             on_error.pop_all()
@@ -114,7 +115,7 @@ class ScenePerceiver(Perceiver):
         about = {
             "scene": self._settings.unusual(),
             "topics": {key: t.name for key, t in self._topics._asdict().items() if t} or None,
-            "floor_model": describe(self._floor)["model"] if self._floor else None,
+            "floor_model": describe_floor(self._floor) if self._floor else None,
             "camera": self._camera or None,
             "tracks": self._tracks if self._scene.config.track else None,
             "reuse": reuse if self._settings.reuse.enabled else None,
@@ -162,13 +163,6 @@ class ScenePerceiver(Perceiver):
                 "Give the segmentation model as `floor_model`."
             )
         self._scene.check(name, lane.model, lane.selection)
-
-
-def _floor(config: PipelineConfig, model: str) -> PipelineConfig:
-    """The other builder settings name the detector's layers and shapes."""
-    (detector,) = config.models
-    floor = ModelConfig(model=model, precision=detector.precision, plugins=detector.plugins)
-    return replace(config, models=(floor,))
 
 
 def _camera(view: View) -> dict[str, Any]:
