@@ -21,7 +21,7 @@ from amr_trt.pipeline import backends
 from amr_trt.pipeline.update import trial
 from amr_trt.pipeline.update.updater import Updater
 from support.fleet import GREY, release
-from support.models import manifest, yolox_output
+from support.models import brightest_channel, manifest, yolox_output
 from support.networks import any_size, chain
 from support.pipelines import Recording, as_variant, config, detect, eventually, found, frame
 
@@ -220,6 +220,29 @@ def test_a_blind_model_is_refused_at_any_score_that_the_old_one_reached(
         lane.selection = replace(lane.selection, score=score)
         outcome = updater.update("", "blind.yaml").result()
         assert outcome.done == done and ("finds nothing" in outcome.message) != done
+
+
+@pytest.mark.parametrize(
+    ("preprocess", "cause"),
+    [
+        ({}, "runs now"),
+        ({"mean": [0, 0, 100]}, "runs now"),
+        ({"mean": [0, 0, 255]}, "gives blue 0% of the pixels, and the old model gave it 5"),
+        ({"channels": "bgr"}, "agrees with the old model on 0%"),
+    ],
+    ids=["the same", "another edge", "blind to a class", "classes exchanged"],
+)
+def test_a_new_mask_must_see_what_the_old_one_saw(settings, folder, tmp_path, preprocess, cause):
+    picture = np.zeros((64, 96, 3), np.uint8)
+    picture[..., 0] = np.linspace(0, 250, 96)
+    picture[..., 2] = picture[:, ::-1, 0]
+    usual = {"channels": "rgb", "scale": 1.0}
+    old = brightest_channel(tmp_path, preprocess=usual)
+    new = brightest_channel(folder, preprocess=usual | preprocess)
+    with Running(settings(old), [picture]) as running:
+        running.sees()
+        outcome = running.update(new)
+        assert cause in outcome.message and outcome.done == (cause == "runs now")
 
 
 def test_no_change_is_made_that_a_restart_would_undo(settings, folder, tmp_path):

@@ -7,10 +7,11 @@ from statistics import median
 
 from amr_trt.frames.errors import FrameError, UserError
 from amr_trt.frames.frame import Frame
-from amr_trt.frames.results import Detections, Result, Selection, check_scores
+from amr_trt.frames.results import Detections, Mask, Result, Selection, check_scores
 from amr_trt.pipeline.parcels import BufferPool
 from amr_trt.pipeline.routes import Lane, Route, Variant
 from amr_trt.pipeline.scheduler import Listener, Scheduler
+from amr_trt.pipeline.update.masks import check_masks, thinned
 from amr_trt.pipeline.variants import run_once
 
 _KEPT, _APART_NS = 4, 2 * 10**9
@@ -22,7 +23,8 @@ Scored = tuple[tuple[str, float], ...]  # Labels, with their scores.
 @dataclass(frozen=True)
 class Sample:
     frame: Frame
-    sure: Scored  # What the model of that time was sure of.
+    sure: Scored = ()  # What the model of that time was sure of.
+    masks: tuple[Mask, ...] = ()  # Its masks, thinned.
 
 
 class RecentFrames:
@@ -46,19 +48,21 @@ class RecentFrames:
         if result.frame.arrived_ns >= self._due_ns[result.camera, result.model]:
             rows = result.detections.rows.tolist()
             sure = tuple((result.labels[int(row[5])], row[4]) for row in rows if row[4] >= _SURE)
-            self._keep((result.camera, result.model), result.frame, sure)
+            masks = tuple(map(thinned, result.detections.masks))
+            self._keep((result.camera, result.model), Sample(result.frame, sure, masks))
 
     def _failure(self, frame: Frame, camera: str, model: str, error: FrameError) -> None:
         """A model that fails on every frame needs an update most."""
         self._next.failure(frame, camera, model, error)
         if frame.arrived_ns >= self._due_ns[camera, model]:
-            self._keep((camera, model), frame, ())
+            self._keep((camera, model), Sample(frame))
 
-    def _keep(self, route: tuple[str, str], frame: Frame, sure: Scored) -> None:
+    def _keep(self, route: tuple[str, str], sample: Sample) -> None:
+        frame = sample.frame
         self._due_ns[route] = frame.arrived_ns + _APART_NS
         if frame.image.data.flags.writeable:  # It may be a buffer that the next frame reuses.
             frame = replace(frame, image=frame.image.stored_in(frame.image.data.copy()))
-        self._kept[route].append(Sample(frame, sure))
+        self._kept[route].append(replace(sample, frame=frame))
 
 
 def try_on(
@@ -71,6 +75,7 @@ def try_on(
     """Says how it did, or raises."""
     model, slot = variant.model, variant.runner.slots[0]
     found: list[Detections] = []
+    masks: list[tuple[Mask, Mask]] = []
     times_s = []
     for route, sample in samples:
         try:
@@ -81,6 +86,8 @@ def try_on(
         except FrameError as error:
             raise UserError(f"{model.name} fails on a recent frame: {error}") from None
         found.append(one)
+        # A frame that the old model failed on has none.
+        masks += zip(sample.masks, map(thinned, one.masks), strict=False)
         times_s.append(took_s)
     took_s, count = median(times_s), sum(len(one.rows) for one in found)
     deadlines_s = [route.deadline_ns / 1e9 for route, _ in samples if route.deadline_ns]
@@ -101,5 +108,6 @@ def try_on(
             f"{', '.join(sorted(set(sure)))}. Check the manifest's `preprocess`, `family` and the "
             "order of its `labels`. If the old model errs, point the camera elsewhere."
         )
+    check_masks(model.name, masks)
     detections = "" if model.masks else f"detections: {count}; "
     return f"Tried on recent frames: {len(samples)}; {detections}{took_s * 1e3:.1f} ms each."
