@@ -2,14 +2,17 @@
 
 import json
 import os
+import shutil
 import threading
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import count, groupby
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
+import yaml
 from onnx import helper, numpy_helper
 
 from amr_trt.cli.main import main
@@ -20,6 +23,7 @@ from amr_trt.model.load import load_model
 from amr_trt.pipeline import backends
 from amr_trt.pipeline.update import trial
 from amr_trt.pipeline.update.updater import Updater
+from support.checkout import ROOT
 from support.fleet import GREY, release
 from support.models import brightest_channel, manifest, yolox_output
 from support.networks import any_size, chain
@@ -243,6 +247,20 @@ def test_a_new_mask_must_see_what_the_old_one_saw(settings, folder, tmp_path, pr
         running.sees()
         outcome = running.update(new)
         assert cause in outcome.message and outcome.done == (cause == "runs now")
+
+
+def test_a_real_floor_model_that_sees_road_everywhere_is_refused(settings, folder, shared):
+    model = shutil.copy(shared / "models/twinlitenet.onnx", str(folder))
+    keys = yaml.safe_load((ROOT / "models/twinlitenet.yaml").read_text())
+    keys["source"] = Path(model).name
+    (folder / "right.yaml").write_text(yaml.safe_dump(keys))
+    keys["preprocess"]["scale"] = 1.0
+    (folder / "unscaled.yaml").write_text(yaml.safe_dump(keys))
+    road = cv2.imread(str(min((shared / "road").glob("*.jpg"))))
+    with Running(settings(str(folder / "right.yaml")), [road]) as running:
+        running.sees()
+        assert "agrees with the old model on" in running.update("unscaled.yaml").message
+        assert running.update("right.yaml").done
 
 
 def test_no_change_is_made_that_a_restart_would_undo(settings, folder, tmp_path):

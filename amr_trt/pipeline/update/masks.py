@@ -10,6 +10,7 @@ from amr_trt.frames.results import Mask
 
 _SIDE = 64
 _LARGE, _LEAST_KEPT = 0.05, 0.1  # Shares: of all pixels, and of what the old model saw.
+_LEAST_SAME = 0.5  # TwinLiteNet with no `scale` finds road nearly everywhere, and agrees on less.
 
 
 def thinned(mask: Mask) -> Mask:
@@ -30,7 +31,7 @@ def check_masks(model: str, pairs: Sequence[tuple[Mask, Mask]]) -> None:
             for label, before, after in zip(labels, was, now, strict=True)
             if before >= _LARGE and after < _LEAST_KEPT * before
         ]
-        if (same := np.mean(old == new)) < _LEAST_KEPT:
+        if (same := np.mean(old == new)) < _LEAST_SAME:
             faults.append(f"agrees with the old model on {same:.0%} of the pixels")
         if faults:
             raise UserError(
