@@ -27,8 +27,9 @@ from amr_trt.cuda.survey import Cuda, survey_nvrtc
 from amr_trt.frames.colour import to_bgr
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.power.sim.tree import GPU, Tree
+from support.checkout import ROOT
 from support.models import LEVEL, brightest_channel, tiny_yolox
-from support.robot import ROOT, Robot, image_message
+from support.robot import Robot, image_message
 
 NOBODY = 65534
 RELEASE = "# R{} (release), REVISION: {}, GCID: 1, BOARD: generic"

@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from support.manual import PAGES, ROOT, prose, quoted
+from support.checkout import ROOT
+from support.manual import PAGES, prose, quoted
 
 
 def links(page):

@@ -13,7 +13,8 @@ import amr_trt
 from amr_trt.cli.main import COMMANDS
 from amr_trt.frames.backend import STAGES
 from amr_trt.ros.settings import Settings
-from support.manual import PAGES, ROOT, commands, prose, quoted, rows
+from support.checkout import ROOT
+from support.manual import PAGES, commands, prose, quoted, rows
 
 # The tables headed `Key` or `Setting`, with a `Default`, on any page.
 REFERENCE = [

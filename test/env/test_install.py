@@ -9,8 +9,7 @@ import pytest
 from ament_index_python import PackageNotFoundError, get_package_prefix
 
 import amr_trt
-
-ROOT = Path(__file__).parents[2]
+from support.checkout import ROOT
 
 
 @pytest.fixture

@@ -18,8 +18,8 @@ from safetensors.numpy import save_file
 from amr_trt.frames.errors import UserError
 from amr_trt.model.detr import build_graph
 from amr_trt.model.detr.checkpoint import MAX_FILE_BYTES
+from support.checkout import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 COCO = ROOT.parent / "shared/data/coco"
 MANIFEST = yaml.safe_load((ROOT / "models/detr-resnet-50.yaml").read_text())
 BACKBONE = "model.backbone.conv_encoder.model"

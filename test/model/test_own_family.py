@@ -1,7 +1,6 @@
 """The example in docs/api.md, as a user would copy it."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +10,10 @@ from amr_trt.frames.errors import UserError
 from amr_trt.frames.geometry import place
 from amr_trt.frames.results import Selection
 from amr_trt.model.load import load_model
+from support.checkout import ROOT
 from support.models import constant_model, manifest
 
-MANUAL = (Path(__file__).parents[2] / "docs/api.md").read_text()
+MANUAL = (ROOT / "docs/api.md").read_text()
 EXAMPLE = re.findall(r"## Your own family.*?```python\n(.*?)```", MANUAL, re.DOTALL)[0]
 OUTPUTS = {"boxes": np.zeros((1, 9, 4), "f4"), "scores": np.zeros((1, 9, 3), "f4")}
 OUTPUTS["boxes"][0, 2], OUTPUTS["scores"][0, 2, 1] = (8, 4, 30, 20), 0.5

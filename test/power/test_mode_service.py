@@ -17,7 +17,7 @@ from amr_trt.power.mode_socket import SOCKET, ask_host, read_line
 from amr_trt.power.nvpmodel import PROGRAM, Nvpmodel, Refused
 from amr_trt.power.sensors import Jetson
 from amr_trt.power.sim.tree import MODES, Tree
-from support.robot import ROOT
+from support.checkout import ROOT
 
 
 @pytest.fixture

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
+from support.checkout import ROOT
 from support.models import manifest, tiny_yolox
-from support.robot import ROOT, found_in, image_message
+from support.robot import found_in, image_message
 
 
 def section(node, *lines):

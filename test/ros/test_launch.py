@@ -19,10 +19,10 @@ from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import Bool
 
 from support.bags import image_entries, write_bag
-from support.checkout import copy_checkout
+from support.checkout import ROOT, copy_checkout
 from support.detector import square_detector, squares
 from support.models import tiny_yolox
-from support.robot import ROOT, found_in, image_message
+from support.robot import found_in, image_message
 from support.scene_drivers import Drivers
 from support.scenes import Camera
 

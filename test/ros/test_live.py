@@ -12,8 +12,8 @@ from tf2_msgs.msg import TFMessage
 from amr_trt.cli.main import main
 from replay import drives
 from support.bags import PERIOD_NS, START_NS, cut, image_entries, write_bag
+from support.checkout import ROOT
 from support.models import brightest_channel, tiny_yolox
-from support.robot import ROOT
 
 PICTURES = np.random.default_rng(0).integers(0, 200, (8, 48, 64, 3), np.uint8)
 OWN_TF = "-r", "/tf:=tf", "-r", "/tf_static:=tf_static"

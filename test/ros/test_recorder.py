@@ -22,9 +22,10 @@ from amr_trt.sources.bags.bag import Bag
 from amr_trt.sources.recording import open_recording
 from sources.media import write_video
 from support.bags import numbers_in
+from support.checkout import ROOT
 from support.detector import square_detector
 from support.models import brightest_channel, tiny_yolox
-from support.robot import ROOT, image_message
+from support.robot import image_message
 from support.scene_drivers import Drivers
 from support.scenes import Camera, Thing
 

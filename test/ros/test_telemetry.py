@@ -19,10 +19,11 @@ from amr_trt.power.sensors import Sample
 from amr_trt.ros.telemetry import pipeline, watchdog
 from amr_trt.ros.telemetry.endpoint import serving
 from amr_trt.ros.telemetry.page import PREFIX, Page
+from support.checkout import ROOT
 from support.models import manifest
 from support.networks import chain
 from support.pipelines import as_variant
-from support.robot import ROOT, image_message
+from support.robot import image_message
 from support.watchdog import Guard
 
 HOME = "127.0.0.1"

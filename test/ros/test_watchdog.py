@@ -12,7 +12,7 @@ from sensor_msgs.msg import BatteryState
 from amr_trt.frames.health import CAMERA, Health, Part, State
 from amr_trt.power.nvpmodel import PROGRAM
 from amr_trt.ros import link
-from support.robot import ROOT
+from support.checkout import ROOT
 from support.watchdog import Guard
 
 USUAL, LOWEST = ("MAXN_SUPER", 1020), ("15W", 408)

@@ -7,7 +7,7 @@ import pytest
 from rclpy.utilities import get_rmw_implementation_identifier
 
 from amr_trt.ros.watchdog import transport
-from support.robot import ROOT
+from support.checkout import ROOT
 from support.watchdog import Guard
 
 pytestmark = pytest.mark.skipif(

@@ -11,7 +11,7 @@ from amr_trt.power.config import load_config
 from amr_trt.replay.suite import read_jobs
 from amr_trt.ros.config_file import read_config
 from amr_trt.scene.calibration import read_calibration
-from support.robot import ROOT
+from support.checkout import ROOT
 
 SUITE = """version: 1
 defaults:

@@ -1,14 +1,13 @@
 """The shipped Nav2 and RViz files, against what a scene gives by default."""
 
-from pathlib import Path
-
 import pytest
 
 from amr_trt.frames.options import read_yaml
 from amr_trt.scene.config import SCENE_OPTIONS, SceneConfig
 from amr_trt.scene.records import MARK_HEIGHT_M
+from support.checkout import ROOT
 
-ROOT, OURS = Path(__file__).parents[2], SceneConfig()
+OURS = SceneConfig()
 
 
 @pytest.mark.parametrize("costmap", ["local_costmap", "global_costmap"])

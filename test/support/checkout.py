@@ -4,13 +4,13 @@ import shutil
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-_NOT_OURS = {"build", "dist", "install", "log", "shared"}
+_NOT_OURS = shutil.ignore_patterns("build", "dist", "install", "log", "shared", ".*")
+_JUNK = shutil.ignore_patterns(".env", ".*_cache", "__pycache__", "*.egg-info")
 
 
 def copy_checkout(folder):
-    junk = shutil.ignore_patterns(".git", ".env", ".venv", ".*_cache", "__pycache__", "*.egg-info")
-
     def leave_out(parent, names):
-        return junk(parent, names) | (_NOT_OURS if Path(parent) == ROOT else set())
+        others = _NOT_OURS(parent, names) - {".ci", ".gitignore"} if Path(parent) == ROOT else set()
+        return _JUNK(parent, names) | others
 
     return shutil.copytree(ROOT, folder, ignore=leave_out)

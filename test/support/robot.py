@@ -24,10 +24,10 @@ from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
 from amr_trt.ros.typed import read_detections, serialized
+from support.checkout import ROOT
 from support.images import encode
 from support.models import LEVEL
 
-ROOT = Path(__file__).parents[2]
 PATIENCE_S = 90
 _stamps = count(1)
 

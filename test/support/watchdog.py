@@ -12,7 +12,7 @@ from std_msgs.msg import Bool
 
 from amr_trt.power.sensors import Jetson
 from amr_trt.power.sim.tree import Tree
-from support.robot import ROOT
+from support.checkout import ROOT
 
 QUICK = {"filter_s": 0.05, "lookahead_s": 0, "down_dwell_s": 0, "up_dwell_s": 0.1}
 
