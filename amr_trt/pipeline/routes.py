@@ -118,7 +118,8 @@ class Lane:
     updates: Updates = ()  # Those that led to its model.
     notes: list[str] = field(default_factory=list)  # Why it is not what was asked for.
     flying: deque[Job] = field(default_factory=deque)
-    submitting: bool = False  # One thread at a time, which keeps `flying` in the GPU's order.
+    # A thread's ID. One submits at a time, which keeps `flying` in the GPU's order.
+    submitting: int | None = None
     service_ns: float = 0.0  # For one frame, without its wait behind another; smoothed.
     finished_ns: int = 0
     held_since_ns: int = 0  # While it makes way.

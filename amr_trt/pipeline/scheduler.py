@@ -160,6 +160,11 @@ class Scheduler:
         """Take no more frames, shed those that wait, and finish those that have started."""
         with self._lock:
             self._refuse()
+            # Ctrl-C may have ended this thread's `_start` anywhere, even inside a `notify`.
+            for lane in self.lanes:
+                if lane.submitting == threading.get_ident():
+                    lane.submitting = None
+                lane.wake.notify_all()
         self.drain()
 
     def fail(self, error: BaseException) -> None:
@@ -174,7 +179,7 @@ class Scheduler:
         with self._lock:
             self._closing = True
             for lane in self.lanes:
-                lane.wake.notify()
+                lane.wake.notify_all()
 
     def serve(self, lane: Lane) -> None:
         """A lane's thread."""
@@ -209,7 +214,7 @@ class Scheduler:
                 self._report(lane, job, error)
             finally:
                 with self._lock:
-                    lane.submitting = False
+                    lane.submitting = None
                     if started:
                         lane.flying.append(job)
                     else:
@@ -235,7 +240,8 @@ class Scheduler:
                     return None
                 route.waiting = None
                 if not late:
-                    route.served_ns, lane.held_since_ns, lane.submitting = now_ns, 0, True
+                    route.served_ns, lane.held_since_ns = now_ns, 0
+                    lane.submitting = threading.get_ident()
                     route.held = route.reuse is not None
                     self._tell_watchers()
                     slot = variant.free.pop()
