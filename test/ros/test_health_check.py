@@ -52,7 +52,7 @@ def test_it_follows_a_real_pipeline(robot, tmp_path, capsys):
         assert code == (0 if report["well"] else 1)
         return report
 
-    robot.run(str(tiny_yolox(tmp_path)), timeout_s=4.0, frozen_s=0.0, covered_s=0.0)
+    robot.run(str(tiny_yolox(tmp_path)), timeout_s=4.0, frozen_s=0.0, covered_s=0.0, max_age_s=0.0)
     camera, message = robot.camera(), image_message(np.full((64, 64, 3), 100, np.uint8))
     robot.until(lambda: robot.ask(camera, message) and (r := check())["seeing"] and r["well"])
     report = robot.until(lambda: not (r := check())["well"] and r)
