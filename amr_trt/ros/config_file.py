@@ -5,30 +5,25 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import rclpy
 from rclpy.exceptions import InvalidNamespaceException, InvalidParameterTypeException
 from rclpy.node import Node
 from rclpy.parameter import Parameter
-from rclpy.signals import SignalHandlerOptions
 
 from amr_trt.frames.backend import STAGES
 from amr_trt.frames.errors import UserError
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.ros.params_files import ParamsFiles
 from amr_trt.ros.settings import Settings
-from amr_trt.ros.start import cause_of
+from amr_trt.ros.start import cause_of, private_context
 
 
 def read_config(path: Path, namespace: str, overrides: Mapping[str, Any]) -> PipelineConfig:
     """The nodes of a running robot may have the same names, so these serve and announce nothing."""
     ros_args = ["--ros-args", "--params-file", str(path), "-r", "/parameter_events:=~/_unheard"]
-    files, context = ParamsFiles(ros_args), rclpy.Context()
+    files = ParamsFiles(ros_args)
     with ExitStack() as stack:
         try:
-            rclpy.init(
-                args=ros_args, context=context, signal_handler_options=SignalHandlerOptions.NO
-            )
-            stack.callback(context.try_shutdown)
+            context = private_context(stack, ros_args)
             nodes = []
             for name in STAGES:
                 nodes.append(

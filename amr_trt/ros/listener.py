@@ -10,12 +10,11 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.exceptions import InvalidNamespaceException
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import qos_profile_sensor_data
-from rclpy.signals import SignalHandlerOptions
 
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.health import Health
 from amr_trt.ros.link import HEALTH_TOPIC, unpack_health
-from amr_trt.ros.start import cause_of
+from amr_trt.ros.start import cause_of, private_context
 
 _OTHERS_S = 1.0  # For the rest of the publishers, once one has spoken.
 
@@ -24,10 +23,8 @@ class Listener(ExitStack):
     def __init__(self, namespace: str = "/") -> None:
         super().__init__()
         with ExitStack() as stack:
-            context = rclpy.Context()
             try:
-                rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
-                stack.callback(context.try_shutdown)
+                context = private_context(stack)
                 self.node = rclpy.create_node(
                     f"_amr_trt_{os.getpid()}",  # The underscore hides it from `ros2 node list`.
                     namespace=namespace,

@@ -21,6 +21,7 @@ from amr_trt.ros.logs import RosHandler
 from amr_trt.ros.node import ACTIVE, UNCONFIGURED, StageNode
 from amr_trt.ros.parameters import Parameters
 from amr_trt.ros.params_files import ParamsFiles
+from amr_trt.ros.ports import close_dead_ports
 from amr_trt.ros.reporter import Reporter
 from amr_trt.ros.settings import Settings
 from amr_trt.ros.updates import serve_updates
@@ -57,6 +58,7 @@ class Perception:
         self._wiring: Wiring | None = None
         ros_args = sys.argv if ros_args is None else ros_args
         files = ParamsFiles([*ros_args, *(node_options.get("cli_args") or ())])
+        close_dead_ports()
         with ExitStack() as stack:
             made = []
             for name in STAGES:

@@ -7,7 +7,6 @@ from typing import Any
 import rclpy
 from rclpy.exceptions import InvalidNamespaceException, InvalidTopicNameException
 from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
-from rclpy.signals import SignalHandlerOptions
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
@@ -15,6 +14,7 @@ from vision_msgs.msg import Detection2DArray
 from amr_trt.frames.errors import UserError
 from amr_trt.ros.peer import Peer
 from amr_trt.ros.scene_inputs import SceneInputs
+from amr_trt.ros.start import private_context
 from amr_trt.ros.subscription import IMAGE_TYPES
 
 
@@ -26,9 +26,7 @@ class Player:
 
     def __init__(self, namespace: str, image_type: str, images: str, detections: str) -> None:
         with ExitStack() as stack:
-            context = rclpy.Context()
-            rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
-            stack.callback(context.try_shutdown)
+            context = private_context(stack)
             try:
                 self._node = node = rclpy.create_node(
                     "replay", namespace=namespace, context=context, start_parameter_services=False

@@ -9,20 +9,17 @@ from time import monotonic_ns
 import rclpy
 from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
 from rclpy.node import Node
-from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import CompressedImage, Image
 from vision_msgs.msg import Detection2DArray
 
 from amr_trt.ros.names import topic_name
+from amr_trt.ros.start import private_context
 
 _NUMBER = struct.Struct("<i")  # The stamp's seconds, which follow the 4 bytes that open CDR.
 
 
 def private_node(stack: ExitStack, namespace: str) -> Node:
-    context = rclpy.Context()
-    rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
-    stack.callback(context.try_shutdown)
-    node = rclpy.create_node("probe", namespace=namespace, context=context)
+    node = rclpy.create_node("probe", namespace=namespace, context=private_context(stack))
     stack.callback(node.destroy_node)
     return node
 
