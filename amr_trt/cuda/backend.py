@@ -26,8 +26,6 @@ class GpuBackend:
         self.device = Device()
         self.target = Target(VERSION, self.device.identity, self.device.architecture)
         self._settings = settings
-        self._routes: dict[str, str] = {}
-        self._precisions: dict[str, str] = {}
         self._memory = "mapped" if memory == "auto" and self.device.integrated else memory
         self._level = optimization_level
         self._engines: dict[PlanKey, Engine] = {}
@@ -43,8 +41,6 @@ class GpuBackend:
             "runtime": VERSION,
             "memory": self._memory,
             "optimization_level": self._level,
-            **({"tuned": dict(self._routes)} if self._routes else {}),
-            **({"tuned_precision": dict(self._precisions)} if self._routes else {}),
         }
 
     def allocate(self, size: int) -> PinnedBuffer:
@@ -61,11 +57,7 @@ class GpuBackend:
         self, model: Model, precision: str, settings: BuildSettings | None = None
     ) -> CachedPlan:
         recipe = Recipe.of(settings or self._settings, precision, self._level)
-        plan = choose_plan(model, recipe, self.target)
-        if plan.route:
-            self._routes[model.name] = plan.route
-            self._precisions[model.name] = plan.key.precision
-        return plan
+        return choose_plan(model, recipe, self.target)
 
     def engine(self, model: Model, plan: CachedPlan) -> Engine:
         """It stays loaded until `close`."""

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -174,3 +174,13 @@ class CachedPlan:
                 f"Cannot save the plan in {self.path.parent} ({error.strerror}), so every start "
                 "builds it again. Free space there, or set AMR_TRT_CACHE to a writable folder."
             )
+
+
+def describe_tuning(plans: Iterable[CachedPlan | None]) -> dict[str, dict[str, str]]:
+    """By model. Empty if none has a tuned route."""
+    if not (tuned := [plan for plan in plans if plan and plan.route]):
+        return {}
+    return {
+        "tuned": {plan.name: plan.route for plan in tuned},
+        "tuned_precision": {plan.name: plan.key.precision for plan in tuned},
+    }

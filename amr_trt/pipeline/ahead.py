@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from amr_trt.cuda.plans import CachedPlan, describe_tuning
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.files import atomic_write, cache_folder, check_unused
 from amr_trt.model.description import Model
@@ -34,12 +35,14 @@ def build_all(config: PipelineConfig, also: Sequence[str], out: Path | None) -> 
         for candidate in (shelf.take(settings), *(_coming(shelf, settings, n) for n in also)):
             wanted += [(model, settings) for model in (candidate.model, candidate.int8) if model]
     files: Files = {}
+    plans = []
     # `auto` on a laptop would give a folder with no engine in it.
     backend: Backend = open_backend(config) if config.backend == "cpu" else open_gpu(config)
     with closing(backend):
         for model, settings in wanted:
-            files |= {**model.downloads, **_build(backend, model, settings)}
-        facts = backend.describe()
+            plans.append(plan := _build(backend, model, settings))
+            files |= {**model.downloads, **_files(plan)}
+        facts = backend.describe() | describe_tuning(plans)
     for place, source in files.items():
         _copy(source, (out or cache_folder()) / place)
     models = list(dict.fromkeys(model.name for model, _ in wanted))
@@ -57,15 +60,19 @@ def _coming(shelf: Shelf, settings: ModelConfig, name: str) -> Candidate:
     return shelf.take(replace(settings, model=name, int8_model=""))
 
 
-def _build(backend: Backend, model: Model, settings: ModelConfig) -> Files:
+def _build(backend: Backend, model: Model, settings: ModelConfig) -> CachedPlan | None:
     """It is opened as the nodes would, and freed before the next."""
     how = opening(backend, model, 0, {}, settings, lambda: nullcontext(bool))
     how.open().close()
     if how.plan is None or model.engine_path:
-        return {}
+        return None
     if how.plan.not_saved:
         raise UserError(how.plan.not_saved)
-    paths = filter(None, (how.plan.path, how.plan.winner))
+    return how.plan
+
+
+def _files(plan: CachedPlan | None) -> Files:
+    paths = filter(None, (plan.path, plan.winner) if plan else ())
     return {path.relative_to(cache_folder()): path for path in paths}
 
 

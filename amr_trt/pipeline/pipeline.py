@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from amr_trt.cuda.plans import BuildGuard, never_build
+from amr_trt.cuda.plans import BuildGuard, describe_tuning, never_build
 from amr_trt.frames.backend import Stages
 from amr_trt.frames.errors import UserError, suggest
 from amr_trt.frames.results import Selection
@@ -57,12 +57,13 @@ class Pipeline(ExitStack):
         return list(filter(None, [self.state.problem, *notes]))
 
     def describe(self) -> dict[str, Any]:
-        return self.backend.describe()
+        plans = (variant.plan for lane in self.lanes.values() for variant in lane.variants.values())
+        return self.backend.describe() | describe_tuning(plans)
 
     def precision(self, lane: Lane) -> str:
         """What runs, which a tuned route or the CPU makes other than what was asked for."""
-        tuned = self.describe().get("tuned_precision", {})
-        floats = tuned.get(lane.model.name, lane.config.precision)
+        plan = lane.variant.plan
+        floats = plan.key.precision if plan and plan.route else lane.config.precision
         return "int8+" * lane.model.quantized + (
             "fp32" if self.backend.name == "cpu" else str(floats)
         )
@@ -244,7 +245,7 @@ def _variant(
 ) -> Variant:
     with startup.on_gpu(settings.name, f"Loading {model.name}."):
         runner = how.open()
-    return Variant(name, model, runner, list(runner.slots))
+    return Variant(name, model, runner, list(runner.slots), how.plan)
 
 
 def _close_variants(lane: Lane) -> None:

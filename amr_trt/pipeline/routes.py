@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from amr_trt.cuda.plans import CachedPlan
 from amr_trt.frames.backend import Runner, Slot
 from amr_trt.frames.frame import Frame
 from amr_trt.frames.results import Selection
@@ -93,6 +94,7 @@ class Variant:
     model: Model
     runner: Runner
     free: list[Slot]
+    plan: CachedPlan | None = None  # The CPU has none.
     warm_up_s: float = 0.0
 
 

@@ -21,6 +21,7 @@ from amr_trt.frames.errors import UserError
 from amr_trt.frames.health import Order
 from amr_trt.model.load import load_model
 from amr_trt.pipeline import backends
+from amr_trt.pipeline.ahead import build_all
 from amr_trt.pipeline.update import trial
 from amr_trt.pipeline.update.updater import Updater
 from support.checkout import ROOT
@@ -30,6 +31,7 @@ from support.networks import any_size, chain
 from support.pipelines import Recording, as_variant, config, detect, eventually, found, frame
 
 MIB = 2**20
+ROUTE = "-aux_streams=0"
 
 
 @pytest.fixture
@@ -384,6 +386,7 @@ def builds(monkeypatch, tmp_path):
     def opening(backend, model, urgency, stages, settings, guard):
         key = PlanKey(model.graph_sha256, settings.precision, 0, "none", "none")
         plan = CachedPlan(model.name, key, lambda _: built.append(model.name) or b"plan")
+        plan.route = ROUTE if "tuned" in model.labels else ""
         plan.guard, real = guard, backends.opening(backend, model, urgency, stages, settings, guard)
         return backends.Opening(not plan.stored_sha256(), lambda: plan.get() and real.open(), plan)
 
@@ -405,6 +408,18 @@ def test_an_update_waits_for_a_cool_board_and_can_be_cancelled(settings, folder,
             hot[0] = cancel
             assert pending.result().done != cancel
         assert running.sees() == ["b"] and builds == ["v1", "v2"]
+
+
+def test_the_tuned_route_that_is_reported_is_the_one_that_runs(settings, folder, tmp_path, builds):
+    tuned = settings(release(tmp_path, "people", ["a", "tuned", "c"]))
+    release(folder, "people")
+    with Running(tuned) as running:
+        assert running.describe()["tuned"] == {"people": ROUTE}
+        assert running.update("people.yaml").done
+        assert not {"tuned", "tuned_precision"} & running.describe().keys()
+        assert running.roll_back().done
+        assert running.describe()["tuned_precision"] == {"people": "fp16"}
+    assert build_all(tuned, (), None)["tuned"] == {"people": ROUTE}
 
 
 def test_a_robot_that_never_builds_runs_from_a_built_folder(
