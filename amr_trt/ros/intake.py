@@ -90,7 +90,9 @@ class Intake:
         ]
         if not others:
             return f"{message} No image topic exists: start the camera, and check ROS_DOMAIN_ID."
-        fix = f"Check its camera. {_DDS_FIX}" if self.name in others else "Remap `image` to one."
+        fix = "Remap `image` to one."
+        if self.name in others:
+            fix = f"Check its camera, and restart it if this followed a crash of ours. {_DDS_FIX}"
         return f"{message} These image topics exist: {', '.join(sorted(others))}. {fix}"
 
     def _receive(self, message: bytes, compressed: bool, arrived_ns: int) -> None:
