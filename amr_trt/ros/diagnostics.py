@@ -63,7 +63,7 @@ class Diagnostics:
                 level=max((level for level, _ in findings), default=OK),
                 name=node.get_fully_qualified_name(),
                 message=" ".join(text for _, text in sorted(findings, reverse=True)) or "OK",
-                hardware_id=wiring.pipeline.describe()["device"] if wiring else "",
+                hardware_id=wiring.pipeline.backend.describe()["device"] if wiring else "",
                 values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
             )
             parts = [part_status(p) for p in self._parts.values() if _OWNERS[p.kind] == index]

@@ -3,6 +3,7 @@
 import argparse
 import ast
 import re
+from contextlib import ExitStack
 from importlib import import_module
 
 import pytest
@@ -13,6 +14,7 @@ import amr_trt
 from amr_trt.cli.main import COMMANDS
 from amr_trt.frames.backend import STAGES
 from amr_trt.ros.settings import Settings
+from amr_trt.ros.start import private_context
 from support.checkout import ROOT
 from support.manual import PAGES, commands, prose, quoted, rows
 
@@ -28,12 +30,12 @@ REFERENCE = [
 @pytest.fixture(scope="module")
 def parameters():
     """All that the real nodes declare."""
-    rclpy.init(args=[], context=(context := rclpy.Context()))
-    nodes = [rclpy.create_node(name, context=context) for name in STAGES]
-    yield {key: o for node in Settings(nodes, str).all for key, o in node.options.items()}
-    for node in nodes:
-        node.destroy_node()
-    context.shutdown()
+    with ExitStack() as stack:
+        context = private_context(stack)
+        nodes = [rclpy.create_node(name, context=context) for name in STAGES]
+        yield {key: o for node in Settings(nodes, str).all for key, o in node.options.items()}
+        for node in nodes:
+            node.destroy_node()
 
 
 def flags_of(command):

@@ -12,13 +12,13 @@ import pytest
 from rclpy.utilities import get_rmw_implementation_identifier
 
 from amr_trt.ros.ports import close_dead_ports
+from support.fleet import GREY
 from support.models import tiny_yolox
 from support.robot import image_message
 
 pytestmark = pytest.mark.skipif(
     "fastrtps" not in get_rmw_implementation_identifier(), reason="needs Fast DDS"
 )
-GREY = np.full((64, 64, 3), 100, np.uint8)
 # A death goes unnoticed only in a window of microseconds. Here senders look once an hour instead.
 UNWATCHED = """<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors><transport_descriptor>

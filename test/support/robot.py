@@ -19,10 +19,10 @@ from lifecycle_msgs.srv import ChangeState, GetState
 from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
-from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
+from amr_trt.ros.start import private_context
 from amr_trt.ros.typed import read_detections, serialized
 from support.checkout import ROOT
 from support.images import encode
@@ -48,9 +48,7 @@ class Robot(ExitStack):
     def __init__(self):
         super().__init__()
         self.namespace = f"/test_{uuid.uuid4().hex[:8]}"
-        self.context = rclpy.Context()
-        rclpy.init(args=[], context=self.context, signal_handler_options=SignalHandlerOptions.NO)
-        self.callback(self.context.try_shutdown)
+        self.context = private_context(self)
         self.node = rclpy.create_node("robot", namespace=self.namespace, context=self.context)
         self.callback(self.node.destroy_node)
         self.executor = SingleThreadedExecutor(context=self.context)
