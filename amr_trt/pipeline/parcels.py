@@ -4,12 +4,12 @@ import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from amr_trt.frames.backend import Buffer
 from amr_trt.frames.encodings import BAYER, TWO_PLANES
 from amr_trt.frames.frame import Frame, Image
 from amr_trt.frames.geometry import Placement
+from amr_trt.pipeline.copying import Copier, Helpers, Rows
 
 SMALLEST_BUFFER = 8 * 2**20  # Holds 1080p in any layout.
 
@@ -43,16 +43,22 @@ class Shape:
     """What follows from a camera's image size and layout, worked out once while they last."""
 
     def __init__(
-        self, image: Image, placements: Sequence[Placement], whole: bool, epoch: int = 0
+        self,
+        image: Image,
+        placements: Sequence[Placement],
+        whole: bool,
+        epoch: int = 0,
+        helpers: Helpers | None = None,
     ) -> None:
         self.key = image.width, image.height, image.layout
         self.placements = placements
         self.epoch = epoch  # The scheduler's, which an update moves on.
-        # Shrinking 1080p to 416 reads 43% of the rows, so only those are copied. None means all.
-        self.rows: NDArray[np.bool_] | None = None
+        # Shrinking 1080p to 416 reads 43% of the rows, so only those are copied.
+        self.rows: Rows = None
         if not whole and image.layout not in BAYER | TWO_PLANES:  # These read other rows too.
             rows = np.logical_or.reduce([placement.sampled_rows() for placement in placements])
             self.rows = rows if rows.mean() < 0.75 else None
+        self.copier = Copier(helpers, self.rows)
 
 
 class Parcel:
@@ -76,7 +82,7 @@ class Parcel:
             if self.buffer is None:
                 self.buffer = pool.borrow(source.data.size)
                 image = source.stored_in(self.buffer.array)
-                _copy(source, image, self.shape.rows)
+                self.shape.copier.copy(source, image)
             self.buffer.commit(source.data.size, self.shape.rows is not None)
             self._image = image
             return self.buffer, image
@@ -86,12 +92,3 @@ class Parcel:
         if self.readers == 0 and self.buffer is not None:
             pool.give_back(self.buffer)
             self.buffer = None
-
-
-def _copy(source: Image, target: Image, rows: NDArray[np.bool_] | None) -> None:
-    """On one core: waking Python threads to share it costs more than they save."""
-    if rows is None:
-        np.copyto(target.data, source.data)
-    else:
-        row = np.dtype((np.void, source.step))
-        np.copyto(target.data.view(row), source.data.view(row), where=rows)

@@ -16,6 +16,7 @@ from amr_trt.frames.frame import Frame, Image
 from amr_trt.frames.geometry import Placement, place
 from amr_trt.frames.health import Order
 from amr_trt.frames.results import Result, Selection, check_scores
+from amr_trt.pipeline.copying import Helpers
 from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
 from amr_trt.pipeline.policy import make_way_ns, next_route
 from amr_trt.pipeline.routes import Counts, Job, Lane, Route, Variant, smoothed
@@ -38,11 +39,12 @@ class Scheduler:
         pool: BufferPool,
         listener: Listener,
         whole_frames: bool,
+        helpers: Helpers | None = None,
     ) -> None:
         """`whole_frames` is for users' own stages, which may read any row."""
         self.lanes, self.pool, self.listener = lanes, pool, listener
         self.fault: BaseException | None = None
-        self._lock, self._whole_frames = lock, whole_frames
+        self._lock, self._whole_frames, self._helpers = lock, whole_frames, helpers
         self._progress = threading.Condition(lock)
         self._accepting = self._closing = False
         self._watchers = self._epoch = 0
@@ -297,7 +299,8 @@ class Scheduler:
 
     def _shape(self, camera: str, image: Image) -> Shape:
         placements = [_placement(lane, route, image) for lane, route in self._by_camera[camera]]
-        self._shapes[camera] = shape = Shape(image, placements, self._whole_frames, self._epoch)
+        shape = Shape(image, placements, self._whole_frames, self._epoch, self._helpers)
+        self._shapes[camera] = shape
         return shape
 
     def _retire(self, lane: Lane, job: Job) -> None:
