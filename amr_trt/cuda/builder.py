@@ -21,6 +21,7 @@ _PROGRESS_EVERY_S = 10
 _HEAT_EVERY_S = 0.25
 _PR_SET_PDEATHSIG = 1
 _BAD_SETTING = 2
+_WARNING = "amr_trt warns: "  # Marks our lines among the libraries' own.
 
 log = logging.getLogger(__name__)
 
@@ -46,12 +47,15 @@ def build_recipe(
         finally:
             child.kill()
     plan, errors = finished.result()
+    lines = errors.decode(errors="replace").strip().splitlines()
+    for warning in [line for line in lines if line.startswith(_WARNING)]:
+        log.warning("%s: %s", name, warning.removeprefix(_WARNING))
+        lines.remove(warning)
     if child.returncode == -signal.SIGKILL:
         raise UserError(
             f"The build of {name} was killed, likely for memory. Free some, or add swap."
         )
     if child.returncode:
-        lines = errors.decode(errors="replace").strip().splitlines()
         cause = lines[-1] if lines else f"it ended with status {child.returncode}."
         if child.returncode == _BAD_SETTING:
             raise UserError(cause)
@@ -90,9 +94,12 @@ def _child() -> None:
     os.dup2(2, 1)  # Libraries print to stdout, which must carry the plan alone.
     from amr_trt.cuda.network import Refused, build
 
+    def warn(text: str) -> None:
+        print(_WARNING + text, file=sys.stderr, flush=True)
+
     try:
         recipe = Recipe().changed(json.loads(sys.argv[1]))
-        plan = build(sys.stdin.buffer.read(), recipe, sys.argv[2])
+        plan = build(sys.stdin.buffer.read(), recipe, sys.argv[2], warn)
     except Refused as error:
         sys.exit(str(error))
     except UserError as error:

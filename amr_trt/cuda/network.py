@@ -1,10 +1,13 @@
 """A recipe, applied to TensorRT's builder. This runs in the build's own process."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import onnx
 
 from amr_trt.cuda import versions
+from amr_trt.cuda.emulation import emulate_refused
 from amr_trt.cuda.plugins import load_plugin
 from amr_trt.cuda.recipe import Recipe
 from amr_trt.cuda.source import free_axes, is_pruned, matching_nodes
@@ -18,7 +21,35 @@ class Refused(Exception):
     """TensorRT's own reason, as against a setting that is wrong."""
 
 
-def build(graph: bytes, recipe: Recipe, gpu: str) -> bytes:
+def build(graph: bytes, recipe: Recipe, gpu: str, warn: Callable[[str], object]) -> bytes:
+    tools = cache(partial(_tools, recipe))  # A builder takes many seconds to make.
+    while True:
+        try:
+            return _build(graph, recipe, gpu, tools)
+        except Refused as error:
+            reason = str(error)
+        model = onnx.load_from_string(graph)
+        if not (layers := emulate_refused(model, reason)):
+            raise Refused(reason)
+        warn(
+            f"{VERSION} has no INT8 kernel for {', '.join(layers)} on this GPU, so that runs in "
+            f"floats, with INT8's rounding. It said: {reason}"
+        )
+        graph = model.SerializeToString()
+        del model
+
+
+def _tools(recipe: Recipe) -> tuple[Logger, Any]:
+    logger = Logger()
+    trt.init_libnvinfer_plugins(logger, "")
+    for path in recipe.plugin_paths():
+        load_plugin(path)
+    return logger, trt.Builder(logger)
+
+
+def _build(
+    graph: bytes, recipe: Recipe, gpu: str, tools: Callable[[], tuple[Logger, Any]]
+) -> bytes:
     model, profile = onnx.load_from_string(graph), recipe.profile()
     fp32_nodes = matching_nodes(model, recipe.fp32_layers)
     sparse = recipe.sparsity != "never" and is_pruned(model)
@@ -32,11 +63,7 @@ def build(graph: bytes, recipe: Recipe, gpu: str) -> bytes:
         free_axes(model, profile)
     versions.check_offered(recipe)
 
-    logger = Logger()
-    trt.init_libnvinfer_plugins(logger, "")
-    for path in recipe.plugin_paths():
-        load_plugin(path)
-    builder = trt.Builder(logger)
+    logger, builder = tools()
     network, config = versions.prepare_build(builder, model, recipe, fp32_nodes)
     _configure(builder, config, recipe, sparse)
     graph, nodes = model.SerializeToString(), {node.name for node in model.graph.node}
@@ -51,8 +78,8 @@ def build(graph: bytes, recipe: Recipe, gpu: str) -> bytes:
         config.add_optimization_profile(shapes)
     with timing_cache(config, recipe, gpu):
         plan = builder.build_serialized_network(network, config)
-        if plan is None:
-            raise Refused(logger.take_errors())
+    if plan is None:  # After the timings are saved, as another try may follow.
+        raise Refused(logger.take_errors())
     return bytes(plan)
 
 

@@ -9,7 +9,7 @@ from amr_trt.frames.backend import Buffer
 from amr_trt.frames.encodings import BAYER, TWO_PLANES
 from amr_trt.frames.frame import Frame, Image
 from amr_trt.frames.geometry import Placement
-from amr_trt.pipeline.copying import Copier, Helpers, Rows
+from amr_trt.pipeline.copying import Copier, Helper, Rows
 
 SMALLEST_BUFFER = 8 * 2**20  # Holds 1080p in any layout.
 
@@ -48,7 +48,7 @@ class Shape:
         placements: Sequence[Placement],
         whole: bool,
         epoch: int = 0,
-        helpers: Helpers | None = None,
+        helper: Helper | None = None,
     ) -> None:
         self.key = image.width, image.height, image.layout
         self.placements = placements
@@ -58,7 +58,7 @@ class Shape:
         if not whole and image.layout not in BAYER | TWO_PLANES:  # These read other rows too.
             rows = np.logical_or.reduce([placement.sampled_rows() for placement in placements])
             self.rows = rows if rows.mean() < 0.75 else None
-        self.copier = Copier(helpers, self.rows)
+        self.copier = Copier(helper, self.rows)
 
 
 class Parcel:

@@ -16,7 +16,7 @@ from amr_trt.model.description import Model
 from amr_trt.model.trust import Trust
 from amr_trt.pipeline.backends import Opening, load_for, open_backend, opening
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
-from amr_trt.pipeline.copying import Helpers
+from amr_trt.pipeline.copying import Helper
 from amr_trt.pipeline.parcels import BufferPool
 from amr_trt.pipeline.process import check_realtime, pin_process, raise_thread
 from amr_trt.pipeline.routes import Lane, Route, Variant
@@ -160,9 +160,9 @@ class Pipeline(ExitStack):
         spare = len(int8) + 2 * bool(config.model_folder)
         ready = held + sum(lane.runner.depth for lane in lanes) + spare
         pool = BufferPool(self.backend.allocate, ready)
-        helpers = Helpers(Helpers.affordable(), config.realtime_priority)
-        self.callback(helpers.close)
-        self.scheduler = Scheduler(lanes, lock, pool, listener, bool(self._stages), helpers)
+        if helper := Helper(config.realtime_priority) if Helper.is_affordable() else None:
+            self.callback(helper.close)
+        self.scheduler = Scheduler(lanes, lock, pool, listener, bool(self._stages), helper)
         for lane in lanes:
             with startup.on_gpu(lane.config.name, f"Warming up {lane.model.name}."):
                 warm_up(lane.variant, lane.selection, pool)

@@ -16,7 +16,7 @@ from amr_trt.frames.frame import Frame, Image
 from amr_trt.frames.geometry import Placement, place
 from amr_trt.frames.health import Order
 from amr_trt.frames.results import Result, Selection, check_scores
-from amr_trt.pipeline.copying import Helpers
+from amr_trt.pipeline.copying import Helper
 from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
 from amr_trt.pipeline.policy import make_way_ns, next_route
 from amr_trt.pipeline.routes import Counts, Job, Lane, Route, Variant, smoothed
@@ -39,12 +39,12 @@ class Scheduler:
         pool: BufferPool,
         listener: Listener,
         whole_frames: bool,
-        helpers: Helpers | None = None,
+        helper: Helper | None = None,
     ) -> None:
         """`whole_frames` is for users' own stages, which may read any row."""
         self.lanes, self.pool, self.listener = lanes, pool, listener
         self.fault: BaseException | None = None
-        self._lock, self._whole_frames, self._helpers = lock, whole_frames, helpers
+        self._lock, self._whole_frames, self._helper = lock, whole_frames, helper
         self._progress = threading.Condition(lock)
         self._accepting = self._closing = False
         self._watchers = self._epoch = 0
@@ -299,7 +299,7 @@ class Scheduler:
 
     def _shape(self, camera: str, image: Image) -> Shape:
         placements = [_placement(lane, route, image) for lane, route in self._by_camera[camera]]
-        shape = Shape(image, placements, self._whole_frames, self._epoch, self._helpers)
+        shape = Shape(image, placements, self._whole_frames, self._epoch, self._helper)
         self._shapes[camera] = shape
         return shape
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -35,8 +36,9 @@ def described(engine, content, **keys):
     return str(engine.with_name("own.yaml"))
 
 
-def seen(model, picture=GREY, **settings):
-    (result,) = detect(config(model, "tensorrt", **settings), [frame(picture)])
+def seen(model, picture=GREY, level=LEVEL, **settings):
+    wanted = replace(config(model, "tensorrt", **settings), optimization_level=level)
+    (result,) = detect(wanted, [frame(picture)])
     return found(result)
 
 
@@ -73,7 +75,8 @@ def test_sparsity_workspace_streams_a_library_and_the_timing_cache(tmp_path):
     maps = Path("/proc/self/maps").read_text().split()
     library = next(word for word in maps if "/libm.so" in word or "/libm-" in word)
     settings = {"sparsity": "require", "workspace_mib": 64, "aux_streams": 0, "plugins": (library,)}
-    ((_, score, _),) = seen(manifest(chain(tmp_path, channels=64, pruned=True)), **settings)
+    model = manifest(chain(tmp_path, channels=64, pruned=True))
+    ((_, score, _),) = seen(model, level=2, **settings)  # Level 0 times nothing.
     assert score == pytest.approx(CHAIN_SCORE, abs=0.02)
     (timings,) = (tmp_path / "timings").iterdir()
     assert timings.stat().st_size > 300

@@ -18,6 +18,7 @@ def compare(tmp_path, capsys):
         usual = "--model", model, "--reference", reference, "--data", pictures, "--backend", "cpu"
         code = main(["compare", *map(str, (*usual, *flags))])
         printed, errors = capsys.readouterr()
+        assert printed or "--json" not in flags, errors
         return code, json.loads(printed) if "--json" in flags else printed + errors
 
     return run

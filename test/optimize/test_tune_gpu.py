@@ -13,13 +13,14 @@ import pytest
 from amr_trt.model.load import load_model
 from amr_trt.pipeline.backends import open_backend
 from amr_trt.pipeline.serial import SerialPipeline
-from support.models import LEVEL, manifest
+from support.models import manifest
 from support.networks import CHAIN_SCORE, chain
 from support.pipelines import config, eventually, frame
 from support.tuning import alive, descendants
 
 pytestmark = pytest.mark.gpu
 GREY = np.full((128, 128, 3), 100, np.uint8)
+LEVEL = 2  # Level 0 times nothing, and may keep the fragile layers in FP32 unasked.
 WINNER = "-precision=fp16 -fp32_layers=fragile*"
 
 
@@ -60,7 +61,7 @@ def test_tune_rejects_survives_a_kill_resumes_and_the_nodes_use_the_winner(tmp_p
     assert report["winner"] == WINNER
     assert report["winner_ms"] + report["noise_ms"] < report["default_ms"]
 
-    settings = config(model, "tensorrt", precision="fp32")
+    settings = replace(config(model, "tensorrt", precision="fp32"), optimization_level=LEVEL)
     with SerialPipeline(settings) as pipeline:
         (result,) = pipeline.process([frame(GREY)])
         assert pipeline.describe()["tuned"] == {"chain": WINNER}

@@ -1,10 +1,8 @@
-"""A copy that several threads share."""
+"""A copy that two threads share."""
 
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
-from queue import SimpleQueue
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,21 +10,26 @@ import pytest
 
 from amr_trt.frames.frame import Image
 from amr_trt.pipeline import copying
-from amr_trt.pipeline.copying import TURNS, Copier, Helpers, best_count
+from amr_trt.pipeline.copying import TURNS, Copier, Helper
 from support.models import manifest
 from support.networks import any_size
 from support.pipelines import config, detect, found, frame
 
-SHAPE = 601, 607, 3  # Large enough to share, and no count divides it.
+SHAPE = 601, 607, 3  # Large enough to share.
 
 
 @pytest.fixture
-def helpers():
-    with closing(Helpers(3)) as helpers:
-        yield helpers
+def helper():
+    with closing(Helper()) as helper:
+        yield helper
 
 
-def check_copies(copier, rows, seed, frames=5 * TURNS):
+def asleep(given):
+    """A helper that never wakes."""
+    return SimpleNamespace(inbox=SimpleNamespace(put=given.append))
+
+
+def check_copies(copier, rows, seed, frames=3 * TURNS):
     noise = np.random.default_rng(seed).integers(1, 200, SHAPE, np.uint8)
     for number in range(frames):
         source, target = noise + np.uint8(number % 50), np.zeros(SHAPE, np.uint8)
@@ -36,23 +39,23 @@ def check_copies(copier, rows, seed, frames=5 * TURNS):
 
 
 @pytest.mark.parametrize("rows", [None, np.arange(SHAPE[0]) % 5 < 2], ids=["all", "some"])
-def test_every_count_copies_the_rows_asked_for_and_no_others(helpers, rows):
-    check_copies(Copier(helpers, rows), rows, seed=1)
+def test_both_ways_copy_the_rows_asked_for_and_no_others(helper, rows):
+    check_copies(Copier(helper, rows), rows, seed=1)
 
 
-def test_cameras_share_the_helpers(helpers):
+def test_cameras_share_the_helper(helper):
     with ThreadPoolExecutor(3) as cameras:
-        list(cameras.map(lambda seed: check_copies(Copier(helpers, None), None, seed), range(3)))
+        list(cameras.map(lambda seed: check_copies(Copier(helper, None), None, seed), range(3)))
 
 
 def test_a_helper_that_wakes_late_delays_nothing_and_writes_nothing():
-    asleep = SimpleNamespace(inboxes=[SimpleQueue()])
-    copier, target = Copier(asleep, None), np.zeros(SHAPE, np.uint8)
+    given = []
+    copier, target = Copier(asleep(given), None), np.zeros(SHAPE, np.uint8)
     for level in (1, 2):  # The second is shared.
         copier.copy(Image.from_array(np.full(SHAPE, level, np.uint8)), Image.from_array(target))
         assert (target == level).all()
     target[:] = 3
-    asleep.inboxes[0].get_nowait().finish()
+    given[0].finish()
     assert (target == 3).all()
 
 
@@ -68,7 +71,7 @@ def test_a_copy_waits_for_a_helper_that_has_begun(monkeypatch):
         copyto(*arguments, **options)
 
     source, target = np.ones(SHAPE, np.uint8), np.zeros(SHAPE, np.uint8)
-    with closing(Helpers(1)) as helper, ThreadPoolExecutor(1) as camera:
+    with closing(Helper()) as helper, ThreadPoolExecutor(1) as camera:
         copier = Copier(helper, None)
         copier.copy(Image.from_array(source * 2), Image.from_array(target))
         monkeypatch.setattr(np, "copyto", held_up)
@@ -79,35 +82,27 @@ def test_a_copy_waits_for_a_helper_that_has_begun(monkeypatch):
     assert not early and (target == 1).all()
 
 
-def test_the_count_follows_the_machine(helpers, monkeypatch):
-    monkeypatch.setattr(copying, "TRIAL_EVERY", 5 * TURNS)
-    copier = Copier(helpers, None)
-    for takes_s, best in (([4, 3, 2, 2], 2), ([4, 5, 4, 6], 0)):
+def test_the_choice_follows_the_machine_and_not_one_stall(monkeypatch):
+    monkeypatch.setattr(copying, "TRIAL_EVERY", 3 * TURNS)
+    given = []
+    copier = Copier(asleep(given), None)
+    for takes_s, helped in (([10, 7], True), ([10, 9.5], False), ([10, 8], True)):
         turns = np.tile(takes_s, (TURNS, 1))
-        turns[3, best] = 100
+        turns[3, int(helped)] = 1000
         clock = iter(np.column_stack([0 * turns.ravel(), turns.ravel()]).ravel())
         monkeypatch.setattr(copying, "perf_counter", clock.__next__)
         check_copies(copier, None, seed=2)
-        assert copier.helped_by == best
+        assert len(given) == TURNS * (1 + helped)
+        given.clear()
 
 
-def test_each_core_must_earn_its_place():
-    assert [best_count(s) for s in ([10, 9.5], [10, 8], [10, 8, 7.5], [10, 11, 6])] == [0, 1, 1, 2]
-
-
-def test_half_of_the_cores_stay_free(monkeypatch):
-    for cores, count in {1: 0, 3: 0, 4: 1, 6: 2, 8: 3, 64: 3}.items():
-        monkeypatch.setattr(os, "sched_getaffinity", lambda _, cores=cores: set(range(cores)))
-        assert Helpers.affordable() == count
-
-
-def test_a_pipeline_finds_the_same_with_helpers_and_ends_them(backend, tmp_path, monkeypatch):
+def test_a_pipeline_finds_the_same_with_a_helper_and_ends_it(backend, tmp_path, monkeypatch):
     settings, results = config(manifest(any_size(tmp_path)), backend), []
     pictures = [np.zeros((768, 768, 3), np.uint8) for _ in range(11)]
     for number, picture in enumerate(pictures):
         picture[64 * number :][:64, 64 * number :][:, :64] = 255
-    for count in (0, 3):
-        monkeypatch.setattr(Helpers, "affordable", lambda count=count: count)
+    for helped in (False, True):
+        monkeypatch.setattr(Helper, "is_affordable", lambda helped=helped: helped)
         results.append([found(result) for result in detect(settings, map(frame, pictures * 4))])
     assert results[0] == results[1] and len(set(map(str, results[0]))) > 5
     assert "copy" not in [thread.name for thread in threading.enumerate()]
