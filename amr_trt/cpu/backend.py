@@ -38,7 +38,7 @@ class HostBuffer:
     def __init__(self, size: int) -> None:
         self.array: Bytes = np.zeros(size, np.uint8)
 
-    def commit(self, size: int, sparse: bool) -> None:
+    def commit(self, pixels: Bytes, sparse: bool) -> None:
         """The stages read the array where it is."""
 
 

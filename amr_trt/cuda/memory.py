@@ -53,17 +53,20 @@ class PinnedBuffer:
         self, device: Device, arena: Arena, size: int, memory: str, uploads: Stream
     ) -> None:
         self.array, self._mapped = arena.pinned(size)
-        self.address = self._mapped
+        self.address, self._host = self._mapped, self.array.ctypes.data
         self.uploaded: Event | None = None
         self._device, self._memory, self._uploads = device, memory, uploads
         if memory != "mapped":
             self._twin, self._event = arena.device(size), arena.event()
 
-    def commit(self, size: int, sparse: bool) -> None:
+    def commit(self, pixels: Bytes, sparse: bool) -> None:
+        start = pixels.ctypes.data - self._host  # A message's header comes first.
+        if not 0 <= start <= self.array.size - pixels.size:
+            raise ValueError("a frame's pixels are not in the buffer that came with it")
         if self._memory == "mapped" or (self._memory == "auto" and sparse):
-            self.address, self.uploaded = self._mapped, None
+            self.address, self.uploaded = self._mapped + start, None
             return
         self._device.bind()
-        self._uploads.upload(self._twin, self.array.ctypes.data, size)
+        self._uploads.upload(self._twin, self._host + start, pixels.size)
         self._uploads.record(self._event)
         self.address, self.uploaded = self._twin, self._event

@@ -19,8 +19,8 @@ class Buffer(Protocol):
 
     array: Bytes
 
-    def commit(self, size: int, sparse: bool) -> None:
-        """The first `size` bytes are ready. `sparse` says that most rows will not be read."""
+    def commit(self, pixels: Bytes, sparse: bool) -> None:
+        """`pixels`, a part of `array`, are ready. `sparse` says that most rows will not be read."""
 
 
 class Slot(ABC):

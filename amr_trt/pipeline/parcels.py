@@ -83,7 +83,7 @@ class Parcel:
                 self.buffer = pool.borrow(source.data.size)
                 image = source.stored_in(self.buffer.array)
                 self.shape.copier.copy(source, image)
-            self.buffer.commit(source.data.size, self.shape.rows is not None)
+            self.buffer.commit(image.data, self.shape.rows is not None)
             self._image = image
             return self.buffer, image
 

@@ -57,6 +57,11 @@ class Pipeline(ExitStack):
         notes = (note for lane in self.lanes.values() for note in lane.notes)
         return list(filter(None, [self.state.problem, *notes]))
 
+    @property
+    def topics_fill_buffers(self) -> bool:
+        """Whether whoever offers a topic's frames takes them straight into the pool's buffers."""
+        return False
+
     def describe(self) -> dict[str, Any]:
         plans = (variant.plan for lane in self.lanes.values() for variant in lane.variants.values())
         return self.backend.describe() | describe_tuning(plans)
@@ -154,8 +159,8 @@ class Pipeline(ExitStack):
                 notes.append(self.without_int8(chosen.model))
 
         lanes = list(self.lanes.values())
-        # A camera in the process holds one buffer that it fills, one that waits, and a sample.
-        held = 3 * sum(bool(camera.source) for camera in config.cameras)
+        # A camera that fills buffers holds one for that, one that waits, and two samples.
+        held = 4 * sum(self.topics_fill_buffers or bool(c.source) for c in config.cameras)
         # A variant may have one more frame in flight, and so may an update, after its trial's.
         spare = len(int8) + 2 * bool(config.model_folder)
         ready = held + sum(lane.runner.depth for lane in lanes) + spare

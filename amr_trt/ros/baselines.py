@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import rclpy
 from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
+from amr_trt.frames.frame import Bytes
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.subscription import ImageSubscription
 from amr_trt.ros.typed import serialized
@@ -22,16 +24,27 @@ def spin_usual(namespace: str, detect: Callable[[Any], Any]) -> None:
     _spin(node)
 
 
+class _Hop:
+    def __init__(self, node: Node) -> None:
+        self._publisher = node.create_publisher(Detection2DArray, "detections", 1)
+        self._after_stamp = serialized(Detection2DArray())[12:]
+        self._memory: Bytes = np.empty(0, np.uint8)
+
+    def room(self, size: int) -> Bytes:
+        if size > self._memory.size:
+            self._memory = np.empty(size, np.uint8)
+        return self._memory
+
+    def landed(self, message: memoryview, arrived_ns: int) -> None:
+        self._publisher.publish(bytes(message[:12]) + self._after_stamp)
+
+
 def spin_hop(namespace: str) -> None:
     """It subscribes as we do, so that what is left of our time is our work."""
     node = _node("hop", namespace)
-    publisher = node.create_publisher(Detection2DArray, "detections", 1)
-    after_stamp = serialized(Detection2DArray())[12:]
-
-    def reply(message: bytes, compressed: bool, arrived_ns: int) -> None:
-        publisher.publish(message[:12] + after_stamp)
-
-    subscription = ImageSubscription(node, "image", reply, lambda: None, print)
+    subscription = ImageSubscription(
+        node, "image", lambda *_: None, lambda: None, print, landing=_Hop(node)
+    )
     subscription.start()
     _spin(node)
     subscription.stop()

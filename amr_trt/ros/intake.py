@@ -4,11 +4,12 @@ import threading
 from collections.abc import Callable
 from time import monotonic
 
+import numpy as np
 from rclpy.node import Node
 
 from amr_trt.frames.backend import Buffer
 from amr_trt.frames.errors import FrameError, GpuFault
-from amr_trt.frames.frame import Frame
+from amr_trt.frames.frame import Bytes, Frame
 from amr_trt.pipeline.config import CameraConfig
 from amr_trt.pipeline.health.feed import Feed
 from amr_trt.pipeline.pipeline import Pipeline
@@ -20,6 +21,7 @@ from amr_trt.ros.unpack import unpack_compressed, unpack_image
 from amr_trt.sources.camera import Camera
 
 SILENCE_S = 5.0
+_MOST_PINNED = 64 * 2**20  # Pinned memory is never freed, and a message may prove to be no image.
 _DDS_FIX = (
     "DDS loses large best-effort images: publish them as reliable, or set "
     "FASTRTPS_DEFAULT_PROFILES_FILE to our config/fastdds.xml for the camera and for us."
@@ -34,6 +36,7 @@ class Intake:
         self.feed = Feed(config.name, self._scheduler)
         self.tap: Callable[[bytes, bool], None] | None = None  # Gets a topic's every message.
         self._lost = 0
+        self._lease: Buffer | None = None  # Of the message that is being taken.
         self.problems = Problems(node)
         self._heard_s = monotonic()
         self._source: Camera | ImageSubscription
@@ -51,7 +54,12 @@ class Intake:
         else:
             topic = config.topic or topic_name(config.name, "image")
             self._source = ImageSubscription(
-                node, topic, self._receive, self._prepare_thread, self._scheduler.fail
+                node,
+                topic,
+                self._receive,
+                self._prepare_thread,
+                self._scheduler.fail,
+                landing=self if pipeline.topics_fill_buffers else None,
             )
             self.name = self._source.topic
         self.feed.name = self.name
@@ -105,11 +113,14 @@ class Intake:
             unpack = unpack_compressed if compressed else unpack_image
             frame = unpack(message, self.name, arrived_ns)
         except FrameError as error:
-            self.feed.complaint = f"Dropped a frame from {self.name}: {error}"
-            self.feed.malformed += 1
-            self.problems.add(self.feed.complaint)
+            self._drop(error)
         else:
             self.feed.offer(frame)
+
+    def _drop(self, error: FrameError) -> None:
+        self.feed.complaint = f"Dropped a frame from {self.name}: {error}"
+        self.feed.malformed += 1
+        self.problems.add(self.feed.complaint)
 
     def _hear(self) -> None:
         self.feed.received += 1
@@ -119,6 +130,28 @@ class Intake:
         if self._prepared_thread is not threading.current_thread():
             self._prepared_thread = threading.current_thread()
             raise_thread(self._realtime_priority)
+
+    # The landing of a topic's raw images.
+
+    def room(self, size: int) -> Bytes:
+        if size > _MOST_PINNED:
+            return np.empty(size, np.uint8)
+        self._lease = self._scheduler.pool.borrow(size)
+        return self._lease.array
+
+    def landed(self, message: memoryview, arrived_ns: int) -> None:
+        lease, self._lease = self._lease, None
+        self._hear()
+        if self.tap:
+            self.tap(message.tobytes(), False)
+        try:
+            frame = unpack_image(message, self.name, arrived_ns)
+        except FrameError as error:
+            if lease:
+                self.give_back(lease)
+            self._drop(error)
+        else:
+            self.feed.offer(frame, lease)
 
     # The sink of a camera in this process.
 

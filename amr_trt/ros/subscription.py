@@ -6,7 +6,7 @@ An executor would add its Python to every frame, and make cameras wait for each 
 import threading
 from collections.abc import Callable
 from time import monotonic, monotonic_ns
-from typing import Any
+from typing import Any, Protocol
 
 from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
 from rclpy.node import Node
@@ -14,16 +14,30 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.type_support import check_is_valid_msg_type
 from sensor_msgs.msg import CompressedImage, Image
 
+from amr_trt.frames.frame import Bytes
+from amr_trt.ros.take import Taker
+
 IMAGE_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
 _WAIT_NS = 50_000_000
 _IDLE_NS = 1_000_000
 _REMATCH_S = 1.0
 
 
+class Landing(Protocol):
+    """Where raw images are taken to, with no copy on the way."""
+
+    def room(self, size: int) -> Bytes:
+        """Memory of at least that size, for the next message."""
+
+    def landed(self, message: memoryview, arrived_ns: int) -> None:
+        """The message now lies at the start of that memory."""
+
+
 class ImageSubscription:
     """`receive` gets a message's bytes, whether it is compressed, and when it arrived.
 
-    `idle` is called on the same thread, every 50 ms while none comes.
+    With a `landing`, raw images go there instead. `idle` is called on the same thread, every 50 ms
+    while none comes.
 
     It subscribes once there is a publisher, whose type and reliability it takes. Best-effort would
     match every publisher, but loses a large image whenever it loses one of its fragments.
@@ -37,7 +51,9 @@ class ImageSubscription:
         prepare_thread: Callable[[], None],
         fault: Callable[[BaseException], None],
         idle: Callable[[], None] = lambda: None,
+        landing: Landing | None = None,
     ) -> None:
+        self._landing = (Taker(landing.room), landing.landed) if landing else None
         self._node, self._name, self._idle = node, name, idle
         self._receive, self._prepare_thread, self._fault = receive, prepare_thread, fault
         self.topic: str = node.resolve_topic_name(name)
@@ -80,7 +96,7 @@ class ImageSubscription:
             if monotonic() >= match_at:
                 self._subscribe(self._offered() or self._kind)
                 match_at = monotonic() + _REMATCH_S
-            taken = None
+            taken = False
             if self._kind is None:
                 self._stopped.wait(_WAIT_NS / 1e9)
             else:
@@ -89,16 +105,27 @@ class ImageSubscription:
                 idle_ns = monotonic_ns()
                 wait_set.wait(_WAIT_NS)
                 arrived_ns = monotonic_ns()
-                if taken := self._handle.take_message(self._kind[0], True):
-                    self._receive(taken[0], self._kind[0] is CompressedImage, arrived_ns)
-                    self._count_lost(taken[1], arrived_ns - idle_ns > _IDLE_NS)
+                taken = self._take(self._kind[0], arrived_ns, arrived_ns - idle_ns > _IDLE_NS)
             if not taken:
                 self._idle()
                 match_at = 0.0
 
-    def _count_lost(self, info: dict[str, Any], was_idle: bool) -> None:
-        """A gap while we were busy is only the newest frame winning. Humble gives no numbers."""
-        last, self._sequence = self._sequence, info.get("publication_sequence_number")
+    def _take(self, message_type: Any, arrived_ns: int, was_idle: bool) -> bool:
+        if self._landing and message_type is Image:
+            taker, landed = self._landing
+            if taken := taker.take(self._handle):
+                landed(taken.message, arrived_ns)
+                self._count_lost(taken.sequence, was_idle)
+            return bool(taken)
+        if copied := self._handle.take_message(message_type, True):
+            self._receive(copied[0], message_type is CompressedImage, arrived_ns)
+            # Humble's rclpy gives no number.
+            self._count_lost(copied[1].get("publication_sequence_number"), was_idle)
+        return bool(copied)
+
+    def _count_lost(self, sequence: int | None, was_idle: bool) -> None:
+        """A gap while we were busy is only the newest frame winning."""
+        last, self._sequence = self._sequence, sequence
         if was_idle and self._publishers == 1 and last and self._sequence:
             self.lost += max(self._sequence - last - 1, 0)
 

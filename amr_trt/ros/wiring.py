@@ -29,6 +29,11 @@ if TYPE_CHECKING:
 class _RobotPipeline(Pipeline):
     takes_refused_models = False
 
+    @property
+    def topics_fill_buffers(self) -> bool:
+        """Pixels that follow a header are aligned to only 4 bytes. Users' kernels may need more."""
+        return not self._stages
+
 
 class Wiring:
     def __init__(

@@ -15,8 +15,8 @@ _PLAIN_CDR = (b"\0\0", b"\0\1", b"\0\6", b"\0\7")  # Versions 1 and 2 lay these 
 
 
 class _Reader:
-    def __init__(self, message: bytes) -> None:
-        if message[:2] not in _PLAIN_CDR:
+    def __init__(self, message: bytes | memoryview) -> None:
+        if bytes(message[:2]) not in _PLAIN_CDR:
             raise FrameError("the message is not plain CDR. Check the publisher's middleware.")
         self._message, self._at = message, 4
         self.order = "<" if message[1] & 1 else ">"
@@ -37,7 +37,7 @@ class _Reader:
                 "Shorten its frame_id or encoding."
             )
         start = self._take(size)
-        return self._message[start : start + max(size - 1, 0)].decode(errors="surrogateescape")
+        return str(self._message[start : start + max(size - 1, 0)], "utf-8", "surrogateescape")
 
     def data(self) -> Bytes:
         size = self.word()
@@ -58,7 +58,7 @@ class _Reader:
         return start
 
 
-def unpack_image(message: bytes, topic: str, arrived_ns: int) -> Frame:
+def unpack_image(message: bytes | memoryview, topic: str, arrived_ns: int) -> Frame:
     reader = _Reader(message)
     stamp_ns, frame_id = reader.header()
     height, width, encoding = reader.word(), reader.word(), reader.text()

@@ -16,7 +16,7 @@ from amr_trt.frames.geometry import RESIZE_MODES, ROTATIONS, place
 from amr_trt.frames.results import Selection
 from amr_trt.model.description import Preprocess
 from amr_trt.model.load import load_model
-from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
+from amr_trt.pipeline.parcels import SMALLEST_BUFFER, BufferPool, Parcel, Shape
 from support import images
 from support.layouts import LAYOUTS, spoiled
 from support.models import brightest_channel, tiny_detr, tiny_yolox
@@ -37,11 +37,15 @@ class Bench:
         self.kernels = Kernels(model, gpu.device, arena, self.stream)
         self.slot = GpuSlot(gpu.device, model, arena, self.stream, memory == "copy")
 
-    def preprocess(self, image, rotation=0, selection=Selection()):  # noqa: B008
-        slot, model = self.slot, self.model
+    def preprocess(self, image, rotation=0, selection=Selection(), start=None):  # noqa: B008
+        slot, model, buffer, sent = self.slot, self.model, None, image
+        if start is not None:  # As after a message's header.
+            buffer = self.pool.borrow(start + image.data.size)
+            sent = image.stored_in(buffer.array[start:])
+            sent.data[:] = image.data
         size = image.width, image.height
         slot.placement = place(size, model.input_size, model.preprocess.resize, rotation)
-        parcel = Parcel(Frame(image), None, Shape(image, [slot.placement], whole=False))
+        parcel = Parcel(Frame(sent), buffer, Shape(image, [slot.placement], whole=False))
         slot.selection, (slot.buffer, slot.image) = selection, parcel.stage(self.pool)
         if slot.buffer.uploaded:
             self.stream.after(slot.buffer.uploaded)
@@ -101,6 +105,17 @@ def test_preprocess_normalises_and_survives_a_change_of_size(bench_for, tmp_path
         for size in [(1920, 1080), (1, 1), (3840, 2160), (101, 977)]:
             image = images.encode(noise(random, *size), "bgr8").image()
             assert all(bench.preprocess(image, rotation).max() < 1.01 for rotation in ROTATIONS)
+
+
+def test_preprocess_reads_pixels_anywhere_in_their_buffer(bench_for, tmp_path):
+    random = np.random.default_rng(4)
+    with bench_for(load_model(tiny_yolox(tmp_path))) as bench:
+        for size in [(64, 64), (1920, 1080)]:
+            for start in (0, 44, 1092, SMALLEST_BUFFER - 3 * size[0] * size[1]):
+                image = images.encode(noise(random, *size), "bgr8").image()
+                assert bench.preprocess(image, start=start).max() <= 1, (size, start)
+        with pytest.raises(ValueError, match="not in the buffer"):
+            bench.slot.buffer.commit(image.data, False)
 
 
 def yolox_outputs(random, shapes):
