@@ -77,6 +77,7 @@ def _build(
         shapes.set_shape(network.get_input(0).name, *profile)
         config.add_optimization_profile(shapes)
     with timing_cache(config, recipe, gpu):
+        logger.take_errors()  # Such as of a refused cache, which would pass for the build's.
         plan = builder.build_serialized_network(network, config)
     if plan is None:  # After the timings are saved, as another try may follow.
         raise Refused(logger.take_errors())
