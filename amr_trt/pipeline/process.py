@@ -50,7 +50,7 @@ def check_realtime(realtime_priority: int) -> None:
 
 def keep_freed_memory() -> None:
     """glibc hands each image-sized block back to the kernel, and then faults in every page of the
-    next. rclpy makes three such blocks for a frame, so this is most of a topic's latency."""
+    next. ROS makes such blocks for every frame, so this is much of a topic's latency."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # The most that it allows.
         mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)

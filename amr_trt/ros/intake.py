@@ -34,7 +34,9 @@ class Intake:
         self._realtime_priority = pipeline.config.realtime_priority
         self._prepared_thread: threading.Thread | None = None
         self.feed = Feed(config.name, self._scheduler)
-        self.tap: Callable[[bytes, bool], None] | None = None  # Gets a topic's every message.
+        # One or the other gets a topic's every message: to keep, or to copy with its arrival.
+        self.tap: Callable[[bytes, bool], None] | None = None
+        self.landed_tap: Callable[[memoryview, int], None] | None = None
         self._lost = 0
         self._lease: Buffer | None = None  # Of the message that is being taken.
         self.problems = Problems(node)
@@ -142,8 +144,8 @@ class Intake:
     def landed(self, message: memoryview, arrived_ns: int) -> None:
         lease, self._lease = self._lease, None
         self._hear()
-        if self.tap:
-            self.tap(message.tobytes(), False)
+        if self.landed_tap:  # First, so that a frame that hangs the model is kept too.
+            self.landed_tap(message, arrived_ns)
         try:
             frame = unpack_image(message, self.name, arrived_ns)
         except FrameError as error:

@@ -1,10 +1,11 @@
 """Taking a serialized message straight into memory of our choice, through rcl's C interface.
 
-rclpy takes it into memory of its own and copies that to `bytes`, all with the GIL held, and the
-pixels would then need a third copy to reach the GPU. Humble and Jazzy share these structs.
+rclpy takes it into memory of its own and copies that to `bytes`, and the pixels would then need a
+third copy to reach the GPU. Humble and Jazzy share these structs.
 """
 
 import ctypes
+import sys
 from collections.abc import Callable
 from ctypes import CFUNCTYPE, POINTER, Structure, c_char, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from amr_trt.frames.frame import Bytes
 
 _NOTHING_TO_TAKE = 401
 _NO_SEQUENCE = 2**64 - 1
+_BRISK_SWITCH_S = 0.0005
 
 _Allocate = CFUNCTYPE(c_void_p, c_size_t, c_void_p)
 _Free = CFUNCTYPE(None, c_void_p, c_void_p)
@@ -47,8 +49,15 @@ class _Error(Structure):
     _fields_ = (("text", c_char * 1024),)
 
 
-_ros = ctypes.CDLL(_rclpy.__file__)  # A name is also sought in the libraries that it links.
-_ros.rcl_take_serialized_message.argtypes = c_void_p, POINTER(_Message), POINTER(_Info), c_void_p
+_ros = ctypes.PyDLL(_rclpy.__file__)  # A name is also sought in the libraries that it links.
+_take_with_gil = _ros.rcl_take_serialized_message
+_take_without_gil = ctypes.CDLL(_rclpy.__file__).rcl_take_serialized_message
+_take_with_gil.argtypes = _take_without_gil.argtypes = (
+    c_void_p,
+    POINTER(_Message),
+    POINTER(_Info),
+    c_void_p,
+)
 _ros.rcutils_get_error_string.restype = _Error
 
 
@@ -77,7 +86,10 @@ class Taker:
         """`subscription` is rclpy's handle, which must outlast the call."""
         message = self._message
         message.buffer, message.length, message.capacity = None, 0, 0
-        status = _ros.rcl_take_serialized_message(subscription.pointer, message, self._info, None)
+        # Giving up the GIL lets other cameras work meanwhile. But it must be won back twice, and
+        # by default a busy thread of the host's keeps it for 5 ms each time.
+        take = _take_without_gil if sys.getswitchinterval() < _BRISK_SWITCH_S else _take_with_gil
+        status = take(subscription.pointer, message, self._info, None)
         memory, error, self._memory, self._error = self._memory, self._error, None, None
         if status == _NOTHING_TO_TAKE:
             return None

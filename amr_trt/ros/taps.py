@@ -21,6 +21,7 @@ def tap(ring: Ring, wiring: Wiring, preprocess: Node, postprocess: Node) -> None
     # Cameras that share a topic must not give the bag each frame twice.
     for name, intake in {i.name: i for i in wiring.intakes if not i.config.source}.items():
         intake.tap = _images(ring, name)
+        intake.landed_tap = partial(ring.add_copy, Topic(name, IMAGE))
     for intake in (intake for intake in wiring.intakes if intake.config.source):
         name = preprocess.resolve_topic_name(topic_name(intake.config.name, "image"))
         intake.feed.tap = partial(ring.add_frame, Topic(name, IMAGE))

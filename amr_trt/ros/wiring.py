@@ -75,6 +75,8 @@ class Wiring:
             if config.model_folder:
                 self.updater = Updater(self.pipeline, startup.is_hot, self.check)
                 stack.callback(self.updater.close)
+            for intake in self.intakes:  # Even if `run` was cut short, none may fill freed memory.
+                stack.callback(intake.stop)
             stack.callback(self.run, False)
             self.close = stack.pop_all().close
 

@@ -1,6 +1,8 @@
 """Raw images are taken straight into the memory that the back end reads."""
 
 import array
+import sys
+import threading
 from contextlib import contextmanager
 
 import cv2
@@ -19,9 +21,11 @@ from support.robot import found_in, image_message
 GREY = np.full((64, 64, 3), 100, np.uint8)
 
 
-@pytest.fixture
-def link(robot):
+@pytest.fixture(params=[0.005, 0.0002], ids=["with the GIL", "without"])
+def link(robot, request):
     """A publisher, and two subscriptions that it has reached and that nobody spins."""
+    robot.callback(sys.setswitchinterval, sys.getswitchinterval())
+    sys.setswitchinterval(request.param)
     camera = robot.camera()
     robot.executor.remove_node(robot.node)
     ends = [robot.node.create_subscription(Image, "image", print, 1).handle for _ in range(2)]
@@ -131,3 +135,16 @@ def test_a_users_stage_gets_pixels_at_the_start_of_a_buffer(robot, tmp_path):
     with nodes(robot, tiny_yolox(tmp_path), "cpu", {"postprocess": Own()}):
         robot.ask(robot.camera(), image_message(GREY))
     assert starts == {0}
+
+
+def test_no_topic_is_read_after_a_close_that_was_interrupted(robot, tmp_path):
+    def interrupt():
+        del first.stop
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), nodes(robot, tiny_yolox(tmp_path), "cpu") as wiring:
+        robot.ask(robot.camera(), image_message(GREY))
+        first = wiring.intakes[0]
+        assert first.name in {thread.name for thread in threading.enumerate()}
+        first.stop = interrupt
+    assert first.name not in {thread.name for thread in threading.enumerate()}

@@ -32,7 +32,7 @@ class Feed:
         if not (self.wanted or self.tap):
             self._scheduler.offer(self._camera, frame, buffer)
             return
-        keep = buffer is not None  # A message's own bytes last as long as its frame.
+        keep = buffer is not None  # Other memory lasts as long as its frame.
         parcel = self._scheduler.offer(self._camera, frame, buffer, keep=keep)
         try:
             if self.tap:

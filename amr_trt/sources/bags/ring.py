@@ -8,6 +8,8 @@ from functools import partial
 from time import monotonic_ns
 from typing import NamedTuple
 
+import numpy as np
+
 from amr_trt.frames.frame import Frame
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.pack import pack_image
@@ -39,6 +41,12 @@ class Ring:
     def add(self, topic: Topic, message: bytes, subject: Hashable = None) -> None:
         """It copies nothing. One with a `subject` holds, however old, until the next about it."""
         self._append(Entry(topic, monotonic_ns(), message, len(message) + _ENTRY_BYTES, subject))
+
+    def add_copy(self, topic: Topic, message: memoryview, arrived_ns: int) -> None:
+        """For one whose buffer will be used again. NumPy copies without the GIL."""
+        kept = np.frombuffer(message, np.uint8).copy()
+        self._append(Entry(topic, arrived_ns, kept.tobytes, kept.size + _ENTRY_BYTES))
+        self.trim()
 
     def add_frame(self, topic: Topic, frame: Frame) -> None:
         """It copies the pixels, since their buffer will be used again."""
