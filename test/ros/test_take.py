@@ -28,7 +28,7 @@ def link(robot, request):
     sys.setswitchinterval(request.param)
     camera = robot.camera()
     robot.executor.remove_node(robot.node)
-    ends = [robot.node.create_subscription(Image, "image", print, 1).handle for _ in range(2)]
+    ends = [robot.node.create_subscription(Image, "image", id, 1).handle for _ in range(2)]
     robot.until(lambda: camera.get_subscription_count() == 2)
     return camera, *ends
 
