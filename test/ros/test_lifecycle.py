@@ -59,9 +59,10 @@ def test_deactivating_any_node_stops_the_results(robot, tmp_path, node):
     robot.ask(camera, message)
     assert robot.transition(node, DEACTIVATE, lambda: camera.publish(message))
     message.header.stamp.sec = -1
-    status = robot.status(node, lambda s: s.level == s.WARN, lambda: camera.publish(message))
+    settled = f"{node} is inactive"  # A report from during the transition can arrive first.
+    status = robot.status(node, lambda s: settled in s.message, lambda: camera.publish(message))
     robot.spin(0.3, lambda: camera.publish(message))
-    assert f"{node} is inactive" in status.message
+    assert status.level == status.WARN
     assert robot.transition(node, ACTIVATE)
     robot.ask(camera, message)
     assert all(reply.header.stamp.sec > 0 for reply in robot.heard())
