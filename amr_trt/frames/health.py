@@ -24,16 +24,31 @@ class Fault(Enum):
     SILENT = "silent"
     FROZEN = "frozen"
     COVERED = "covered"
+    FEATURELESS = "featureless"  # As `covered`, in any other colour than black.
+    GARBLED = "garbled"  # The pixels are no picture of the stated encoding.
+    BIT_DEPTH = "bit_depth"
     OLD_STAMPS = "old_stamps"
+    FUTURE_STAMPS = "future_stamps"
     BACKWARD_STAMPS = "backward_stamps"
     MALFORMED = "malformed"
     BAD_OUTPUT = "bad_output"  # NaN, above all.
     MISSED_DEADLINES = "missed_deadlines"
     NO_RESULTS = "no_results"
     NO_SCENE = "no_scene"  # Results come, and cannot be placed around the robot.
+    BAD_DEPTH = "bad_depth"  # Depth is frozen, loops, or is all holes.
+    BAD_SCALE = "bad_scale"  # The floor contradicts the depth's unit or the camera's height.
+    NO_VIEW = "no_view"  # A frame gives neither marks nor a ray.
     GPU_ERROR = "gpu_error"
     GPU_HUNG = "gpu_hung"
     CRASHED = "crashed"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why an input shows nothing to drive on."""
+
+    fault: Fault
+    reason: str  # Whole sentences: the cause and the fix.
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,21 @@ class Detections:
     truncated: bool = False
     masks: tuple[Mask, ...] = ()
 
+    @property
+    def boxes(self) -> NDArray[np.float32]:
+        """N x 4: x1, y1, x2, y2 in image pixels. A view on `rows`."""
+        return self.rows[:, :4]
+
+    @property
+    def scores(self) -> NDArray[np.float32]:
+        """A view on `rows`."""
+        return self.rows[:, 4]
+
+    @property
+    def classes(self) -> NDArray[np.intp]:
+        """Indices into the model's labels."""
+        return self.rows[:, 5].astype(np.intp)
+
     @classmethod
     def of_masks(cls, masks: Iterable[Mask]) -> "Detections":
         return cls(np.empty((0, 6), np.float32), masks=tuple(masks))

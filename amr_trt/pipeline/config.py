@@ -6,6 +6,7 @@ from pathlib import Path
 from amr_trt.cuda.recipe import BuildSettings
 from amr_trt.frames.geometry import ROTATIONS
 from amr_trt.frames.options import Option
+from amr_trt.frames.picture import Checks
 from amr_trt.frames.results import Selection
 from amr_trt.model.load import DEFAULT_MODEL
 from amr_trt.model.trust import Trust
@@ -27,9 +28,13 @@ class CameraConfig:
     deadline_ms: float = 0.0
     required: bool = True
     timeout_s: float = 2.0
-    frozen_s: float = 3.0
-    covered_s: float = 2.0
-    max_age_s: float = 1.0
+    frozen_s: float = Checks.frozen_s
+    covered_s: float = Checks.covered_s
+    max_age_s: float = Checks.max_age_s
+
+    @property
+    def checks(self) -> Checks:
+        return Checks(self.covered_s, self.frozen_s, self.max_age_s)
 
 
 @dataclass(frozen=True)

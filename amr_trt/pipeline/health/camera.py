@@ -3,7 +3,7 @@
 import zlib
 
 from amr_trt.frames.frame import Frame
-from amr_trt.frames.health import Fault, State
+from amr_trt.frames.health import Fault, Problem, State
 from amr_trt.pipeline.config import CameraConfig
 from amr_trt.pipeline.health.feed import Feed
 from amr_trt.pipeline.health.pixels import brightness, is_clipped, is_covered
@@ -12,8 +12,10 @@ from amr_trt.pipeline.health.verdict import FINE, Verdict
 
 _SAMPLE_EVERY_S = 0.15  # So at every second tick.
 _FIRST_FRAME_S = 5.0  # Discovery, or opening a stream, takes longer than a frame.
-_OLD = "Its stamps are older than `max_age_s`."
-_REPEATS = "Its frames repeat. For a simulator without noise, set `frozen_s` to 0."
+_OLD = Problem(Fault.OLD_STAMPS, "Its stamps are older than `max_age_s`.")
+_REPEATS = Problem(
+    Fault.FROZEN, "Its frames repeat. For a simulator without noise, set `frozen_s` to 0."
+)
 
 
 class CameraWatch:
@@ -40,7 +42,7 @@ class CameraWatch:
         config, name, received = self._config, self._feed.name, self._received
         old = 0 < config.max_age_s < min(self._ages_s)
         # Repeats are no alarm yet, but they must not clear anything meanwhile.
-        self._feed.doubt = _OLD if old else _REPEATS if self._repeats else ""
+        self._feed.doubt = _OLD if old else _REPEATS if self._repeats else None
         scene = self._judge_scene()
         if received.still_s > max(config.timeout_s, 0 if received.total else _FIRST_FRAME_S):
             reason = f"No frames from {name} for {received.still_s:.1f} s."
@@ -74,15 +76,15 @@ class CameraWatch:
         return scene
 
     def _judge_scene(self) -> Verdict:
-        problem, now_s = self._feed.scene_problem(), self._clocks.world_s
-        if not problem:
+        problem, now_s = self._feed.scene and self._feed.scene(), self._clocks.world_s
+        if not isinstance(problem, Problem):
             self._whole_s, self._was_whole = now_s, self._was_whole or problem is not None
             return FINE
         if now_s - self._whole_s > self._config.timeout_s:
-            return Verdict(State.STALE, Fault.NO_SCENE, problem)
+            return Verdict(State.STALE, problem.fault, problem.reason)
         if self._was_whole:
-            return Verdict(State.DEGRADED, Fault.NO_SCENE, problem)
-        return Verdict(State.STARTING, reason=problem)
+            return Verdict(State.DEGRADED, problem.fault, problem.reason)
+        return Verdict(State.STARTING, reason=problem.reason)
 
     def _observe(self) -> None:
         feed, clocks, now_s = self._feed, self._clocks, self._clocks.world_s

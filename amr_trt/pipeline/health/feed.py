@@ -2,9 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 from amr_trt.frames.backend import Buffer
 from amr_trt.frames.frame import Frame
+from amr_trt.frames.health import Problem
 from amr_trt.pipeline.parcels import Parcel
 from amr_trt.pipeline.scheduler import Scheduler
 
@@ -18,9 +20,10 @@ class Feed:
         self.received = self.malformed = self.backward = 0
         self.complaint = ""  # About the last malformed frame.
         self.wanted = 0  # How many of the next frames to keep.
-        self.doubt = ""  # Why its frames may show something else than the present.
-        # Why its scene lacks an output: empty if it lacks none, and None before it has any.
-        self.scene_problem: Callable[[], str | None] = lambda: None
+        self.doubt: Problem | None = None  # Why its frames may not show the present.
+        # Set where its scene measures something. It gives None before the first result, True while
+        # the scene sees, and else why it does not.
+        self.scene: Callable[[], Problem | Literal[True] | None] | None = None
         self.tap: Callable[[Frame], None] | None = None  # Reads each frame, once it is offered.
         self._stamp_ns = -(2**63)
         self._kept: deque[tuple[Frame, Parcel | None]] = deque()

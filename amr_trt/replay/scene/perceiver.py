@@ -9,9 +9,9 @@ from typing import Any
 
 from amr_trt.frames.errors import FrameError, UserError
 from amr_trt.frames.frame import Frame
+from amr_trt.frames.picture import Checks, glance, judge_picture
 from amr_trt.frames.results import Detections, Result
 from amr_trt.pipeline.config import PipelineConfig
-from amr_trt.pipeline.health.pixels import brightness, is_covered
 from amr_trt.pipeline.serial import Failure, SerialPipeline
 from amr_trt.replay.run import Perceiver, timed
 from amr_trt.replay.scene.feed import Feed
@@ -127,7 +127,7 @@ class ScenePerceiver(Perceiver):
         scene, frame = self._scene, result.frame
         if not scene.measures(result.model):
             return
-        if is_covered(brightness(frame.image), frame.image.layout):  # It would read as all clear.
+        if judge_picture(glance(frame.image), Checks()):  # It would read as all clear.
             self._faults[result.model] = [_BLACK]
             return
         outputs = scene.process(result, ids)

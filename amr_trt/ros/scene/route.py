@@ -4,10 +4,10 @@ from collections import deque
 
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.frame import Frame
+from amr_trt.frames.picture import glance, judge_picture
 from amr_trt.frames.results import Detections, Result, Selection
 from amr_trt.model.description import Model
 from amr_trt.pipeline.health.feed import Feed
-from amr_trt.pipeline.health.pixels import brightness, is_covered
 from amr_trt.pipeline.routes import Lane, Route
 from amr_trt.ros.outlet import Outlet
 from amr_trt.ros.scene.camera import SceneTopics
@@ -31,7 +31,7 @@ class SceneRoute:
         self._camera, self._model = route.camera.name, lane.config.name
         self._reuse, self._reused_selection = Reuse(reuse), lane.selection
         self._tracked_classes, self._labels = lane.selection.classes, lane.model.labels
-        self._minds_black = route.camera.covered_s > 0
+        self._checks = route.camera.checks
         self.inference_ages_ns: deque[int] = deque(maxlen=256)
         config = topics.scene.config
         if config.free_space and self._model in ("", config.floor_model) and not lane.model.masks:
@@ -65,9 +65,8 @@ class SceneRoute:
 
     def _doubt(self, frame: Frame) -> str:
         """Health only takes samples, and one black frame's rays would clear the whole view."""
-        if self._minds_black and is_covered(brightness(frame.image), frame.image.layout):
-            return "Its frames are black. Uncover its lens, or light the scene."
-        return self._feed.doubt
+        problem = judge_picture(glance(frame.image), self._checks) or self._feed.doubt
+        return problem.reason if problem else ""
 
     def _predict(self, frame: Frame) -> bool:
         """A prediction holds nothing that has appeared since, so the scene never gets one."""

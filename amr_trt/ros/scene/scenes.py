@@ -3,9 +3,12 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
+from typing import Literal
 
 from rclpy.node import Node
 
+from amr_trt.frames.health import Fault, Problem
 from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.ros.intake import Intake
 from amr_trt.ros.names import camera_info_topic, is_remapped, topic_name
@@ -49,8 +52,14 @@ def open_scenes(
         if is_remapped(node, depth := topic_name(camera, "depth")) and not settings.scene.depth:
             log.warning("The topic `%s` is remapped, but not read. Set `depth` to true.", depth)
         stack.callback(topics.close)
-        feed.scene_problem = topics.why_blind
+        feed.scene = partial(_word_of, topics)
         for model, (lane, route) in own.items():
             outlet = outlets[camera, model]
             routes[camera, model] = SceneRoute(lane, route, feed, outlet, topics, settings.reuse)
     return cameras, routes
+
+
+def _word_of(topics: SceneTopics) -> Problem | Literal[True] | None:
+    if (reason := topics.why_blind()) is None:
+        return None
+    return Problem(Fault.NO_SCENE, reason) if reason else True
