@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--topic", default="", help="In a bag: the image topic, if there are several."
     )
-    add_options(parser, *RUNNING, *BUILDER, "score", "iou", "classes", "rotation")
+    add_options(parser, *RUNNING, *BUILDER, "score", "iou", "classes", "rotation", "bit_depth")
     add_settings(parser, _REFERENCE | _SETTINGS)
     add_json(parser)
 

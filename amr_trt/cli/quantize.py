@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--coco", type=Path, help="The images' labels, in COCO's JSON.")
     parser.add_argument("--out", type=Path, required=True, help="The folder for the INT8 model.")
     parser.add_argument("--overwrite", action="store_true", help="Replace a model that is there.")
-    add_options(parser, "model", "score", "iou", "rotation")
+    add_options(parser, "model", "score", "iou", "rotation", "bit_depth")
     add_settings(parser, _SETTINGS)
     parser.add_argument(
         "--critical", nargs="*", metavar="CLASS", help="Gate their recall. Default: person."
@@ -56,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> int:
     model = load_model(settings.model)
     critical = critical_classes(model, arguments.critical)
     gate = Gate(settings.score, settings.iou, critical, given["max_drop"], given["max_recall_drop"])
-    data = Data(arguments.data, _source(arguments), camera.rotation, given["max_frames"])
+    data = Data(arguments.data, _source(arguments), camera, given["max_frames"])
     outcome = quantize(model, data, gate, arguments.all_int8, progress)
     store.store(arguments.out, model, outcome)
     report = outcome.report

@@ -49,9 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     earlier = parser.add_mutually_exclusive_group().add_argument
     earlier("--continue", action="store_true", dest="resume", help="Go on from the log.")
     earlier("--overwrite", action="store_true", help="Discard the log, and start again.")
-    add_options(
-        parser, *ENGINE, *(key for key in BUILDER if key != "tuned"), "score", "iou", "rotation"
-    )
+    add_options(parser, *ENGINE, *(key for key in BUILDER if key != "tuned"))
+    add_options(parser, "score", "iou", "rotation", "bit_depth")
     add_json(parser)
 
 

@@ -19,7 +19,7 @@ _C_TYPES = {
     "float32": "float",
 }
 _GEOMETRY = (
-    *("width", "height", "step", "chroma_step", "layout", "big_endian"),
+    *("width", "height", "step", "chroma_step", "layout", "big_endian", "white"),
     *("sideways", "flip_x", "flip_y", "left", "top", "placed_width", "placed_height"),
 )
 
@@ -64,7 +64,7 @@ def spoilt_frame(bits: int, classes: int) -> FrameError:
 def frame_block(image: Image, placement: Placement, selection: Selection, classes: int) -> bytes:
     fields = (
         *(image.width, image.height, image.step, chroma_step(image.width, image.step)),
-        *(image.layout, image.big_endian, placement.sideways, *placement.flips),
+        *(image.layout, image.big_endian, image.white, placement.sideways, *placement.flips),
         *(placement.left, placement.top, placement.width, placement.height),
         *(selection.score, selection.iou),
     )

@@ -81,7 +81,8 @@ class GpuSlot(Slot):
     def describe_frame(self, stream: Stream) -> None:
         """Tell the kernels about this frame. Most frames are like the last, and cost no upload."""
         image, self._pixels[0] = self.image, self.buffer.address
-        facts = (image.step, image.layout, image.big_endian, self.placement, self.selection)
+        encoding = image.layout, image.big_endian, image.bit_depth
+        facts = (image.step, encoding, self.placement, self.selection)
         if facts != self._described:
             self._make_room(image.width * image.height)
             block = frame_block(image, self.placement, self.selection, self._classes)

@@ -4,6 +4,7 @@ from typing import cast
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from amr_trt.frames.encodings import TWO_PLANES, Layout, pixel_bytes
 from amr_trt.frames.frame import Bytes, Image, chroma_step
@@ -35,13 +36,20 @@ def to_bgr(image: Image) -> Bytes:
         return pixels
     if layout is Layout.MONO16:
         wide = np.ascontiguousarray(pixels).view(">u2" if image.big_endian else "<u2")
-        pixels = ((wide.astype(np.uint32) + 128) // 257).astype(np.uint8)
+        pixels = to_levels(wide, image.white)
     elif layout in TWO_PLANES:
         pixels = _even_planes(image, pixels[..., 0])
     elif layout in (Layout.YUYV, Layout.UYVY) and width % 2:
         # The odd last pixel has no V of its own, so it takes its neighbour's.
         pixels = np.concatenate([pixels, pixels[:, -2:-1]], axis=1)
     return cast(Bytes, cv2.cvtColor(pixels, _CONVERSIONS[layout])[:height, :width])
+
+
+def to_levels(wide: NDArray[np.uint16], white: int) -> Bytes:
+    """Values from 0 to `white` as the model's 0 to 255. Those above it are white too."""
+    return ((np.minimum(wide.astype(np.uint32), white) * 255 + white // 2) // white).astype(
+        np.uint8
+    )
 
 
 def _even_planes(image: Image, luma: Bytes) -> Bytes:

@@ -42,6 +42,12 @@ class Image:
     step: int
     layout: Layout
     big_endian: bool = False
+    bit_depth: int = 0  # The camera's setting, as no message tells it. 0 where it is not stated.
+
+    @property
+    def white(self) -> int:
+        """The largest value of a mono16 pixel."""
+        return (1 << (self.bit_depth or 16)) - 1
 
     @classmethod
     def checked(
@@ -93,8 +99,10 @@ class Image:
 
     def stored_in(self, memory: Bytes) -> "Image":
         """The same description, over the start of other memory."""
-        data = memory[: self.data.size]
-        return Image(data, self.width, self.height, self.step, self.layout, self.big_endian)
+        data, layout = memory[: self.data.size], self.layout
+        return Image(
+            data, self.width, self.height, self.step, layout, self.big_endian, self.bit_depth
+        )
 
 
 def chroma_step(width: int, step: int) -> int:

@@ -22,6 +22,7 @@ class CameraConfig:
     height: int = 0
     fps: float = 0.0
     rotation: int = 0
+    bit_depth: int = 0
     models: tuple[str, ...] = ()
     priority: int = 0
     max_rate_hz: float = 0.0
@@ -88,6 +89,7 @@ CAMERA_OPTIONS = {
     "height": Option(int, 0, "Asked of a `source`; 0 for its own.", between=(0, 16384)),
     "fps": Option(float, 0.0, "Asked of a `source`; 0 for its own.", between=(0, 1000)),
     "rotation": Option(int, 0, "Degrees clockwise that turn the image upright.", ROTATIONS),
+    "bit_depth": Option(int, 0, "The bits that mono16 uses; 0 if unknown.", (0, *range(8, 17))),
     "models": Option(str, (), "The models that see this camera; empty for all.", many=True),
     **_SHARING,
 }
@@ -126,7 +128,7 @@ PROCESS_OPTIONS = {
 }
 
 
-# The rest mean something only in the nodes, so no command has them as flags.
+# The rest mean something only in the nodes, but for the checks that replay's scene makes too.
 
 
 def _seconds(default: float, text: str, least: float = 0.0) -> Option:
@@ -139,9 +141,9 @@ _WATCHED = {
 }
 CAMERA_HEALTH_OPTIONS = {
     **_WATCHED,
-    "frozen_s": _seconds(CameraConfig.frozen_s, "Identical frames for this long fail; 0 never."),
-    "covered_s": _seconds(CameraConfig.covered_s, "Black frames for this long fail; 0 never."),
-    "max_age_s": _seconds(CameraConfig.max_age_s, "Older stamps are stale; 0 for any age."),
+    "frozen_s": _seconds(CameraConfig.frozen_s, "Repeated frames for this long fail; 0 never."),
+    "covered_s": _seconds(CameraConfig.covered_s, "No picture for this long fails; 0 never."),
+    "max_age_s": _seconds(CameraConfig.max_age_s, "Stamps further off are stale; 0 for any."),
 }
 MODEL_HEALTH_OPTIONS = {
     **_WATCHED,

@@ -124,6 +124,7 @@ class Scheduler:
         the pixels last until the parcel goes to `release`.
         """
         wanting, shape, image = self._by_camera[camera], self._shapes.get(camera), frame.image
+        image.bit_depth = wanting[0][1].camera.bit_depth
         if shape is None or shape.key != (image.width, image.height, image.layout):
             with self._lock:
                 shape = self._shape(camera, image)

@@ -57,6 +57,8 @@ def replay(
 ) -> Iterator[Seen | Unreadable]:
     for item in perceiver.frames:
         if isinstance(item, Frame):
+            # The scene may sample the pixels before the pipeline gets them.
+            item.image.bit_depth = perceiver.pipeline.config.cameras[0].bit_depth
             outcome = perceiver.perceive(item)
             if isinstance(outcome, Seen):
                 latencies_ms.append(outcome.latency_ms)

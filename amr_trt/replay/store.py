@@ -11,7 +11,7 @@ from amr_trt import __version__
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.files import atomic_write
 from amr_trt.frames.results import Result
-from amr_trt.pipeline.config import BUILDER_OPTIONS
+from amr_trt.pipeline.config import BUILDER_OPTIONS, CameraConfig
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.scene.lines import mask_keys
 from amr_trt.sources.files import Unreadable
@@ -55,6 +55,11 @@ def describe(pipeline: SerialPipeline) -> dict[str, Any]:
             "iou": settings.iou,
             "classes": list(settings.classes),
             "rotation": camera.rotation,
+            **{
+                key: getattr(camera, key)
+                for key in ("bit_depth", "covered_s", "frozen_s")
+                if getattr(camera, key) != getattr(CameraConfig, key)
+            },
             "builder": {
                 key: getattr(settings, key)
                 for key, option in BUILDER_OPTIONS.items()

@@ -24,7 +24,10 @@ _MODEL = {
     **config.BUILDER_OPTIONS,
     **config.SELECTION_OPTIONS,
 }
-_CAMERA = {"rotation": config.CAMERA_OPTIONS["rotation"]}
+_CAMERA = {
+    **{key: config.CAMERA_OPTIONS[key] for key in ("rotation", "bit_depth")},
+    **{key: config.CAMERA_HEALTH_OPTIONS[key] for key in ("covered_s", "frozen_s")},
+}
 _OWN = {**SELECTION_OPTIONS, **OUTPUT_OPTIONS}
 SETTINGS = {**_MODEL, **_PROCESS, **_CAMERA, **_OWN, **REPLAY_OPTIONS, **TOLERANCE_OPTIONS}
 _KEYS = {

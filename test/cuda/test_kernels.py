@@ -97,6 +97,16 @@ def test_preprocess_on_every_encoding(bench_for, tmp_path, encoding):
                 assert levels.mean() < 0.3
 
 
+@pytest.mark.parametrize("big_endian", [False, True])
+def test_preprocess_at_every_bit_depth(bench_for, tmp_path, big_endian):
+    """From one frame to the next only the depth changes, which the kernel must be told."""
+    picture = noise(np.random.default_rng(5), 64, 64)  # The model's size, so nothing is blended.
+    with bench_for(load_model(tiny_yolox(tmp_path))) as bench:
+        for sent, stated in [(10, 10), (12, 12), (12, 10), (8, 8), (14, 14), (16, 16), (12, 0)]:
+            image = replace(images.in_bits(picture, sent, big_endian).image(), bit_depth=stated)
+            assert bench.preprocess(image).max() < 0.01, (sent, stated)
+
+
 @pytest.mark.parametrize("resize", RESIZE_MODES)
 def test_preprocess_normalises_and_survives_a_change_of_size(bench_for, tmp_path, resize):
     settings = Preprocess(resize, "rgb", 1 / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 9)

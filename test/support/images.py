@@ -41,6 +41,13 @@ def encode(bgr, encoding, padding=0, big_endian=False):
     return Encoded(data, width, height, step, encoding, big_endian)
 
 
+def in_bits(bgr, bit_depth, big_endian=False):
+    """mono16 whose white is that of `bit_depth`, which the message does not tell."""
+    values = np.rint(grey(bgr) / 255 * (2**bit_depth - 1)).astype(">u2" if big_endian else "<u2")
+    height, width = values.shape
+    return Encoded(values.view(np.uint8).ravel(), width, height, 2 * width, "mono16", big_endian)
+
+
 def _planes(bgr, encoding, big_endian):
     height, width = bgr.shape[:2]
     if encoding in COLOUR:

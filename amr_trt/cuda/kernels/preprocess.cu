@@ -43,7 +43,7 @@ __device__ Bgr pixel(const Frame& frame, int x, int y) {
     case MONO8: return {row[x], row[x], row[x]};
     case MONO16: {
       const int low = row[2 * x + frame.big_endian], high = row[2 * x + 1 - frame.big_endian];
-      const int grey = (high * 256 + low + 128) / 257;
+      const int grey = (min(high * 256 + low, frame.white) * 255 + frame.white / 2) / frame.white;
       return {grey, grey, grey};
     }
     case YUYV:

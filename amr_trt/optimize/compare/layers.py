@@ -76,6 +76,7 @@ def compare_layers(
             for (config, model), engine in zip(sides, engines, strict=True):
                 resize, rotation = model.preprocess.resize, config.cameras[0].rotation
                 placement = place(size, model.input_size, resize, rotation)
+                frame.image.bit_depth = config.cameras[0].bit_depth
                 preprocess(frame.image, placement, model.preprocess, engine.input)
             inputs.append(engines[0].input.copy())
             before, after = (engine.run() for engine in engines)

@@ -19,6 +19,7 @@ from amr_trt.frames.geometry import Placement, place
 from amr_trt.frames.results import Selection
 from amr_trt.model.description import Model
 from amr_trt.optimize.quantize.split import Split, split, thumbnail
+from amr_trt.pipeline.config import CameraConfig
 from amr_trt.replay.accuracy import Dataset
 from amr_trt.replay.matches import Rows
 from amr_trt.replay.progress import Progress
@@ -50,7 +51,7 @@ class Sample:
 class Data:
     path: Path
     source: Dataset | Recording
-    rotation: int
+    camera: CameraConfig
     max_frames: int
 
     @property
@@ -64,6 +65,7 @@ class Data:
     def frames(self, warn: bool) -> Iterator[Frame]:
         for item in self.source.frames() if isinstance(self.source, Dataset) else self.source:
             if not isinstance(item, Unreadable):
+                item.image.bit_depth = self.camera.bit_depth
                 yield item
             elif warn:
                 log.warning("Dropped %s: %s", item.source, item.reason)
@@ -82,7 +84,7 @@ def read_halves(
         if number not in group_of:
             continue
         size = frame.image.width, frame.image.height
-        placement = place(size, model.input_size, model.preprocess.resize, data.rotation)
+        placement = place(size, model.input_size, model.preprocess.resize, data.camera.rotation)
         preprocess(frame.image, placement, model.preprocess, tensor)
         where = tensor.shape, scratch, scratch.tell()
         samples.append(Sample(number, group_of[number], frame.source, placement, *where))

@@ -52,6 +52,8 @@ class Trials:
             subject = subject_of(model, backend.plan(model, settings.precision))
         facts: Record = {"data": pictures.hexdigest(), "preprocess": asdict(model.preprocess)}
         facts["rotation"] = config.cameras[0].rotation
+        if bit_depth := config.cameras[0].bit_depth:  # Journals that have none stay valid.
+            facts["bit_depth"] = bit_depth
         return subject, {**facts, "score": self.config.models[0].score, "iou": settings.iou}
 
     def measure(self, changes: Changes) -> Record:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from amr_trt.frames.colour import to_levels
 from amr_trt.frames.encodings import BAYER, Layout, pixel_bytes
 from amr_trt.frames.frame import Bytes, Frame, Image
 from amr_trt.scene.tracking.config import ReuseConfig
@@ -79,11 +80,14 @@ def sample(image: Image) -> Bytes:
     layout, size = image.layout, pixel_bytes(image.layout)
     across, down = max(image.width // COLUMNS, 1), max(image.height // ROWS, 1)
     left, top = across // 2, down // 2
-    byte = layout in _SECOND_BYTE or (layout is Layout.MONO16 and not image.big_endian)
+    byte = layout in _SECOND_BYTE
     if layout in BAYER:
         across, down, top = across + across % 2, down + down % 2, top & ~1
         left = (left & ~1) + (layout in (Layout.BAYER_RGGB, Layout.BAYER_BGGR))
     rows = image.data[: image.step * image.height].reshape(image.height, image.step)
+    if layout is Layout.MONO16:
+        wide = rows[top::down, : 2 * image.width].view(">u2" if image.big_endian else "<u2")
+        return to_levels(wide[:, left::across], image.white)
     return rows[top::down, left * size + byte : image.width * size : across * size].copy()
 
 
