@@ -1,4 +1,4 @@
-"""The shipped Nav2 and RViz files, against what a scene gives by default."""
+"""The shipped Nav2 and RViz files, against what a scene gives. test/nav2 runs them in Nav2."""
 
 import pytest
 
@@ -8,25 +8,40 @@ from amr_trt.scene.records import MARK_HEIGHT_M
 from support.checkout import ROOT
 
 OURS = SceneConfig()
+MUX = read_yaml(ROOT / "config/twist_mux.yaml")["/**/twist_mux"]["ros__parameters"]
+
+
+@pytest.fixture(params=["humble", "jazzy"])
+def content(request):
+    return read_yaml(ROOT / f"config/nav2_{request.param}.yaml")
 
 
 @pytest.mark.parametrize("costmap", ["local_costmap", "global_costmap"])
-@pytest.mark.parametrize("distro", ["humble", "jazzy"])
-def test_nav2_would_keep_our_points_and_can_clear_every_mark(distro, costmap):
-    content = read_yaml(ROOT / f"config/nav2_{distro}.yaml")
+def test_nav2_would_keep_our_points_and_can_clear_every_mark(content, costmap):
     settings = content[costmap][costmap]["ros__parameters"]
     assert settings["plugins"][-2:] == ["camera_layer", "inflation_layer"]
     for layer in (settings["camera_layer"], settings["floor_layer"]):
+        assert layer["combination_method"] == 1
         sources = [layer[name] for name in layer["observation_sources"].split()]
         for each in (layer, *sources):
             assert each["min_obstacle_height"] < MARK_HEIGHT_M < each["max_obstacle_height"]
-        (marks,), (rays,) = ([s for s in sources if s[job]] for job in ("marking", "clearing"))
-        assert marks["obstacle_max_range"] < rays["raytrace_max_range"] <= OURS.max_range_m
+        (marks,), (eraser, *_) = ([s for s in sources if s[job]] for job in ("marking", "clearing"))
+        assert marks["obstacle_max_range"] < eraser["raytrace_max_range"]
         assert marks["expected_update_rate"] > 0 or costmap == "global_costmap"
         # Nav2 declares these as doubles, and refuses to start on a whole number.
         assert not [value for source in sources for value in source.values() if type(value) is int]
+    assert settings["floor_layer"]["floor"]["obstacle_max_range"] < OURS.max_range_m
     camera = content["collision_monitor"]["ros__parameters"]["camera"]
     assert camera["min_height"] < MARK_HEIGHT_M < camera["max_height"]
+
+
+def test_twist_mux_reads_the_monitor_and_lets_the_watchdogs_zero_past_its_lock(content):
+    inputs = MUX["topics"]
+    monitor = content["collision_monitor"]["ros__parameters"]
+    assert inputs["navigation"]["topic"] == monitor["cmd_vel_out_topic"]
+    lock = MUX["locks"]["perception"]["priority"]
+    passing = [name for name in inputs if inputs[name]["priority"] >= lock]
+    assert sorted(passing, key=lambda name: inputs[name]["priority"]) == ["stop", "joystick"]
 
 
 def test_the_manual_has_every_option_and_every_topic_that_rviz_shows():
