@@ -47,9 +47,8 @@ def to_bgr(image: Image) -> Bytes:
 
 def to_levels(wide: NDArray[np.uint16], white: int) -> Bytes:
     """Values from 0 to `white` as the model's 0 to 255. Those above it are white too."""
-    return ((np.minimum(wide.astype(np.uint32), white) * 255 + white // 2) // white).astype(
-        np.uint8
-    )
+    levels = (np.minimum(wide.astype(np.uint32), white) * 255 + white // 2) // white
+    return np.asarray(levels, np.uint8)
 
 
 def _even_planes(image: Image, luma: Bytes) -> Bytes:

@@ -1,48 +1,57 @@
-"""Whether a frame shows the world as it is now, judged from a few thousand of its pixels."""
+"""Whether a frame shows the world as it is now, judged from a few thousand of its pixels.
+
+The health thread and the scene, in the nodes and in replay, all judge by this one module.
+"""
 
 import zlib
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from amr_trt.frames.encodings import TWO_PLANES, Layout, pixel_bytes
+from amr_trt.frames import garbling
+from amr_trt.frames.encodings import BAYER, TWO_PLANES, Layout, pixel_bytes
 from amr_trt.frames.frame import Bytes, Image
 from amr_trt.frames.health import Fault, Problem
+from amr_trt.frames.structure import Levels, has_shapes
 
 BLANK = frozenset({Fault.COVERED, Fault.FEATURELESS})  # A near wall can explain these.
-_REMEMBERED = 64
-_SIDE = 48
+LONGEST_LOOP = 64  # Frames. V4L2 has at most 32 buffers.
+
+_SIDE, _LEAST_SIDE = 48, 12  # Of the grid.
+_PATCH = 8  # Pixels side by side at most, whose mean has less noise.
+_STRIPS, _STRIP_PIXELS = 16, 320
+_DARK = 14  # Levels above black.
+_SUSPECT_BITS = 12  # More look like a dim picture, in which a model still sees.
 _YUV = TWO_PLANES | {Layout.YUYV, Layout.UYVY}
 _YUV_BLACK, _YUV_WHITE = 16, 235
-_DARK = 14  # Levels above black.
-_FLAT = 0.4  # Levels of deviation, without the noise.
+_BGR = (0.114, 0.587, 0.299)
+_LUMA: dict[Layout, tuple[float, ...]] = {  # The weight of each byte of a pixel.
+    Layout.BGR: _BGR,
+    Layout.RGB: _BGR[::-1],
+    Layout.BGRA: (*_BGR, 0),
+    Layout.RGBA: (*_BGR[::-1], 0),
+    Layout.YUYV: (1, 0),
+    Layout.UYVY: (0, 1),
+}
 
-
-def brightness(image: Image) -> Bytes:
-    """A grid over the whole image. A colour counts as its strongest channel."""
-    size, places = pixel_bytes(image.layout), (np.arange(_SIDE) + 0.5) / _SIDE
-    # Even ones, which are all of one colour in a Bayer pattern.
-    rows, columns = ((places * side).astype(np.intp) & ~1 for side in (image.height, image.width))
-    at = (rows * image.step)[:, None] + columns * size
-    second = image.layout is Layout.UYVY or (image.layout is Layout.MONO16 and not image.big_endian)
-    channels = range(3) if size >= 3 else [int(second)]
-    grid: Bytes = np.maximum.reduce([image.data[channel:][at] for channel in channels])
-    return grid
-
-
-def is_covered(grid: Bytes, layout: Layout) -> bool:
-    """Dark and without shapes. A dim scene still has shapes, and a blank wall is not dark."""
-    if grid.sum() > grid.size * (_DARK + _YUV_BLACK * (layout in _YUV)):
-        return False
-    # Neighbours share the scene and not the noise, of which a covered sensor has much.
-    levels = grid - grid.mean()
-    shared = ((levels[1:] * levels[:-1]).mean() + (levels[:, 1:] * levels[:, :-1]).mean()) / 2
-    return bool(shared < _FLAT**2 + 3 * levels.var() / _SIDE)
-
-
-def is_clipped(grid: Bytes, layout: Layout) -> bool:
-    """Pure white has no noise, so a working camera repeats it exactly."""
-    return bool(grid.min() >= (_YUV_WHITE if layout in _YUV else 255))
+_COVERED = Problem(Fault.COVERED, "Its frames are black. Uncover its lens, or light the scene.")
+_FEATURELESS = Problem(
+    Fault.FEATURELESS,
+    "Its frames show no shapes. Uncover or clean its lens, and check its exposure and its signal.",
+)
+_FEW_BITS = Problem(
+    Fault.BIT_DEPTH,
+    "Its mono16 values stay below 4096, so the model gets a nearly black picture. "
+    "Set `bit_depth` to the camera's, such as 10 or 12, or to 16 if it uses them all.",
+)
+REPEATING = Problem(
+    Fault.FROZEN,
+    "It sends the same frames again and again. Restart the camera. "
+    "For a simulator without noise, set `frozen_s` to 0.",
+)
 
 
 @dataclass(frozen=True)
@@ -54,47 +63,201 @@ class Checks:
     max_age_s: float = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Glance:
-    """It owns its samples, and so outlives the frame's pixels."""
+    """A few samples of a frame. It owns them, and so outlives the frame's pixels."""
 
-    grid: Bytes
+    patches: Bytes  # Rows x columns x the bytes of a few pixels side by side, over all of it.
+    strips: Bytes  # 2 x strips x bytes: pieces of rows, and the pieces below them.
     layout: Layout
-    digest: int | None
+    big_endian: bool
+    bit_depth: int
+    tiny: bool  # Too small to tell shapes from noise, so all but black counts as a picture.
+
+    @cached_property
+    def digest(self) -> int | None:
+        """Of the samples. None for pure white, which a working camera repeats exactly.
+
+        A new digest proves that the frame is new. An old one does not prove a repeat: in a still
+        scene, a camera that removes noise or sends H.264 may change only bytes that are not
+        sampled. `PictureRepeats` settles that by reading them all.
+        """
+        if self.grid.min() > 254.5:
+            return None
+        return zlib.crc32(self.strips.data, zlib.crc32(self.patches.data))
+
+    @cached_property
+    def grid(self) -> Levels:
+        """Each patch's brightness, as the model gets it."""
+        is_wide = self.layout is Layout.MONO16
+        values = (self.wide(self.patches) if is_wide else self.patches).astype(np.float32)
+        weights = (255 / self.white,) if is_wide else _LUMA.get(self.layout, (1,))
+        pixels = values.shape[2] // len(weights)
+        grid: Levels = values @ np.array(weights * pixels, np.float32) / pixels
+        if self.layout in _YUV:
+            grid = (grid - _YUV_BLACK) * (255 / (_YUV_WHITE - _YUV_BLACK))
+        return grid.clip(0, 255)
+
+    @property
+    def white(self) -> int:
+        return (1 << (self.bit_depth or 16)) - 1
+
+    def wide(self, samples: Bytes) -> NDArray[np.uint16]:
+        """Samples of mono16 as numbers."""
+        return samples.view(">u2" if self.big_endian else "<u2").astype(np.uint16, copy=False)
+
+    def channel(self) -> Bytes:
+        """The strips as one byte for each pixel: its luma, or one of its colours."""
+        size = 2 if self.layout in BAYER else pixel_bytes(self.layout)
+        if self.layout is Layout.MONO16:
+            levels = cv2.convertScaleAbs(self.wide(self.strips), alpha=255 / self.white)
+            return np.asarray(levels, np.uint8)
+        first = size >= 3 or self.layout is Layout.UYVY
+        return np.ascontiguousarray(self.strips[..., int(first) :: size])
 
 
 def glance(image: Image) -> Glance:
-    grid = brightness(image)
-    digest = None if is_clipped(grid, image.layout) else zlib.crc32(grid.data)
-    return Glance(grid, image.layout, digest)
+    """It only copies, as it runs on the model's thread."""
+    places = _places(image.width, image.height, image.step, image.layout)
+    patches, strips = (_gather(image.data, *each) for each in places)
+    tiny = min(image.width, image.height) < 2 * _LEAST_SIDE
+    return Glance(patches, strips, image.layout, image.big_endian, image.bit_depth, tiny)
+
+
+@lru_cache(maxsize=32)
+def _places(
+    width: int, height: int, step: int, layout: Layout
+) -> tuple[tuple[NDArray[np.intp], int], ...]:
+    """Where the patches start and how many bytes each has, and the same for the strips."""
+    size = pixel_bytes(layout)
+
+    def spread(length: int, run: int) -> NDArray[np.intp]:
+        count = min(max(length // 2 // _LEAST_SIDE * _LEAST_SIDE, _LEAST_SIDE), _SIDE)
+        starts = ((np.arange(count) + 0.5) * length / count - run / 2).clip(0, length - run)
+        return np.asarray(starts // 2 * 2, np.intp)  # Even ones start a Bayer tile or a YUV pair.
+
+    run = min(max(width // _SIDE & ~1, 2), _PATCH, width)
+    patches = spread(height, 1)[:, None] * step + spread(width, run) * size
+    below = min(2 if layout in BAYER else 1, height - 1)
+    length = min(_STRIP_PIXELS * below if layout in BAYER else _STRIP_PIXELS, width)
+    rows = np.linspace(0, height - 1 - below, _STRIPS).astype(np.intp)
+    columns = (np.arange(_STRIPS) % 3 * (width - length) // 2) & ~1  # Left, middle and right.
+    strips = (rows + np.array([[0], [below]])) * step + columns * size
+    return (patches, run * size), (strips, length * size)
+
+
+def _gather(data: Bytes, starts: NDArray[np.intp], size: int) -> Bytes:
+    runs: NDArray[np.void] = np.ndarray(data.size - size + 1, f"V{size}", data.data, strides=(1,))
+    return runs[starts].view(np.uint8).reshape(*starts.shape, size)
 
 
 def judge_picture(glance: Glance, checks: Checks) -> Problem | None:
-    if checks.covered_s and is_covered(glance.grid, glance.layout):
-        return Problem(Fault.COVERED, "Its frames are black. Uncover its lens, or light the scene.")
-    return None
+    """With `covered_s` at 0, only the bit depth is judged."""
+    channel = glance.channel()
+    if checks.covered_s and (mistake := _mistake(glance, channel)):
+        return Problem(Fault.GARBLED, f"Its frames are no picture. {mistake}")
+    if glance.layout is Layout.MONO16 and (problem := _judge_bits(glance)):
+        return problem
+    if not checks.covered_s or _has_shapes(glance, glance.grid, _grain(channel)):
+        return None
+    return _COVERED if glance.grid.mean() <= _DARK else _FEATURELESS
+
+
+def _grain(strips: NDArray[np.generic]) -> float:
+    """Along the rows or between them, since a sensor's noise may be a whole row's."""
+    down = np.sort(cv2.absdiff(*strips).mean(axis=1))[_STRIPS // 2]  # Some lie along an edge.
+    return max(garbling.across(strips[0]), float(down))
+
+
+def _has_shapes(glance: Glance, grid: Levels, grain: float) -> bool:
+    return bool(grid.max() > _DARK) if glance.tiny else has_shapes(grid, grain)
+
+
+def _mistake(glance: Glance, channel: Bytes) -> str:
+    if glance.tiny:
+        return ""
+    layout, upper, mistake = glance.layout, glance.strips[0], ""
+    if layout is Layout.MONO16:
+        mistake = garbling.swapped_bytes(glance.wide(upper))
+    elif layout in (Layout.YUYV, Layout.UYVY):
+        mistake = garbling.swapped_luma(upper, layout)
+    return (
+        mistake
+        or garbling.interleaved(channel[0])
+        or garbling.random_bytes(channel[0])
+        or (garbling.planar(glance.grid) if pixel_bytes(layout) == 3 else "")
+        or garbling.sheared(*channel)
+        or garbling.unrelated_rows(*channel)
+    )
+
+
+def _judge_bits(glance: Glance) -> Problem | None:
+    values = glance.wide(glance.patches)
+    limit = glance.white if glance.bit_depth else 2**_SUSPECT_BITS - 1
+    exceeds = np.count_nonzero(values > limit) > values.size / 100  # A few may be defects.
+    if glance.bit_depth:
+        reason = (
+            f"Its mono16 values reach {values.max()}, and `bit_depth` {glance.bit_depth} ends at "
+            f"{limit}. Set `bit_depth` to the camera's, or to 16 if it fills the upper bits."
+        )
+        return Problem(Fault.BIT_DEPTH, reason) if exceeds else None
+    if exceeds:
+        return None
+    values = np.minimum(values, limit)
+    steps = np.diff(np.unique(values))
+    if not steps.size or steps.min() >= 255:  # Eight bits that were widened, in a dark place.
+        return None
+    scale = 255 / max(int(values.max()), 255)
+    grain = _grain(glance.wide(glance.strips)) * scale
+    grid = values.mean(axis=2, dtype=np.float32) * scale
+    return _FEW_BITS if _has_shapes(glance, grid, grain) else None
 
 
 def judge_age(age_s: float, checks: Checks) -> Problem | None:
+    """`age_s` is from a frame's stamp to its arrival, and is negative if the stamp is ahead."""
     if not 0 < checks.max_age_s < abs(age_s):
         return None
+    fix = "its clock, `use_sim_time`, and `max_age_s`."
     if age_s < 0:
-        return Problem(Fault.FUTURE_STAMPS, f"Its stamps are {-age_s:.1f} s ahead of our clock.")
-    return Problem(Fault.OLD_STAMPS, f"Its stamps are {age_s:.1f} s old.")
+        reason = f"Its stamps are {-age_s:.1f} s ahead of our clock. Check {fix}"
+        return Problem(Fault.FUTURE_STAMPS, reason)
+    return Problem(Fault.OLD_STAMPS, f"Its stamps are {age_s:.1f} s old. Check its delay and {fix}")
 
 
 class Repeats:
-    """Notices a stream that is frozen, or goes round a ring of old buffers."""
+    """Notices a stream that is frozen, or goes round a ring of up to `longest` old buffers."""
 
-    def __init__(self) -> None:
-        self._seen: dict[int, None] = {}
+    def __init__(self, longest: int = LONGEST_LOOP) -> None:
+        self._longest = longest
+        self._seen: dict[int, None] = {}  # Oldest first.
         self._new_s = 0.0
 
     def add(self, digest: int, now_s: float) -> float | None:
-        """How long the stream has repeated earlier digests, or None if this one is new."""
+        """How long it is since the last new digest, or None if this one is new."""
         if digest in self._seen:
-            return max(now_s - self._new_s, 0.0)
+            self._new_s = min(self._new_s, now_s)  # The clock may go back.
+            return now_s - self._new_s
         self._seen[digest], self._new_s = None, now_s
-        if len(self._seen) > _REMEMBERED:
+        if len(self._seen) > self._longest:
             del self._seen[next(iter(self._seen))]
         return None
+
+
+class PictureRepeats:
+    """`Repeats` for frames that are equal in every byte.
+
+    It reads a whole frame only where the glance repeats, which takes a millisecond or more.
+    """
+
+    def __init__(self, longest: int = LONGEST_LOOP) -> None:
+        self._glances, self._wholes = Repeats(longest), Repeats(longest)
+        self.alike = False  # Whether the last glance repeated an earlier one.
+
+    def add(self, glance: Glance, image: Image, now_s: float) -> float | None:
+        """As `Repeats.add`. Leave out a blank picture: clipped or compressed, it has no noise."""
+        alike_s = None if glance.digest is None else self._glances.add(glance.digest, now_s)
+        self.alike = alike_s is not None
+        if alike_s is None:
+            return None
+        equal_s = self._wholes.add(zlib.crc32(image.data.data), now_s)
+        return None if equal_s is None else min(alike_s, equal_s)

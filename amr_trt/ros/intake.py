@@ -52,7 +52,7 @@ class Intake:
                 height=config.height,
                 fps=config.fps,
             )
-            self.name = self._source.name
+            self.name, self.feed.loops = self._source.name, self._source.loops
         else:
             topic = config.topic or topic_name(config.name, "image")
             self._source = ImageSubscription(

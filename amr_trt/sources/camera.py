@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from amr_trt.sources.address import check_source, parse
+from amr_trt.sources.address import Kind, check_source, parse
 from amr_trt.sources.capture import ADVICE
 from amr_trt.sources.connection import Connection
 from amr_trt.sources.redaction import redact
@@ -49,6 +49,11 @@ class Camera:
     def name(self) -> str:
         """The source, without its password."""
         return self._address.name
+
+    @property
+    def loops(self) -> bool:
+        """Whether it is meant to send the same frames again."""
+        return self._address.kind is Kind.FILE
 
     def start(self) -> None:
         if self._stopped.is_set():

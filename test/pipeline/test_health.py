@@ -2,18 +2,18 @@
 
 import threading
 import time
+from itertools import cycle
 
 import numpy as np
 import pytest
 
 from amr_trt.frames.errors import GpuFault
 from amr_trt.frames.frame import Frame, Image
-from amr_trt.frames.health import Fault, Health, Order, State
+from amr_trt.frames.health import Fault, Health, Order, Problem, State
 from amr_trt.pipeline.config import CameraConfig, ModelConfig, PipelineConfig
 from amr_trt.pipeline.health.feed import Feed
 from amr_trt.pipeline.health.hangs import GpuHung, Hangs
 from amr_trt.pipeline.health.monitor import Monitor
-from amr_trt.pipeline.health.pixels import brightness, is_covered
 from amr_trt.pipeline.health.timing import Clocks
 from amr_trt.pipeline.startup import Step
 from support import images
@@ -21,6 +21,8 @@ from support.models import tiny_yolox
 from support.pipelines import Recording
 
 TICK_S, TICK_NS = 0.1, 10**8
+ROOM = images.wall_and_floor(100, 128, 96)
+BRIGHT = images.wall_and_floor(254, 128, 96)  # The tiny model gives NaN for it.
 chance = np.random.default_rng(0)
 
 
@@ -54,7 +56,7 @@ class Bench:
         assert self.health.seeing and self.states() == {State.OK}
 
     def send(self, picture=None, camera="", age_s=0, buffer=None, **fields):
-        image = Image.from_array(noisy(100) if picture is None else picture)
+        image = Image.from_array(noisy(ROOM) if picture is None else picture)
         if buffer:
             buffer.array[: image.data.size] = image.data
             image = image.stored_in(buffer.array)
@@ -100,7 +102,8 @@ def bench(tmp_path):
         each.pipeline.close()
 
 
-STILL = noisy(100)
+STILL = noisy(ROOM)
+RING = [noisy(ROOM) for _ in range(3)]
 
 
 def malformed(rig):
@@ -115,8 +118,12 @@ def malformed(rig):
         (lambda rig: rig.send(STILL), Fault.FROZEN, 3),
         (lambda rig: rig.send(noisy(4)), Fault.COVERED, 2),
         (lambda rig: rig.send(STILL * 0), Fault.COVERED, 2),
+        (lambda rig: rig.send(noisy(90)), Fault.FEATURELESS, 2),
+        (lambda rig: rig.send(np.full_like(ROOM, 90)), Fault.FEATURELESS, 2),
+        (lambda rig: rig.send(chance.integers(0, 200, ROOM.shape, np.uint8)), Fault.GARBLED, 2),
+        (lambda rig: rig.send(age_s=-1.5), Fault.FUTURE_STAMPS, 0),
         (malformed, Fault.MALFORMED, 0),
-        (lambda rig: rig.send(noisy(254)), Fault.BAD_OUTPUT, 0),
+        (lambda rig: rig.send(noisy(BRIGHT)), Fault.BAD_OUTPUT, 0),
         (lambda rig: rig.send(arrived_ns=time.monotonic_ns() - 10**11), Fault.MISSED_DEADLINES, 0),
         (lambda rig: rig.send(age_s=2 * rig.steady_s), Fault.BACKWARD_STAMPS, 0),
     ],
@@ -128,6 +135,41 @@ def test_a_fault_is_named_in_time_blinds_and_clears(bench, inject, fault, timeou
     assert faults.keys() <= {Fault.NO_RESULTS} and not rig.health.seeing
     rig.run(3)
     assert rig.states() == {State.OK}
+
+
+def test_a_ring_of_old_buffers_is_frozen_unless_it_is_a_file(bench):
+    rig, ring = bench(), cycle(RING)
+    assert rig.run(2, lambda: rig.send(next(ring))) == {} and rig.feeds[""].doubt
+    assert rig.run(3, lambda: rig.send(next(ring))).keys() == {Fault.FROZEN}
+    rig.run(1)
+    assert rig.health.seeing and rig.feeds[""].doubt is None
+    rig.feeds[""].loops = True
+    rig.monitor.restart()
+    assert rig.run(8, lambda: rig.send(next(ring))) == {}
+
+
+def test_a_scene_can_explain_a_blank_picture_and_no_other(bench):
+    rig, wall, word = bench(), np.full_like(ROOM, 90), [True]
+    rig.feeds[""].scene = lambda: word[0]
+    for picture in (wall, wall * 0):
+        assert rig.run(5, lambda: rig.send(picture)) == {}  # noqa: B023
+        assert rig.feeds[""].doubt is None
+    word[0] = Problem(Fault.NO_VIEW, "Nothing is in view.")
+    assert rig.run(0.1, lambda: rig.send(wall * 0)).keys() == {Fault.COVERED}
+    assert rig.part("camera").state is State.FAILED
+    word[0] = True
+    noise = chance.integers(0, 200, ROOM.shape, np.uint8)
+    assert rig.run(3, lambda: rig.send(noise)).keys() == {Fault.GARBLED}
+
+
+def test_a_scenes_problem_degrades_and_then_blinds_under_its_own_name(bench):
+    rig, word = bench(), [True]
+    rig.feeds[""].scene = lambda: word[0]
+    rig.run(0.1)
+    word[0] = Problem(Fault.BAD_DEPTH, "Depth is frozen.")
+    assert rig.run(1.8).keys() == {Fault.BAD_DEPTH} and rig.part("camera").state is State.DEGRADED
+    assert rig.run(0.4).keys() == {Fault.BAD_DEPTH} and rig.part("camera").state is State.STALE
+    assert rig.part("camera").reason == "Depth is frozen."
 
 
 def test_stamps_that_fall_behind(bench):
@@ -147,7 +189,7 @@ def test_a_camera_without_stamps_is_told_what_to_do(bench):
 def test_one_bad_frame_degrades_and_does_not_blind(bench):
     rig = bench()
     completed = rig.part("model").completed
-    rig.run(0.1, lambda: rig.send(noisy(254)))
+    rig.run(0.1, lambda: rig.send(noisy(BRIGHT)))
     assert rig.part("model").state is State.DEGRADED and "NaN" in rig.part("model").reason
     rig.run(1)
     assert rig.health.seeing and rig.part("camera").completed == completed + 10
@@ -156,7 +198,7 @@ def test_one_bad_frame_degrades_and_does_not_blind(bench):
 def test_scenes_that_raise_no_alarm(bench, pictures):
     stage = Stage()  # White would make the tiny model give NaN.
     rig, scene = bench(stages={"postprocess": stage}), next(iter(pictures.values()))[::4, ::4]
-    loop, clock = [noisy(scene), noisy(scene)], scene.copy()
+    clock = scene.copy()
 
     def only_a_corner_changes():
         clock[0, 0, 0] ^= 1
@@ -166,10 +208,9 @@ def test_scenes_that_raise_no_alarm(bench, pictures):
     for send in (
         lambda: rig.send(noisy(scene, 0.5)),
         lambda: rig.send(noisy(scene * 0.05)),
-        lambda: rig.send(noisy(40, 1)),
-        lambda: rig.send(np.full_like(scene, 255)),
-        lambda: [rig.send(picture) for picture in loop],
+        lambda: rig.send(noisy(ROOM // 5, 1)),
         only_a_corner_changes,
+        lambda: rig.send(age_s=-0.9),
     ):
         assert rig.run(5, send) == {} and rig.states() == {State.OK}
 
@@ -179,17 +220,7 @@ def test_checks_can_be_turned_off(bench):
     rig.run(1.9, None)
     stuck_ns = rig.stamp_ns
     assert rig.run(5, lambda: rig.send(STILL * 0, age_s=(rig.stamp_ns - stuck_ns) / 1e9)) == {}
-
-
-@pytest.mark.parametrize("encoding", images.ALL)
-def test_covered_or_dim_in_every_encoding(pictures, encoding):
-    def covered(picture):
-        image = images.encode(picture, encoding, padding=13).image()
-        return is_covered(brightness(image), image.layout)
-
-    assert all(covered(noisy(level, sigma)) for level, sigma in [(0, 0), (3, 1), (6, 5)])
-    assert not any(covered(noisy(picture[::4, ::4] * 0.05)) for picture in pictures.values())
-    assert not covered(noisy(30))
+    assert rig.run(5, lambda: rig.send(STILL * 0 + 90, age_s=-3600)) == {}
 
 
 def test_a_sample_keeps_its_buffer_until_it_is_read(bench):

@@ -1,5 +1,6 @@
 """The pipeline's side of its link with the watchdog, whose part the test plays."""
 
+import array
 import signal
 import sys
 import time
@@ -13,12 +14,13 @@ from std_srvs.srv import SetBool
 
 from amr_trt.frames.health import CAMERA, MODEL, Fault, Health, Order, Part, State
 from amr_trt.ros import link
+from support.images import in_bits, wall_and_floor
 from support.models import manifest, tiny_yolox
 from support.networks import CHAIN_SCORE, chain
 from support.pipelines import as_variant
 from support.robot import found_in, image_message
 
-GREY = np.full((64, 64, 3), 101, np.uint8)
+ROOM = wall_and_floor(101)
 
 
 def health(robot, condition, meanwhile=lambda: None):
@@ -36,11 +38,12 @@ def has(fault):
 
 
 def filming(robot):
-    camera, message = robot.camera(), image_message(GREY)
+    camera, message = robot.camera(), image_message(ROOM)
 
     def send():
         message.header.stamp = robot.node.get_clock().now().to_msg()
         message.data[0] = (message.data[0] + 1) % 100
+        message.data[1] = (message.data[1] + (not message.data[0])) % 100  # Or it would loop.
         camera.publish(message)
 
     return send
@@ -178,7 +181,7 @@ def test_a_camera_in_the_process_is_watched_and_comes_back_from_standby(robot, t
         str(tmp_path / "stuck.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 30, (64, 64)
     )
     for _ in range(300):
-        video.write(GREY)
+        video.write(ROOM)
     video.release()
     robot.run(tiny_yolox(tmp_path), source=str(tmp_path / "stuck.avi"), frozen_s=0.5)
     before = health(robot, has(Fault.FROZEN)).parts[0].completed
@@ -187,3 +190,26 @@ def test_a_camera_in_the_process_is_watched_and_comes_back_from_standby(robot, t
         health(robot, lambda h: h.standby == standby)  # noqa: B023
     assert health(robot, has(Fault.FROZEN)).parts[0].completed > before
     assert robot.interrupt() == 0 and "Traceback" not in robot.log
+
+
+def test_a_short_video_that_starts_again_is_no_loop_of_old_buffers(robot, tmp_path):
+    pictures = [np.roll(ROOM, 2 * number, axis=0) for number in range(7)]
+    video = cv2.VideoWriter(
+        str(tmp_path / "short.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 10, (64, 64)
+    )
+    for picture in pictures:
+        video.write(picture)
+    video.release()
+    robot.run(tiny_yolox(tmp_path), source=str(tmp_path / "short.avi"), frozen_s=1.0)
+    assert health(robot, lambda h: h.parts[0].completed > 60).seeing
+
+
+def test_bit_depth_is_asked_for_and_then_reaches_the_model(robot, tmp_path):
+    robot.run(manifest(chain(tmp_path)), frozen_s=0.0, max_age_s=0.0, covered_s=0.5)
+    camera, message = robot.camera(), image_message(ROOM, "mono16")
+    message.data = array.array("B", in_bits(wall_and_floor(100), 10).data.tobytes())
+    failed = health(robot, has(Fault.BIT_DEPTH), lambda: camera.publish(message))
+    assert not failed.seeing and "`bit_depth`" in failed.parts[0].reason
+    robot.interrupt()
+    robot.run(manifest(chain(tmp_path)), frozen_s=0.0, max_age_s=0.0, bit_depth=10)
+    assert found_in(robot.ask(camera, message))[0][1] == pytest.approx(CHAIN_SCORE, abs=0.001)

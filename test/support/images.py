@@ -30,6 +30,13 @@ def grey(bgr):
     return np.rint(bgr @ [0.114, 0.587, 0.299]).astype(np.uint8)
 
 
+def wall_and_floor(level=100, width=64, height=64):
+    """The plainest picture that a working camera gives. Its brightest part is at `level`."""
+    picture = np.full((height, width, 3), level, np.uint8)
+    picture[height // 2 :] //= 2
+    return picture
+
+
 def encode(bgr, encoding, padding=0, big_endian=False):
     height, width = bgr.shape[:2]
     planes = [np.uint8(p).reshape(len(p), -1) for p in _planes(bgr, encoding, big_endian)]

@@ -1,20 +1,25 @@
 """Whether a camera's frames show the world as it is now."""
 
-import zlib
-
 from amr_trt.frames.frame import Frame
 from amr_trt.frames.health import Fault, Problem, State
+from amr_trt.frames.picture import (
+    BLANK,
+    LONGEST_LOOP,
+    REPEATING,
+    PictureRepeats,
+    glance,
+    judge_age,
+    judge_picture,
+)
 from amr_trt.pipeline.config import CameraConfig
 from amr_trt.pipeline.health.feed import Feed
-from amr_trt.pipeline.health.pixels import brightness, is_clipped, is_covered
 from amr_trt.pipeline.health.timing import Clocks, Counter
 from amr_trt.pipeline.health.verdict import FINE, Verdict
 
 _SAMPLE_EVERY_S = 0.15  # So at every second tick.
 _FIRST_FRAME_S = 5.0  # Discovery, or opening a stream, takes longer than a frame.
-_OLD = Problem(Fault.OLD_STAMPS, "Its stamps are older than `max_age_s`.")
-_REPEATS = Problem(
-    Fault.FROZEN, "Its frames repeat. For a simulator without noise, set `frozen_s` to 0."
+_UNSTAMPED = Problem(
+    Fault.OLD_STAMPS, "Its stamps are 0. Have its driver set them, or set `max_age_s` to 0."
 )
 
 
@@ -28,11 +33,13 @@ class CameraWatch:
             for count in (feed.received, feed.malformed, feed.backward)
         )
         self._asked_s = -_SAMPLE_EVERY_S
-        self._excused_until_s = clocks.world_s
-        self._ages_s = (0.0, 0.0)  # Two, since one frame can be held up on its way.
-        self._grid, self._checksum = b"", -1
-        self._same_from_s = self._dark_from_s = self._good_s = clocks.world_s
-        self._repeats = self._frozen = self._covered = self._dark = self._unstamped = False
+        self._excused_until_s = self._good_s = self._sampled_s = clocks.world_s
+        # Of the last two samples, since one frame can be held up on its way.
+        self._stamps: tuple[Problem | None, Problem | None] = None, None
+        self._picture: Problem | None = None
+        self._picture_from_s = clocks.world_s
+        self._repeats = self._no_repeats()
+        self._repeated_s: float | None = None
         self._whole_s, self._was_whole = clocks.world_s, False
         for _ in feed.samples():  # They are from before.
             pass
@@ -40,40 +47,39 @@ class CameraWatch:
     def judge(self) -> Verdict:
         self._observe()
         config, name, received = self._config, self._feed.name, self._received
-        old = 0 < config.max_age_s < min(self._ages_s)
+        stamps = self._stamps[0] and self._stamps[1]
         # Repeats are no alarm yet, but they must not clear anything meanwhile.
-        self._feed.doubt = _OLD if old else _REPEATS if self._repeats else None
+        self._feed.doubt = stamps or (None if self._repeated_s is None else REPEATING)
         scene = self._judge_scene()
         if received.still_s > max(config.timeout_s, 0 if received.total else _FIRST_FRAME_S):
             reason = f"No frames from {name} for {received.still_s:.1f} s."
             return Verdict(State.STALE, Fault.SILENT, reason)
-        if self._covered:
-            reason = f"{name} shows only black. Uncover its lens, or light the scene."
-            return Verdict(State.FAILED, Fault.COVERED, reason)
-        if self._frozen:
-            reason = f"{name} sends the same bytes again and again. Restart the camera."
-            return Verdict(State.FAILED, Fault.FROZEN, reason)
+        if picture := self._judge_pictures(scene):
+            return Verdict(State.FAILED, picture.fault, f"{name}: {picture.reason}")
         malformed = self._malformed.recent
         if malformed and self._clocks.world_s - self._good_s > config.timeout_s:
             return Verdict(State.FAILED, Fault.MALFORMED, self._feed.complaint)
-        if scene.state is State.STALE and not old:
+        if scene.state is State.STALE and not stamps:
             return scene
         if self._backward.recent and self._clocks.world_s >= self._excused_until_s:
             reason = f"{name}'s stamps go backward. Check its clock, and that it has one publisher."
-            return Verdict(State.STALE if old else State.DEGRADED, Fault.BACKWARD_STAMPS, reason)
-        if old:
-            reason = (
-                f"{name}'s stamps are {self._ages_s[1]:.1f} s old. Check its delay and its clock, "
-                "`use_sim_time`, and `max_age_s`."
-            )
-            if self._unstamped:
-                reason = (
-                    f"{name}'s stamps are 0. Have its driver set them, or set `max_age_s` to 0."
-                )
-            return Verdict(State.STALE, Fault.OLD_STAMPS, reason)
+            return Verdict(State.STALE if stamps else State.DEGRADED, Fault.BACKWARD_STAMPS, reason)
+        if stamps:
+            return Verdict(State.STALE, stamps.fault, f"{name}: {stamps.reason}")
         if malformed and scene is FINE:
             return Verdict(State.DEGRADED, Fault.MALFORMED, self._feed.complaint)
         return scene
+
+    def _judge_pictures(self, scene: Verdict) -> Problem | None:
+        config, picture = self._config, self._picture
+        lasted_s = self._sampled_s - self._picture_from_s
+        # Depth or a remembered obstacle can explain a blank picture: a docked robot must leave.
+        explained = picture and picture.fault in BLANK and self._feed.scene and scene is FINE
+        if picture and not explained and lasted_s >= (config.covered_s or config.timeout_s):
+            return picture
+        if self._repeated_s is not None and self._repeated_s >= config.frozen_s:
+            return REPEATING
+        return None
 
     def _judge_scene(self) -> Verdict:
         problem, now_s = self._feed.scene and self._feed.scene(), self._clocks.world_s
@@ -96,28 +102,25 @@ class CameraWatch:
         self._backward.update(feed.backward, now_s)
         if clocks.went_back:  # A bag loops, or the time is set: the stamps only follow it.
             self._excused_until_s = now_s + 2 * self._config.timeout_s
+            self._repeats = self._no_repeats()
         for frame in feed.samples():
             self._examine(frame, now_s)
         if not feed.wanted and clocks.awake_s - self._asked_s >= _SAMPLE_EVERY_S:
-            # Samples of a short loop can all be alike, where two frames in a row are not.
-            self._asked_s, feed.wanted = clocks.awake_s, 1 if self._checksum < 0 else 2
+            # A loop shows sooner in more samples.
+            self._asked_s, feed.wanted = clocks.awake_s, 2 if self._repeats.alike else 1
 
     def _examine(self, frame: Frame, now_s: float) -> None:
-        config, image = self._config, frame.image
-        self._ages_s = self._ages_s[1], (self._clocks.stamp_before_ns - frame.stamp_ns) / 1e9
-        self._unstamped = frame.stamp_ns == 0
-        grid = brightness(image)
+        checks, clocks, seen = self._config.checks, self._clocks, glance(frame.image)
+        # It arrived at some time between two ticks, and gets the benefit of that doubt.
+        nearest_ns = min(max(frame.stamp_ns, clocks.stamp_before_ns), clocks.stamp_after_ns)
+        stamp = judge_age((nearest_ns - frame.stamp_ns) / 1e9, checks)
+        self._stamps = self._stamps[1], _UNSTAMPED if stamp and not frame.stamp_ns else stamp
 
-        was_dark, self._dark = self._dark, is_covered(grid, image.layout)
-        if not was_dark:
-            self._dark_from_s = now_s
-        self._covered = self._dark and 0 < config.covered_s <= now_s - self._dark_from_s
+        if not self._picture:
+            self._picture_from_s = now_s
+        self._picture, self._sampled_s = judge_picture(seen, checks), now_s
+        watched = checks.frozen_s and not self._picture
+        self._repeated_s = self._repeats.add(seen, frame.image, now_s) if watched else None
 
-        # Only where the grid repeats is it worth reading every byte, which frees the GIL.
-        grid_before, self._grid = self._grid, grid.tobytes()
-        alike = config.frozen_s and self._grid == grid_before and not is_clipped(grid, image.layout)
-        before, self._checksum = self._checksum, zlib.crc32(image.data.data) if alike else -1
-        if not alike or before not in (-1, self._checksum):
-            self._same_from_s = now_s
-        self._repeats = before == self._checksum != -1 and not (self._dark and config.covered_s)
-        self._frozen = self._repeats and now_s - self._same_from_s >= config.frozen_s
+    def _no_repeats(self) -> PictureRepeats:
+        return PictureRepeats(1 if self._feed.loops else LONGEST_LOOP)

@@ -17,6 +17,7 @@ class Feed:
     def __init__(self, camera: str, scheduler: Scheduler) -> None:
         self._camera, self._scheduler = camera, scheduler
         self.name = camera  # Its topic or device, once that is known.
+        self.loops = False  # Whether it is a file, which starts again at its end.
         self.received = self.malformed = self.backward = 0
         self.complaint = ""  # About the last malformed frame.
         self.wanted = 0  # How many of the next frames to keep.

@@ -15,6 +15,7 @@ class Clocks:
     def __init__(self) -> None:
         self.awake_s = self.world_s = 0.0
         self.stamp_before_ns = 0  # At the last tick, so before any frame that came since.
+        self.stamp_after_ns = 0  # At this tick, so after any frame that came before.
         self.went_back = False
         self._steady_s: float | None = None
         self._stamp_ns = 0
@@ -26,6 +27,7 @@ class Clocks:
         self.awake_s += step_s
         self._steady_s, self.went_back = steady_s, stamp_ns < self._stamp_ns
         self.stamp_before_ns = min(self._stamp_ns, stamp_ns)
+        self.stamp_after_ns = max(self._stamp_ns, stamp_ns)
         self._stood_s = min(self._stood_s + step_s, _SLOWEST_CLOCK_S)
         if not simulated or not stamp_ns:  # A clock that never began is not paused.
             self.world_s += step_s
