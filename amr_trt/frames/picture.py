@@ -93,7 +93,7 @@ class Glance:
         values = (self.wide(self.patches) if is_wide else self.patches).astype(np.float32)
         weights = (255 / self.white,) if is_wide else _LUMA.get(self.layout, (1,))
         pixels = values.shape[2] // len(weights)
-        grid: Levels = values @ np.array(weights * pixels, np.float32) / pixels
+        grid: Levels = values @ np.array([w / pixels for w in weights] * pixels, np.float32)
         if self.layout in _YUV:
             grid = (grid - _YUV_BLACK) * (255 / (_YUV_WHITE - _YUV_BLACK))
         return grid.clip(0, 255)

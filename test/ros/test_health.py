@@ -37,11 +37,11 @@ def has(fault):
     return lambda health: any(part.fault is fault for part in health.parts)
 
 
-def filming(robot):
+def filming(robot, stamp=None):
     camera, message = robot.camera(), image_message(ROOM)
 
     def send():
-        message.header.stamp = robot.node.get_clock().now().to_msg()
+        message.header.stamp = stamp or robot.node.get_clock().now().to_msg()
         message.data[0] = (message.data[0] + 1) % 100
         message.data[1] = (message.data[1] + (not message.data[0])) % 100  # Or it would loop.
         camera.publish(message)
@@ -126,7 +126,8 @@ def test_standby_silence_and_a_stopped_process(robot, tmp_path):
 
 def test_a_paused_clock_raises_no_alarm(robot, tmp_path):
     robot.run(tiny_yolox(tmp_path), use_sim_time=True, timeout_s=1.0)
-    clock, now, send = robot.node.create_publisher(Clock, "/clock", 1), Clock(), filming(robot)
+    clock, now = robot.node.create_publisher(Clock, "/clock", 1), Clock()
+    send = filming(robot, now.clock)
 
     def tick():
         now.clock.nanosec = (now.clock.nanosec + 50_000_000) % 10**9

@@ -176,6 +176,7 @@ def test_it_holds_masks_and_what_the_scene_reads(robot, tmp_path):
     assert names >= {"camera_info", "depth", "/tf_static", "floor/colour/mask", "things/detections"}
     assert (recording.bag.last_ns - recording.bag.first_ns) / 1e9 <= 3.001
     flags = "--model", models["things.model"], "--backend", "cpu", "--depth", "--obstacles"
+    flags += "--frozen-s", "0", "--covered-s", "0"  # As the nodes ran.
     assert main(["replay", str(recording.path), *flags, "--out", str(tmp_path / "out")]) == 0
     run = json.loads((tmp_path / "out/run.json").read_text())
     assert run["topics"]["depth"] == f"{robot.namespace}/depth"
