@@ -48,4 +48,5 @@ nvpmodel_timeout_s: 10
 blind_speed_percent: 10
 degraded_speed_percent: 50
 speed_sources: [speed_limit/zones, speed_limit/people]
+periodic_sources: [speed_limit/people]  # Those of them that repeat their limit.
 max_speed_mps: 0  # The controller's top speed. Needed only if a source sends absolute limits.

@@ -30,7 +30,7 @@ services:
         TENSORRT:  # From .env if it is there, and else the Dockerfile's.
     command: >-
       amr-trt run --ros-args --params-file /config/perception.yaml
-      -r __ns:=${NAMESPACE:-/} ${ROS_ARGS:-}
+      -r __ns:=${NAMESPACE:-/} -p expect_watchdog:=true ${ROS_ARGS:-}
     # The host's numbers for the groups that own the GPU and the cameras.
     group_add: ["${VIDEO_GID:-video}", "${RENDER_GID:-users}"]
     devices: ["${CAMERA:-/dev/null}"]
@@ -56,4 +56,4 @@ services:
 
 volumes:
   engines:
-  watchdog:  # The board's original power settings.
+  watchdog:  # The board's original power settings, and what a restart must not forget.

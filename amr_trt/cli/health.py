@@ -4,6 +4,7 @@ import argparse
 import json
 
 from amr_trt.bench.fitness import is_well
+from amr_trt.frames.health import Fault, Part, State
 from amr_trt.frames.options import Option
 
 _WAIT = Option(float, 10.0, "Seconds to wait for a report. Default: 10.", between=(0.1, 3600))
@@ -19,10 +20,14 @@ def execute(arguments: argparse.Namespace) -> int:
     wait_s = _WAIT.check(arguments.wait, "`--wait`")
     from amr_trt.ros.listener import hear_health
 
-    topic, healths = hear_health(arguments.namespace, wait_s)
-    well = bool(healths) and all(map(is_well, healths))
+    topic, reports = hear_health(arguments.namespace, wait_s)
+    healths = [report.health for report in reports]
+    loss = max((report.watchdog_loss for report in reports), default="")
+    well = bool(healths) and all(map(is_well, healths)) and not loss
     seeing = bool(healths) and all(health.seeing for health in healths)
     parts = [part for health in healths for part in health.parts]
+    if loss:
+        parts.append(Part("watchdog", "", State.FAILED, Fault.SILENT, loss))
     if arguments.json:
         rows = [
             {"name": p.label, "state": p.state.value, "fault": p.fault.value, "reason": p.reason}

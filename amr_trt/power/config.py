@@ -38,6 +38,7 @@ _FILE = {
     "blind_speed_percent": Option(float, None, between=_PERCENT),
     "degraded_speed_percent": Option(float, None, between=_PERCENT),
     "speed_sources": Option(str, None, many=True),
+    "periodic_sources": Option(str, None, many=True),
     "max_speed_mps": Option(float, None, between=(0, 100)),
 }
 
@@ -74,6 +75,7 @@ class Config:
     blind_speed_percent: float
     degraded_speed_percent: float
     speed_sources: tuple[str, ...]
+    periodic_sources: tuple[str, ...]
     max_speed_mps: float
 
 
@@ -85,11 +87,18 @@ def load_config(path: Path | None = None) -> Config:
             f"{file}: expected `version: {VERSION}`, and found {given.get('version', 'none')!r}. "
             "Follow config/watchdog.yaml, which is not a ROS parameter file."
         )
+    names_periodic = "periodic_sources" in given
     given = read_yaml(shipped) | given
     del given["version"]
     values = check_section(given, _FILE, file)
     config = Config(_rungs(values.pop("rungs"), file), **values)
     _check_order(config, file)
+    for topic in config.periodic_sources if names_periodic else ():
+        if topic not in config.speed_sources:
+            raise UserError(
+                f"{file}: `periodic_sources` has {topic!r}, which `speed_sources` lacks. List it "
+                "in both, or set `periodic_sources: []`."
+            )
     return config
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from amr_trt.frames.errors import suggest
+from amr_trt.frames.errors import UserError, suggest
 from amr_trt.power.clock import GpuClock
 from amr_trt.power.config import Config
 from amr_trt.power.modes import Mode, steps_down
@@ -55,7 +55,10 @@ class Levers:
         except OSError:
             pass  # `_remember` says so, and heat matters more.
         self._note("lock", "")
-        self.original = load(record)
+        try:
+            self.original = load(record)
+        except UserError as error:
+            self._note("record", str(error))
         return True
 
     def _move(self, down: int, percent: float, rung: int, now_s: float, throttled: bool) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -18,8 +17,6 @@ _KEYS = {
     "rung": Option(int, None, between=(0, 10_000)),
 }
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Original:
@@ -34,14 +31,14 @@ def record_path(root: Path) -> Path:
 
 
 def load(path: Path) -> Original | None:
+    """Raises UserError for a file that is there and cannot be used."""
     try:
         stored = json.loads(path.read_bytes())
         return Original(**check_section({key: stored[key] for key in _KEYS}, _KEYS, str(path)))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, TypeError, KeyError, UserError):
-        log.warning("%s is damaged. Check the power mode with `nvpmodel -q`.", path)
-        return None
+        raise UserError(f"{path} is damaged. Check the power mode with `nvpmodel -q`.") from None
 
 
 def store(path: Path, original: Original | None) -> None:

@@ -5,6 +5,21 @@ from dataclasses import dataclass
 from amr_trt.frames.health import Fault, Health, Part, State
 from amr_trt.power.config import Config
 
+_SLOWEST_CLOCK_S = 1.0  # Between two messages on /clock.
+
+
+@dataclass(frozen=True)
+class Report:
+    """One message on `health`: the cameras and models, and the process around them."""
+
+    health: Health
+    sender: str = ""  # Its node's name, then `#` and what tells one process from another.
+    simulated: bool = False  # It follows /clock,
+    clock_silent_s: float = 0.0  # on which nothing has come for this long.
+    watchdog_loss: str = ""  # Why it misses its watchdog, if it does.
+    image_topics: tuple[str, ...] = ()  # Its cameras' topics, in full.
+    opens_camera: bool = False  # A camera of its has a `source`.
+
 
 @dataclass(frozen=True)
 class Sight:
@@ -14,15 +29,19 @@ class Sight:
     alarm: bool = False  # Blind by a fault, and not by a start or a pause.
 
 
-def judge(health: Health | None, age_s: float, config: Config) -> Sight:
+def judge(report: Report | None, age_s: float, config: Config) -> Sight:
     blind = config.blind_speed_percent
-    if health is None:
+    if report is None:
         return Sight(False, blind, "Waiting for the pipeline.")
+    health = report.health
     required = [part for part in health.parts if part.required]
     if age_s > config.pipeline_timeout_s:
         last_words = _named([part for part in required if part.state is State.FAILED])
         text = f"The pipeline is silent: dead, stopped or hung. {last_words}"
         return Sight(False, blind, text.strip(), alarm=True)
+    if report.clock_silent_s > _SLOWEST_CLOCK_S + config.pipeline_timeout_s:
+        # The pipeline's own timeouts stand still with that clock, so they never notice.
+        return Sight(False, blind, "Nothing comes on /clock: the simulator or the bag has stopped.")
     if not health.seeing:
         causes = [p for p in required if not p.working] or [
             p for p in health.parts if not p.working

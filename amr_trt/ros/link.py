@@ -5,13 +5,16 @@ Each side sends every `PERIOD_S`, by a steady clock, so silence means that it is
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.exceptions import InvalidTopicNameException
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.validate_full_topic_name import validate_full_topic_name
 
 from amr_trt.frames.errors import printable
 from amr_trt.frames.health import CAMERA, MODEL, Fault, Health, Order, Part, State
+from amr_trt.power.sight import Report
 
 HEALTH_TOPIC, RUNG_TOPIC = "health", "rung"
 STANDBY_SERVICE = "standby"  # std_srvs/SetBool
@@ -19,7 +22,21 @@ PERIOD_S = 0.1
 # Not latched: an old message must not pass for a sign of life.
 QOS = QoSProfile(depth=1, reliability=ReliabilityPolicy.RELIABLE)
 
+LIMIT_TOPIC = "speed_limit"
+LIMIT_QOS = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+# As a limit's `frame_id`, which Nav2 does not read, so that we never take our own for a source's.
+FROM_WATCHDOG, FROM_PIPELINE = "amr_trt_watchdog", "amr_trt_pipeline"
+
 _PIPELINE, _RUNG = "pipeline", "rung"
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """What the pipeline sends if the watchdog is lost. The defaults serve until one has spoken."""
+
+    topic: str = LIMIT_TOPIC
+    percent: float = 10.0
+    sources: tuple[str, ...] = ()  # Topics whose limit may be lower still.
 
 
 def pack_health(health: Health) -> DiagnosticArray:
@@ -39,8 +56,40 @@ def unpack_health(message: DiagnosticArray) -> Health:
         raise ValueError(f"it has no {error}") from None
 
 
-def pack_order(order: Order) -> DiagnosticArray:
-    return DiagnosticArray(status=[_status(_RUNG, DiagnosticStatus.OK, order.rung, asdict(order))])
+def pack_report(report: Report) -> DiagnosticArray:
+    message = pack_health(report.health)
+    message.header.frame_id = report.sender
+    values = {
+        "use_sim_time": report.simulated,
+        "clock_silent_s": round(report.clock_silent_s, 1),
+        "watchdog_loss": report.watchdog_loss,
+        "image_topics": " ".join(report.image_topics),
+        "opens_camera": report.opens_camera,
+    }
+    message.status[0].values += _pairs(values)
+    return message
+
+
+def unpack_report(message: DiagnosticArray) -> Report:
+    """Raises ValueError for a message that is not ours."""
+    health, values = unpack_health(message), _values(message, _PIPELINE)
+    return Report(
+        health,
+        message.header.frame_id,
+        _flag(values.get("use_sim_time", "False")),
+        float(values.get("clock_silent_s", 0)),
+        values.get("watchdog_loss", ""),
+        tuple(values.get("image_topics", "").split()),
+        _flag(values.get("opens_camera", "False")),
+    )
+
+
+def pack_order(order: Order, fallback: Fallback | None = None) -> DiagnosticArray:
+    values = asdict(order)
+    if fallback:
+        values["fallback_topic"], values["fallback_percent"] = fallback.topic, fallback.percent
+        values["fallback_sources"] = " ".join(fallback.sources)
+    return DiagnosticArray(status=[_status(_RUNG, DiagnosticStatus.OK, order.rung, values)])
 
 
 def unpack_order(message: DiagnosticArray) -> Order:
@@ -49,6 +98,24 @@ def unpack_order(message: DiagnosticArray) -> Order:
         return _order(_values(message, _RUNG))
     except KeyError as error:
         raise ValueError(f"it has no {error}") from None
+
+
+def unpack_fallback(message: DiagnosticArray) -> Fallback:
+    """Raises ValueError for a message that is not ours."""
+    try:
+        values = _values(message, _RUNG)
+        if "fallback_topic" not in values:
+            return Fallback()
+        topic, sources = values["fallback_topic"], tuple(values["fallback_sources"].split())
+        for name in (topic, *sources):
+            validate_full_topic_name(name)
+        if not 0 < (percent := float(values["fallback_percent"])) <= 100:
+            raise ValueError(f"its fallback_percent is {percent}")
+        return Fallback(topic, percent, sources)
+    except KeyError as error:
+        raise ValueError(f"it has no {error}") from None
+    except InvalidTopicNameException:
+        raise ValueError("it names no valid topic") from None
 
 
 def part_status(part: Part) -> DiagnosticStatus:
@@ -69,8 +136,11 @@ def part_status(part: Part) -> DiagnosticStatus:
 
 
 def _status(name: str, level: bytes, text: str, values: Mapping[str, object]) -> DiagnosticStatus:
-    pairs = [KeyValue(key=key, value=str(value)) for key, value in values.items()]
-    return DiagnosticStatus(name=name, level=level, message=printable(text), values=pairs)
+    return DiagnosticStatus(name=name, level=level, message=printable(text), values=_pairs(values))
+
+
+def _pairs(values: Mapping[str, object]) -> list[KeyValue]:
+    return [KeyValue(key=key, value=str(value)) for key, value in values.items()]
 
 
 def _values(message: DiagnosticArray, name: str) -> dict[str, str]:

@@ -12,8 +12,8 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import qos_profile_sensor_data
 
 from amr_trt.frames.errors import UserError
-from amr_trt.frames.health import Health
-from amr_trt.ros.link import HEALTH_TOPIC, unpack_health
+from amr_trt.power.sight import Report
+from amr_trt.ros.link import HEALTH_TOPIC, unpack_report
 from amr_trt.ros.start import cause_of, private_context
 
 _OTHERS_S = 1.0  # For the rest of the publishers, once one has spoken.
@@ -50,7 +50,7 @@ class Listener(ExitStack):
             self._executor.spin_once(0.05)
 
 
-def hear_health(namespace: str, wait_s: float) -> tuple[str, list[Health]]:
+def hear_health(namespace: str, wait_s: float) -> tuple[str, list[Report]]:
     """The topic, and a report of each process on it: a sound one must not speak for the rest."""
     heard: dict[str, DiagnosticArray] = {}
 
@@ -65,6 +65,6 @@ def hear_health(namespace: str, wait_s: float) -> tuple[str, list[Health]]:
         listener.wait(wait_s, lambda: heard)
         listener.wait(_OTHERS_S if heard else 0)
     try:
-        return topic, [unpack_health(heard[sender]) for sender in sorted(heard)]
+        return topic, [unpack_report(heard[sender]) for sender in sorted(heard)]
     except ValueError as error:
         raise UserError(f"{topic} is not amr_trt's, as {error}. Check `--namespace`.") from None

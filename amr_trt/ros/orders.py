@@ -1,6 +1,10 @@
-"""The watchdog's orders, read without an executor, since none spins while the nodes start."""
+"""The pipeline's side of its watchdog: the orders, and the blind limit once they cease.
+
+It needs no executor, since none spins while the nodes start.
+"""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
@@ -10,43 +14,47 @@ from rclpy.type_support import check_is_valid_msg_type
 
 from amr_trt.frames.health import Order
 from amr_trt.ros import link
+from amr_trt.ros.inbox import Inbox
 from amr_trt.ros.logs import Problems
 
 _DISCOVERY_S = 3.0
 
 
 class Orders:
-    """The last order stands when the watchdog dies, which does not make the board any cooler."""
+    """The last order stands when the watchdog dies, which does not make the board any cooler.
 
-    def __init__(self, node: Node) -> None:
-        self.order = Order()
-        self.problems = Problems(node)
-        self._topic = node.resolve_topic_name(link.RUNG_TOPIC)
+    A watchdog that is `expected` is missed even if it never spoke.
+    """
+
+    def __init__(self, node: Node, expected: bool) -> None:
+        self.order, self._fallback = Order(), link.Fallback()
+        self._node, self._expected, self._problems = node, expected, Problems(node)
         self._heard_s: float | None = None
         self._discovered_s = time.monotonic() + _DISCOVERY_S
-        check_is_valid_msg_type(DiagnosticArray)
-        with node.handle:
-            self._handle: Any = _rclpy.Subscription(
-                node.handle, DiagnosticArray, link.RUNG_TOPIC, link.QOS.get_c_qos_profile()
-            )
+        self._inbox = Inbox(node, DiagnosticArray, link.RUNG_TOPIC, link.QOS)
+        self._limit: _BlindLimit | None = None
 
-    def poll(self, now_s: float) -> None:
-        if taken := self._handle.take_message(DiagnosticArray, False):
+    def poll(self, now_s: float, timeout_s: float) -> str:
+        """Why the watchdog is missed, if it is. `now_s` counts from the start."""
+        for message, _ in self._inbox.take():
             try:
-                self.order, self._heard_s = link.unpack_order(taken[0]), now_s
+                both = link.unpack_order(message), link.unpack_fallback(message)
+                (self.order, self._fallback), self._heard_s = both, now_s
             except ValueError as error:
-                self.problems.add(
-                    f"Ignored a message on {self._topic}: {error}. Only the watchdog may use it."
+                self._problems.add(
+                    f"Ignored a message on {self._inbox.topic}: {error}. Only the watchdog may "
+                    "use it."
                 )
-
-    def loss(self, now_s: float, timeout_s: float) -> str:
-        """Empty while the watchdog lives, and if there never was one."""
-        if self._heard_s is None or now_s - self._heard_s <= timeout_s:
-            return ""
-        return (
-            f"The watchdog has been silent for {now_s - self._heard_s:.0f} s, so nothing guards "
-            "against heat. Its last order stands. Start it again."
-        )
+        if loss := self._loss(now_s, timeout_s):
+            self._problems.add(loss)
+            if self._limit is None:
+                with suppress(ImportError):  # Without nav2_msgs, nothing obeys a limit.
+                    self._limit = _BlindLimit(self._node, self._fallback)
+            if self._limit:
+                self._limit.send()
+        else:
+            self._hand_back()
+        return loss
 
     def is_hot(self) -> bool:
         """A watchdog that started along with us gets the time to speak first."""
@@ -55,4 +63,55 @@ class Orders:
         return self.order.hot
 
     def close(self) -> None:
+        self._hand_back()
+        self._inbox.close()
+
+    def _loss(self, now_s: float, timeout_s: float) -> str:
+        if self._heard_s is not None and now_s - self._heard_s > timeout_s:
+            return (
+                f"The watchdog has been silent for {now_s - self._heard_s:.0f} s, so nothing "
+                "guards against heat. Its last order stands, and we send its blind speed limit. "
+                "Start it again."
+            )
+        if self._heard_s is None and self._expected and now_s > _DISCOVERY_S + timeout_s:
+            return (
+                f"No watchdog has spoken on {self._inbox.topic}, so we send the blind speed "
+                "limit. Start it and read its log, or set `expect_watchdog` to false."
+            )
+        return ""
+
+    def _hand_back(self) -> None:
+        if self._limit:
+            self._limit.close()
+            self._limit = None
+
+
+class _BlindLimit:
+    """It exists only while the watchdog is lost, so that the topic has one publisher otherwise."""
+
+    def __init__(self, node: Node, fallback: link.Fallback) -> None:
+        from nav2_msgs.msg import SpeedLimit
+
+        self._node, self._kind, self._percent = node, SpeedLimit, fallback.percent
+        self._sources = [Inbox(node, SpeedLimit, topic, link.QOS) for topic in fallback.sources]
+        check_is_valid_msg_type(SpeedLimit)
+        # The node's own publishers have event handlers, which its executor may be waiting on.
+        with node.handle:
+            self._handle: Any = _rclpy.Publisher(
+                node.handle, SpeedLimit, fallback.topic, link.LIMIT_QOS.get_c_qos_profile()
+            )
+
+    def send(self) -> None:
+        """A source can lower it, and only the watchdog raises it again."""
+        for heard, _ in (each for source in self._sources for each in source.take()):
+            if heard.percentage and 0 < heard.speed_limit < self._percent:
+                self._percent = heard.speed_limit
+        message = self._kind(percentage=True, speed_limit=self._percent)
+        message.header.frame_id = link.FROM_PIPELINE
+        message.header.stamp = self._node.get_clock().now().to_msg()
+        self._handle.publish(message)
+
+    def close(self) -> None:
+        for source in self._sources:
+            source.close()
         self._handle.destroy_when_not_in_use()

@@ -74,7 +74,8 @@ class Perception:
             self._check_names(files)
             self._settings = Settings(self.nodes, files.origin)
             config = self._settings.unchecked()
-            self._reporter = Reporter(self.nodes, config, self._fail, _alive)
+            guarded = self._settings.inference.values["expect_watchdog"]
+            self._reporter = Reporter(self.nodes, config, self._fail, _alive, guarded)
             self._recorder = self._open_recorder(stack)
             self._reporter.start()
             stack.callback(self._reporter.close)

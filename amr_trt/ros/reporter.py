@@ -3,11 +3,13 @@
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import monotonic, monotonic_ns, sleep
 from typing import TYPE_CHECKING
 
 from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rosgraph_msgs.msg import Clock
 
 from amr_trt.frames.health import Health, Order, Part, State
 from amr_trt.pipeline.config import PipelineConfig
@@ -17,8 +19,11 @@ from amr_trt.pipeline.health.timing import Clocks
 from amr_trt.pipeline.health.verdict import Verdict
 from amr_trt.pipeline.policy import in_a_gap
 from amr_trt.pipeline.startup import Startup
+from amr_trt.power.sight import Report
 from amr_trt.ros import link
 from amr_trt.ros.diagnostics import Diagnostics
+from amr_trt.ros.inbox import Inbox
+from amr_trt.ros.names import topic_name
 from amr_trt.ros.node import ACTIVE, StageNode
 from amr_trt.ros.orders import Orders
 from amr_trt.ros.wiring import Wiring
@@ -30,6 +35,7 @@ if TYPE_CHECKING:
 _REPORT_NS = 3_000_000  # A report, and a camera's jitter.
 _GAP_TRIES = 5
 _LOADING = Verdict(State.STARTING, reason="Loading the models.")
+_CLOCK_QOS = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 
 
 class Reporter:
@@ -39,6 +45,7 @@ class Reporter:
         config: PipelineConfig,
         fault: Callable[[BaseException], None],
         alive: Callable[[float], None],
+        expect_watchdog: bool,
     ) -> None:
         """`config` names the cameras and models until a pipeline starts."""
         self._nodes, self._config, self._fault, self._alive = nodes, config, fault, alive
@@ -47,7 +54,10 @@ class Reporter:
         self.error: BaseException | None = None
         self.tap: Callable[[Health, DiagnosticArray], None] | None = None
         self._clocks, self._hangs = Clocks(), Hangs()
-        self._diagnostics, self._orders = Diagnostics(nodes), Orders(nodes[1])
+        self._diagnostics, self._orders = Diagnostics(nodes), Orders(nodes[1], expect_watchdog)
+        self._clock_in: Inbox | None = None
+        self._clock_heard_s: float | None = None
+        self._image_topics = self._resolve(config)
         self._publisher = nodes[1].create_publisher(DiagnosticArray, link.HEALTH_TOPIC, link.QOS)
         self._sender = f"{nodes[1].get_fully_qualified_name()}#{uuid.uuid4().hex[:6]}"
         self._lock = threading.Lock()  # A pipeline is not freed while its samples are read.
@@ -63,6 +73,7 @@ class Reporter:
     @contextmanager
     def starting(self, config: PipelineConfig) -> Iterator[Startup]:
         self._config, self._startup = config, Startup(self._orders.is_hot)
+        self._image_topics = self._resolve(config)
         try:
             yield self._startup
         finally:
@@ -82,6 +93,16 @@ class Reporter:
         self._closed.set()
         self._thread.join()
         self._orders.close()
+        if self._clock_in:
+            self._clock_in.close()
+
+    def _resolve(self, config: PipelineConfig) -> tuple[str, ...]:
+        topics = []
+        for camera in (camera for camera in config.cameras if not camera.source):
+            with suppress(RuntimeError, ValueError):  # Configuring says what is wrong with it.
+                topic = camera.topic or topic_name(camera.name, "image")
+                topics.append(self._nodes[0].resolve_topic_name(topic))
+        return tuple(topics)
 
     def _run(self) -> None:
         try:
@@ -108,7 +129,7 @@ class Reporter:
         clock, clocks = self._nodes[0].get_clock(), self._clocks
         now = clock.now()
         clocks.tick(monotonic(), now.nanoseconds, clock.ros_time_is_active)
-        self._orders.poll(clocks.awake_s)
+        loss = self._orders.poll(clocks.awake_s, self._config.watchdog_timeout_s)
         wiring = self._watched[0] if self._watched else None
         if (order := self._orders.order) != self._obeyed:
             self._obeyed = order
@@ -116,16 +137,32 @@ class Reporter:
                 wiring.pipeline.scheduler.obey(order)
         idle = "" if wiring and wiring.running else self._why_idle()
         health = Health(self._parts(idle), order, self.standby)
-        message = link.pack_health(health)
-        message.header.stamp, message.header.frame_id = now.to_msg(), self._sender
+        report = Report(
+            health,
+            self._sender,
+            clock.ros_time_is_active,
+            self._clock_silent_s() if clock.ros_time_is_active else 0.0,
+            loss,
+            self._image_topics,
+            any(camera.source for camera in self._config.cameras),
+        )
+        message = link.pack_report(report)
+        message.header.stamp = now.to_msg()
         self._publisher.publish(message)
         if self.metrics:
             self.metrics.hear(health)
         if self.tap:
             self.tap(health, message)
-        if loss := self._orders.loss(clocks.awake_s, self._config.watchdog_timeout_s):
-            self._orders.problems.add(loss)
         self._diagnostics.update(wiring, health, idle, loss)
+
+    def _clock_silent_s(self) -> float:
+        """A paused simulator may repeat its time, and a dead one cannot. So messages count."""
+        now_s = self._clocks.awake_s
+        self._clock_in = self._clock_in or Inbox(self._nodes[0], Clock, "/clock", _CLOCK_QOS)
+        began = self._clock_heard_s is None and self._nodes[0].get_clock().now().nanoseconds
+        if self._clock_in.take() or began:
+            self._clock_heard_s = now_s
+        return 0.0 if self._clock_heard_s is None else now_s - self._clock_heard_s
 
     def _parts(self, idle: str) -> tuple[Part, ...]:
         if self._watched:

@@ -32,6 +32,7 @@ from amr_trt.ros.telemetry.settings import METRICS_OPTIONS
 from amr_trt.sources.camera import check_source
 
 _AUTOSTART = {"autostart": Option(bool, True, "Configure and activate without being told to.")}
+_WATCHDOG = {"expect_watchdog": Option(bool, False, "A watchdog that never speaks is dead.")}
 _NAMES = Option(str, (), "Names, where there are several.", many=True)
 _CAMERA = CAMERA_OPTIONS | CAMERA_HEALTH_OPTIONS
 _MODEL = MODEL_OPTIONS | MODEL_HEALTH_OPTIONS
@@ -50,6 +51,7 @@ class Settings:
         self.preprocess.declare(_CAMERA, self._cameras)
         self.inference.declare(_MODEL, self._models)
         self.inference.declare(_PROCESS)
+        self.inference.declare(_WATCHDOG, read_only=True)
         self.inference.declare(METRICS_OPTIONS, read_only=True)
         self.inference.declare(INCIDENT_OPTIONS, read_only=True)
         self.postprocess.declare(SELECTION_OPTIONS, self._models)

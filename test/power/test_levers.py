@@ -171,8 +171,10 @@ def test_one_watchdog_at_a_time_moves_a_board(tree, config):
 
 
 def test_a_damaged_or_unwritable_record_does_not_stop_the_cooling(tree, config, caplog):
-    tree.write("record.json", '{"mode": "x"')
+    for name in ("record.json", "copy.json"):
+        tree.write(name, '{"mode": "x"')
     start(tree, config).close(hot=False)
+    assert "damaged" in problems(Levers(tree.root, config, tree.root / "copy.json"))
     levers = Levers(tree.root, config, tree.root / "record.json/below/record.json")
     levers.apply(4, 0)
     assert "damaged" in caplog.text and "AMR_TRT_CACHE" in problems(levers)

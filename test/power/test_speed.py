@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 
 from amr_trt.frames.health import CAMERA, MODEL, Fault, Health, Part, State
-from amr_trt.power.pipelines import Pipelines
-from amr_trt.power.sight import judge
+from amr_trt.power.sight import Report, judge
 from amr_trt.power.speed import SpeedLimits
 
 FINE = (Part(CAMERA, "front", State.OK), Part(MODEL, "", State.OK))
@@ -27,46 +26,22 @@ FINE = (Part(CAMERA, "front", State.OK), Part(MODEL, "", State.OK))
 )
 def test_each_state_of_a_camera(config, state, fault, required, verdict):
     health = Health((*FINE, Part(CAMERA, "rear", state, fault, "", required)))
-    sight = judge(health, 0.1, config)
+    sight = judge(Report(health), 0.1, config)
     assert (sight.healthy, sight.speed_percent, sight.alarm) == verdict
     assert ("camera rear" in sight.text) == (sight.speed_percent < 100)
 
 
 def test_silence_is_blindness(config):
-    for health in (None, Health(FINE)):
-        sight = judge(health, 1.1, config)
+    for report in (None, Report(Health(FINE))):
+        sight = judge(report, 1.1, config)
         assert (sight.healthy, sight.speed_percent) == (False, 10)
 
 
-def test_one_pipeline_does_not_speak_for_another(config):
-    pipelines, now_s = Pipelines(config), 0.0
-
-    def after_two_seconds(**senders):
-        nonlocal now_s
-        for _ in range(20):
-            for name, parts in senders.items():
-                now_s += 0.001
-                pipelines.hear(name, Health(parts), now_s)
-            now_s += 0.1
-            sight = pipelines.sight(now_s)
-        return sight
-
-    covered = (Part(CAMERA, "", State.FAILED, Fault.COVERED),)
-    assert not after_two_seconds().healthy
-    assert after_two_seconds(rear=FINE).healthy and not after_two_seconds().healthy
-    assert (
-        after_two_seconds(rear2=FINE).healthy and after_two_seconds(rear2=FINE, front=FINE).healthy
-    )
-    for senders, said in [
-        ({"rear2": covered, "front": FINE}, "rear2: The camera is failed"),
-        ({"front": FINE}, "rear2: The pipeline is silent"),
-        ({}, "front: The pipeline is silent"),
-        ({"front2": FINE}, "restart the watchdog"),
-    ]:
-        sight = after_two_seconds(**senders)
-        assert (sight.healthy, sight.speed_percent, sight.alarm) == (False, 10, True)
-        assert said in sight.text
-    assert after_two_seconds(front2=FINE, rear3=FINE).speed_percent == 100
+@pytest.mark.parametrize(("silent_s", "healthy"), [(0, True), (1.5, True), (2.1, False)])
+def test_a_simulator_that_has_stopped_ends_the_heartbeat(config, silent_s, healthy):
+    sight = judge(Report(Health(FINE), simulated=True, clock_silent_s=silent_s), 0.1, config)
+    assert (sight.healthy, sight.speed_percent) == (healthy, 100 if healthy else 10)
+    assert ("/clock" in sight.text) != healthy
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The watchdog's process, with the test in the part of a healthy pipeline."""
 
 import signal
+import time
 
 import pytest
 import yaml
@@ -22,7 +23,8 @@ USUAL, LOWEST = ("MAXN_SUPER", 1020), ("15W", 408)
 def guard(robot, tmp_path):
     guard = Guard(robot, tmp_path)
     health = robot.node.create_publisher(DiagnosticArray, link.HEALTH_TOPIC, link.QOS)
-    guard.pipeline = lambda: health.publish(link.pack_health(Health((Part(CAMERA, "", State.OK),))))
+    guard.report = link.pack_health(Health((Part(CAMERA, "", State.OK),)))
+    guard.pipeline = lambda: health.publish(guard.report)
     guard.meanwhile = guard.pipeline
     return guard
 
@@ -84,8 +86,39 @@ def test_a_slow_zone_outlasts_a_kill_for_as_long_as_its_publisher(robot, guard):
     killed().start().limit_becomes(100)
 
     next(guard.folder.glob("cache/watchdog/limits-*")).write_text('{"format_version": 1}')
-    killed().start().limit_becomes(100)
-    assert "Cannot read" in guard.log
+    status = killed().start().says("Cannot read")
+    guard.limit_becomes(10, healthy=True)
+    robot.spin(2.5, guard.pipeline)
+    assert status.level == status.ERROR and {m.speed_limit for m in guard.limits} == {10}
+    assert f"ros2 service call {robot.namespace}/watchdog/reset " in status.message
+    assert "speed_limit/zones" in guard.reset()
+    guard.limit_becomes(100)
+
+
+def test_it_waits_for_a_periodic_source_that_has_a_publisher(robot, guard):
+    people = robot.node.create_publisher(SpeedLimit, "speed_limit/people", 10)
+    guard.start().says("Waiting for the first limit from speed_limit/people")
+    robot.spin(2.5, guard.pipeline)
+    assert {message.speed_limit for message in guard.limits} == {10}
+    limit = SpeedLimit(speed_limit=60.0, percentage=True)
+    guard.meanwhile = lambda: (guard.pipeline(), people.publish(limit))
+    guard.limit_becomes(60, healthy=True)
+
+
+def test_a_report_that_waited_or_was_recorded_vouches_for_nothing(robot, guard):
+    guard.start().limit_becomes(100, healthy=True)
+    guard.process.send_signal(signal.SIGSTOP)
+    robot.spin(0.5, guard.pipeline)
+    robot.spin(2)
+    guard.beats.clear()
+    guard.process.send_signal(signal.SIGCONT)
+    robot.until(lambda: len(guard.beats) > 12)
+    assert not any(beat.data for beat in guard.beats)
+
+    guard.limit_becomes(100, healthy=True)
+    guard.report.header.stamp.sec = int(time.time()) - 60
+    guard.says("s before it came")
+    guard.limit_becomes(10, healthy=False)
 
 
 def test_it_warns_when_nav2_listens_in_another_namespace(robot, guard):

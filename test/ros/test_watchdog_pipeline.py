@@ -3,6 +3,7 @@
 import array
 import json
 import signal
+import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -10,8 +11,12 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray
+from nav2_msgs.msg import SpeedLimit
 from rclpy.duration import Duration
+from rosgraph_msgs.msg import Clock
 
+from amr_trt.power.config import load_config
+from amr_trt.ros import link
 from support.models import manifest
 from support.networks import CHAIN_SCORE, chain
 from support.pipelines import as_variant
@@ -50,7 +55,9 @@ sys.exit(main())
 class Camera:
     def __init__(self, robot):
         self._publisher, self._clock = robot.camera(), robot.node.get_clock()
-        self._message = image_message(np.full((64, 64, 3), 101, np.uint8))
+        self.picture = np.full((64, 64, 3), 101, np.uint8)
+        self.picture[16:48, 16:48] = 200
+        self._message = image_message(self.picture)
         self.fault, self.sent = "", 0
 
     def send(self):
@@ -60,8 +67,9 @@ class Camera:
         message.header.stamp = (self._clock.now() - Duration(seconds=age_s)).to_msg()
         message.header.frame_id = fault
         if fault != "frozen":
-            message.data = array.array("B", [2 if fault == "covered" else 101] * len(message.data))
-            message.data[0] = self.sent % 100
+            picture = np.full_like(self.picture, 2) if fault == "covered" else self.picture
+            message.data = array.array("B", picture.tobytes())
+            message.data[1], message.data[0] = divmod(self.sent, 100)
         if fault != "silent":
             self._publisher.publish(message)
 
@@ -98,7 +106,9 @@ def test_heat_changes_the_power_precision_and_rate_and_cooling_undoes_it(robot, 
     (tmp_path / "int8").mkdir()
     original = manifest(chain(tmp_path))
     int8 = as_variant(chain(tmp_path / "int8", int8=True), original)
-    robot.run(original, int8_model=int8, require_cheaper=False, watchdog_timeout_s=0.5)
+    settings = {"require_cheaper": False, "watchdog_timeout_s": 0.5, "covered_s": 0.0}
+    robot.run(original, int8_model=int8, **settings)
+    guard.camera.picture[:] = 101  # The scores below are those of this grey.
     guard.start(power_modes=["25W", "15W"])
     results = robot.heard()
 
@@ -149,6 +159,87 @@ def test_a_second_pipeline_does_not_hide_the_death_of_the_first(robot, guard):
     first.wait()
     guard.says("If it was meant to end")
     guard.limit_becomes(10, healthy=False)
+
+    guard.process.kill()
+    guard.process.wait()
+    guard.start().says("has not returned")
+    guard.limit_becomes(10, healthy=False)
+    guard.until(lambda: "Forgot the pipeline" in guard.reset())
+    guard.limit_becomes(100, healthy=True)
+
+
+def test_the_pipeline_stands_in_for_a_hung_or_dead_watchdog(robot, guard):
+    def limit_becomes(percent, sender):
+        limits.clear()
+        robot.until(
+            lambda: any((m.speed_limit, m.header.frame_id) == (percent, sender) for m in limits),
+            guard.meanwhile,
+            0.04,
+        )
+
+    def check():
+        words = ["-m", "amr_trt", "health", "--namespace", robot.namespace, "--wait", "60"]
+        with subprocess.Popen([sys.executable, *words], stdout=subprocess.PIPE, text=True) as done:
+            robot.until(lambda: done.poll() is not None, guard.meanwhile, 0.04)
+            return done.returncode, done.stdout.read()
+
+    limits = robot.heard("nav/limit", SpeedLimit)
+    zones = robot.node.create_publisher(SpeedLimit, "speed_limit/zones", 10)
+    guard.start("--ros-args", "-r", "speed_limit:=nav/limit", blind_speed_percent=30)
+    robot.run(manifest(chain(guard.folder)), timeout_s=20.0, covered_s=0.0, frozen_s=0.0)
+    limit_becomes(100, link.FROM_WATCHDOG)
+    guard.process.send_signal(signal.SIGSTOP)
+    limit_becomes(30, link.FROM_PIPELINE)
+    code, said = check()
+    assert code == 1 and "watchdog: failed" in said
+
+    guard.process.send_signal(signal.SIGCONT)
+    limit_becomes(100, link.FROM_WATCHDOG)
+    guard.until(lambda: robot.node.count_publishers(f"{robot.namespace}/nav/limit") == 1)
+    assert check()[0] == 0 and "Another node" not in guard.log
+
+    zones.publish(SpeedLimit(speed_limit=20.0, percentage=True))
+    limit_becomes(20, link.FROM_WATCHDOG)
+    robot.spin(0.5, guard.meanwhile)
+    guard.process.kill()
+    limit_becomes(20, link.FROM_PIPELINE)  # Its loss raises no limit.
+    slower = SpeedLimit(speed_limit=5.0, percentage=True)
+    guard.meanwhile = lambda: zones.publish(slower)
+    limit_becomes(5, link.FROM_PIPELINE)
+    assert not guard.limits
+
+
+@pytest.mark.parametrize("expected", [False, True])
+def test_a_watchdog_that_never_spoke_is_missed_only_if_expected(robot, guard, expected):
+    robot.run(manifest(chain(guard.folder)), expect_watchdog=expected, watchdog_timeout_s=0.2)
+    reports = robot.heard("health", DiagnosticArray)
+    robot.until(lambda: len(reports) > 45 and (guard.limits or not expected))
+    assert bool(link.unpack_report(reports[-1]).watchdog_loss) == expected
+    blind = {load_config().blind_speed_percent} if expected else set()
+    assert {message.speed_limit for message in guard.limits} == blind
+    assert robot.node.count_publishers(f"{robot.namespace}/speed_limit") == expected
+
+
+def test_a_dead_simulator_ends_the_heartbeat_and_a_paused_one_does_not(robot, guard):
+    clock, now = robot.node.create_publisher(Clock, "sim/clock", 1), Clock()
+
+    def simulate():
+        now.clock = robot.node.get_clock().now().to_msg()
+        now.clock.sec -= 10**9
+        clock.publish(now)
+        guard.camera.send()
+
+    settings = {"use_sim_time": True, "max_age_s": 0.0, "covered_s": 0.0, "frozen_s": 0.0}
+    robot.run(manifest(chain(guard.folder)), "-r", "/clock:=sim/clock", **settings)
+    guard.meanwhile = simulate
+    guard.start().limit_becomes(100, healthy=True)
+    robot.spin(3, lambda: clock.publish(now))
+    assert guard.beats[-1].data
+    guard.meanwhile = lambda: None
+    guard.limit_becomes(10, healthy=False)
+    guard.says("Nothing comes on /clock")
+    guard.meanwhile = simulate
+    guard.limit_becomes(100, healthy=True)
 
 
 def test_each_fault_is_named_and_slows_the_robot(robot, guard):

@@ -9,6 +9,7 @@ import time
 from diagnostic_msgs.msg import DiagnosticArray
 from nav2_msgs.msg import SpeedLimit
 from std_msgs.msg import Bool
+from std_srvs.srv import Trigger
 
 from amr_trt.power.sensors import Jetson
 from amr_trt.power.sim.tree import Tree
@@ -42,6 +43,12 @@ class Guard:
     def stop(self):
         self.process.terminate()
         assert self.process.wait(60) == 0 and "Traceback" not in self.log, self.log
+
+    def reset(self):
+        """As an operator does. It gives the watchdog's answer."""
+        answer = self.robot.call(Trigger, "watchdog/reset", Trigger.Request(), self.meanwhile)
+        assert answer.success
+        return answer.message
 
     @property
     def log(self):

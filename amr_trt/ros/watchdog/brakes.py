@@ -1,28 +1,31 @@
 """What slows and stops the robot: Nav2's speed limit, the heartbeat, and twist_mux's lock."""
 
 from functools import partial
+from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Bool
 
 from amr_trt.frames.errors import UserError
 from amr_trt.power.config import Config
+from amr_trt.power.limit_memory import LimitMemory, Sources
 from amr_trt.power.speed import SpeedLimits
-from amr_trt.ros.link import HEALTH_TOPIC, RUNG_TOPIC
+from amr_trt.ros import link
+from amr_trt.ros.link import HEALTH_TOPIC, LIMIT_TOPIC, RUNG_TOPIC
 from amr_trt.ros.watchdog.audience import Audience
-from amr_trt.ros.watchdog.memory import LimitMemory
 
-_LIMIT_TOPIC = "speed_limit"
-_OURS = "amr_trt_watchdog"  # As the `frame_id`, which Nav2 does not read.
+_OURS = (link.FROM_WATCHDOG, link.FROM_PIPELINE)
 _TAKEN = ("healthy", "motion_lock", "battery_state", "/diagnostics", HEALTH_TOPIC, RUNG_TOPIC)
 
 
 class Brakes:
-    def __init__(self, node: Node, config: Config) -> None:
+    """Limits are stored at `path`. `reset` is the command with which an operator calls `reset`."""
+
+    def __init__(self, node: Node, config: Config, path: Path, reset: str) -> None:
         self._node, self.limits = node, SpeedLimits(config)
-        self._own_percent = self.percent = config.blind_speed_percent
+        self._own_percent = self.percent = self._blind_percent = config.blind_speed_percent
         # Not latched: an old heartbeat must not pass for a new one.
         self._healthy = node.create_publisher(Bool, "healthy", 1)
         self._lock = node.create_publisher(Bool, "motion_lock", 1)
@@ -33,23 +36,35 @@ class Brakes:
         except ImportError:
             self._warning = "No speed limit is published, as nav2_msgs is not installed."
             return
-        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        self._limit = node.create_publisher(SpeedLimit, _LIMIT_TOPIC, latched)
-        node.create_subscription(SpeedLimit, _LIMIT_TOPIC, self._hear_rival, 10)
+        self._limit = node.create_publisher(SpeedLimit, LIMIT_TOPIC, link.LIMIT_QOS)
+        node.create_subscription(SpeedLimit, LIMIT_TOPIC, self._hear_rival, 10)
         for topic in config.speed_sources:
             _check_source(node, topic)
             node.create_subscription(SpeedLimit, topic, partial(self._hear, topic), 10)
-        self._memory = LimitMemory(node, self.limits, (_LIMIT_TOPIC, *config.speed_sources))
+        self._topics = {source: node.resolve_topic_name(source) for source in config.speed_sources}
+        repeating = {node.resolve_topic_name(source) for source in config.periodic_sources}
+        periodic = {source for source, topic in self._topics.items() if topic in repeating}
+        sources = Sources(periodic, self._topics.keys() - periodic, LIMIT_TOPIC, self._publishers)
+        self._memory = LimitMemory(self.limits, sources, path, reset, monotonic())
         self._audience = Audience(node, self._limit)
+
+    def faults(self) -> list[str]:
+        return [*self.limits.problems.values(), *self._memory.faults()] if self._limit else []
 
     def warnings(self) -> list[str]:
         if not self._limit:
             return [self._warning]
-        recalled = (
-            f"The limit of {source} is from before this start, and holds until it sends another."
-            for source in self._memory.recalled
-        )
-        return [self._warning, self._audience.warning(), *recalled]
+        return [self._warning, self._audience.warning(), *self._memory.warnings()]
+
+    def fallback(self) -> link.Fallback | None:
+        """Our loss must raise no limit, so it is never above the one in force."""
+        if not self._limit:
+            return None
+        percent = min(self._blind_percent, self.percent)
+        return link.Fallback(self._limit.topic_name, percent, tuple(self._topics.values()))
+
+    def reset(self) -> list[str]:
+        return self._memory.reset() if self._limit else []
 
     def close(self) -> None:
         if self._limit:
@@ -58,7 +73,9 @@ class Brakes:
     def publish(self, healthy: bool, own_percent: float) -> None:
         self._own_percent = own_percent
         if self._limit:
-            self._memory.tick()
+            self._memory.tick(monotonic(), healthy)
+            if self._memory.restricts:
+                self._own_percent = min(own_percent, self._blind_percent)
         self._publish_limit()
         self._healthy.publish(Bool(data=healthy))
         self._lock.publish(Bool(data=not healthy))
@@ -67,24 +84,28 @@ class Brakes:
         self.percent = self.limits.lowest(self._own_percent)
         if self._limit:
             message = self._limit.msg_type(percentage=True, speed_limit=self.percent)
-            message.header.frame_id = _OURS
+            message.header.frame_id = link.FROM_WATCHDOG
             message.header.stamp = self._node.get_clock().now().to_msg()
             self._limit.publish(message)
 
-    def _take(self, source: str, message: Any) -> None:
-        self.limits.hear(source, message.speed_limit, message.percentage)
-        self._memory.note(source, message.speed_limit, message.percentage)
+    def _publishers(self, source: str) -> frozenset[str]:
+        node = self._node
+        return frozenset(
+            bytes(end.endpoint_gid).hex()
+            for end in node.get_publishers_info_by_topic(node.resolve_topic_name(source))
+            if (end.node_namespace, end.node_name) != (node.get_namespace(), node.get_name())
+        )
 
     def _hear(self, source: str, message: Any) -> None:
-        if message.header.frame_id != _OURS:  # Our own would hold us down for ever.
-            self._take(source, message)
+        if message.header.frame_id not in _OURS:  # Our own would hold us down for ever.
+            self._memory.hear(source, message.speed_limit, message.percentage, monotonic())
             if self.limits.lowest(self._own_percent) < self.percent:
                 self._publish_limit()
 
     def _hear_rival(self, message: Any) -> None:
         """Nav2 obeys the last message. So a rival's limit joins ours, and we answer it at once."""
-        if message.header.frame_id != _OURS:
-            self._take(_LIMIT_TOPIC, message)
+        if message.header.frame_id not in _OURS:
+            self._memory.hear(LIMIT_TOPIC, message.speed_limit, message.percentage, monotonic())
             self._publish_limit()
             self._warning = (
                 f"Another node publishes on {self._limit.topic_name}, and lifts our limit for a "

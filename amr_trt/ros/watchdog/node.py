@@ -1,21 +1,25 @@
 """Each tick: judge the board and the pipeline, then tell the pipeline and the robot."""
 
-from time import monotonic
+import os
+from time import monotonic, time_ns
 from typing import TYPE_CHECKING, Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
-from rclpy.qos import qos_profile_sensor_data
+from rclpy.qos import QoSProfile, qos_profile_sensor_data
 from sensor_msgs.msg import BatteryState
+from std_srvs.srv import Trigger
 
 from amr_trt.frames.errors import UserError
 from amr_trt.power.config import Config
 from amr_trt.power.governor import Governor
 from amr_trt.power.hardware import Hardware
 from amr_trt.power.pipelines import Pipelines
+from amr_trt.power.state_file import state_path
 from amr_trt.ros import link
+from amr_trt.ros.inbox import Inbox
 from amr_trt.ros.logs import Problems
 from amr_trt.ros.watchdog.brakes import Brakes
 from amr_trt.ros.watchdog.status import Status
@@ -25,20 +29,27 @@ if TYPE_CHECKING:
 
 _STALL_S = 0.4  # Between two ticks.
 _SENDERS = 10  # The depth for `health`, so that one pipeline's report does not replace another's.
+_RESET_SERVICE = "~/reset"
+_REPORT_TYPE = "diagnostic_msgs/msg/DiagnosticArray"
 
 
 class Watchdog:
     def __init__(
         self, node: Node, config: Config, hardware: Hardware, metrics: "WatchdogMetrics | None"
     ) -> None:
-        self._config, self._hardware, self._metrics = config, hardware, metrics
+        self._node, self._config, self._hardware, self._metrics = node, config, hardware, metrics
         self.governor = Governor(config, hardware.left_on)
-        self._brakes = Brakes(node, config)
+        node.create_service(Trigger, _RESET_SERVICE, self._reset)
+        service = node.resolve_service_name(_RESET_SERVICE)
+        reset = f"ros2 service call {service} std_srvs/srv/Trigger"
+        owner = f"{os.environ.get('ROS_DOMAIN_ID') or 0} {node.get_fully_qualified_name()}"
+        self._brakes = Brakes(node, config, state_path("limits", owner), reset)
         self._status = Status(node, config, hardware, self.governor, self._brakes)
-        self._pipelines, self._problems = Pipelines(config), Problems(node)
+        self._pipelines = Pipelines(config, state_path("pipelines", owner), reset, monotonic())
+        self._problems = Problems(node)
         self._ticked_s = self._woke_s = 0.0
         self._orders = node.create_publisher(DiagnosticArray, link.RUNG_TOPIC, link.QOS)
-        node.create_subscription(DiagnosticArray, link.HEALTH_TOPIC, self._hear_health, _SENDERS)
+        self._reports = Inbox(node, DiagnosticArray, link.HEALTH_TOPIC, QoSProfile(depth=_SENDERS))
         node.create_subscription(
             BatteryState, "battery_state", self._hear_battery, qos_profile_sensor_data
         )
@@ -56,26 +67,45 @@ class Watchdog:
         percent = min(self._config.blind_speed_percent, self.governor.step.speed_percent)
         self._brakes.publish(False, percent)
         self._brakes.close()
+        self._pipelines.close()
+        self._reports.close()
 
     def _tick(self) -> None:
+        for message, sent_ns in self._reports.take():
+            self._hear_health(message, sent_ns)
         governor, (sample, sampled_s), now_s = self.governor, self._hardware.latest, monotonic()
         if now_s - self._ticked_s > _STALL_S or not self._hardware.sensors:
             self._woke_s = now_s  # Nobody asked the sensors meanwhile, so they owe nothing.
         self._ticked_s = now_s
         governor.update(sample, max(sampled_s, self._woke_s), now_s)
         self._hardware.goal = governor.state.rung, governor.throttled
-        sight = self._pipelines.sight(now_s)
+        ends = self._node.get_publishers_info_by_topic(self._reports.topic)
+        sight = self._pipelines.sight(now_s, sum(end.topic_type == _REPORT_TYPE for end in ends))
         self._brakes.publish(sight.healthy, min(sight.speed_percent, governor.step.speed_percent))
-        self._orders.publish(link.pack_order(governor.order))
-        self._status.publish(sight, now_s)
+        self._orders.publish(link.pack_order(governor.order, self._brakes.fallback()))
+        self._status.publish(sight, self._pipelines.warnings(), now_s)
         if self._metrics:
             self._metrics.hear(governor, sampled_s, sight.healthy, self._brakes.percent)
 
-    def _hear_health(self, message: DiagnosticArray) -> None:
+    def _hear_health(self, message: DiagnosticArray, sent_ns: int) -> None:
+        """A report may have waited in a queue, or come through a bridge or from a bag."""
         try:
-            self._pipelines.hear(message.header.frame_id, link.unpack_health(message), monotonic())
+            report = link.unpack_report(message)
         except ValueError as error:
+            self._pipelines.hear_stranger(message.header.frame_id)
             self._problems.add(f"Ignoring a message on `{link.HEALTH_TOPIC}`: {error}.")
+            return
+        stamp_ns = message.header.stamp.sec * 10**9 + message.header.stamp.nanosec
+        if stamp_ns and not (report.simulated or self._node.get_clock().ros_time_is_active):
+            sent_ns = stamp_ns
+        self._pipelines.hear(report, (time_ns() - sent_ns) / 1e9, monotonic())
+
+    def _reset(self, request: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        said = [f"Forgot the pipeline {name}." for name in self._pipelines.reset(monotonic())]
+        said += [f"Took {source} to set no limit." for source in self._brakes.reset()]
+        response.success, response.message = True, " ".join(said) or "There was nothing to reset."
+        self._node.get_logger().warning(f"An operator's reset: {response.message}")
+        return response
 
     def _hear_battery(self, message: BatteryState) -> None:
         self.governor.battery.hear(

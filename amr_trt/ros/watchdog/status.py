@@ -30,8 +30,9 @@ class Status:
         elif (throttle_c := hardware.sensors.throttle_c) and throttle_c <= config.emergency_c:
             self._notes.append(f"This board throttles at {throttle_c:g} °C: lower `emergency_c`.")
 
-    def publish(self, sight: Sight, now_s: float) -> None:
-        findings = sorted((f for f in self._findings(sight, now_s) if f[1]), reverse=True)
+    def publish(self, sight: Sight, warnings: list[str], now_s: float) -> None:
+        found = self._findings(sight, now_s) + [(WARN, text) for text in warnings]
+        findings = sorted((finding for finding in found if finding[1]), reverse=True)
         by_cause = {"".join(c for c in text if not c.isdigit()): text for _, text in findings}
         if by_cause.keys() == self._causes and now_s - self._sent_s < _PERIOD_S:
             return
@@ -52,7 +53,7 @@ class Status:
 
     def _findings(self, sight: Sight, now_s: float) -> list[tuple[bytes, str]]:
         governor, levers = self._governor, self._hardware.levers
-        errors = [*governor.faults(now_s), *self._brakes.limits.problems.values()]
+        errors = [*governor.faults(now_s), *self._brakes.faults()]
         warnings = [*governor.warnings(now_s), *self._notes, *self._brakes.warnings()]
         warnings += levers.problems.values() if levers else ()
         if governor.state.reason:
