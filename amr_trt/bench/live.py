@@ -66,9 +66,10 @@ def wait_for_nodes(player: Player, wait_s: float) -> None:
             log.info("%s yet.", missing)
         sleep(0.05)
     sleep(_SETTLE_S)
+    player.missing()  # It refuses a camera that was found meanwhile.
     log.info("Timing the answers on %s.", player.detections_topic)
-    for topic in player.rivals():
-        log.warning("Another node publishes %s too, which can spoil the figures.", topic)
+    if player.shares_clock():
+        log.warning("Another node publishes /clock too, which can spoil the figures.")
 
 
 def offer_inputs(

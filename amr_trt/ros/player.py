@@ -1,27 +1,33 @@
 """A recorded camera and its clock on real topics, and the answers of the nodes that listen."""
 
 from contextlib import ExitStack
-from time import monotonic_ns
+from time import monotonic, monotonic_ns
 from typing import Any
 
 import rclpy
 from rclpy.exceptions import InvalidNamespaceException, InvalidTopicNameException
 from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
+from rclpy.validate_topic_name import validate_topic_name
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
 from amr_trt.frames.errors import UserError
+from amr_trt.ros.live_cameras import LiveCameras
 from amr_trt.ros.peer import Peer
 from amr_trt.ros.scene_inputs import SceneInputs
 from amr_trt.ros.start import private_context
 from amr_trt.ros.subscription import IMAGE_TYPES
 
+_DISCOVERY_S = 1.0  # For a camera to be found, once its nodes have been.
+_CHECK_S = 0.2
+
 
 class Player:
     """It uses no executor, whose Python would count as the nodes' latency.
 
-    With no `detections`, it finds where they answer.
+    With no `detections`, it finds where they answer. `missing` and `tell_time` raise `UserError`
+    if the nodes have a live camera.
     """
 
     def __init__(self, namespace: str, image_type: str, images: str, detections: str) -> None:
@@ -32,7 +38,7 @@ class Player:
                     "replay", namespace=namespace, context=context, start_parameter_services=False
                 )
                 stack.callback(node.destroy_node)
-                self._images = node.create_publisher(IMAGE_TYPES[image_type], images, 1)
+                validate_topic_name(images)
                 self._answers: Any = None
                 self._listen(detections or "detections")
             except (InvalidNamespaceException, InvalidTopicNameException) as error:
@@ -43,34 +49,51 @@ class Player:
             self._wait_set = _rclpy.WaitSet(1, 0, 0, 0, 0, 0, context.handle)
             stack.callback(self._wait_set.destroy_when_not_in_use)
             self.images_topic: str = node.resolve_topic_name(images)
+            self._image_type = IMAGE_TYPES[image_type]
+            self._images: Any = None
+            self._cameras = LiveCameras(node, self.images_topic)
+            stack.callback(self._cameras.close)
+            self._found_s: float | None = None
+            self._checked_s = 0.0
             self._peer, self._finds_results = Peer(node, self.images_topic), not detections
             self.inputs = SceneInputs(node, self._peer, self.images_topic)
             self.close = stack.pop_all().close
 
     def missing(self) -> str:
         """Empty once the nodes are there."""
-        subscribed = self._images.get_subscription_count()  # By then, all their topics exist.
+        # Once they subscribe, all their topics exist.
+        subscribed = self._images is not None and self._images.get_subscription_count()
         if self._finds_results and (found := self._peer.results()) not in (
             "",
             self.detections_topic,
         ):
             self._node.destroy_subscription(self._answers)
             self._listen(found)
+        self._cameras.look_beside(self.detections_topic)
+        self._cameras.refuse()
         if not self._node.count_publishers(self.detections_topic):
             return f"Nothing publishes {self.detections_topic}"
+        if not self._cameras.known:
+            return f"No pipeline reports its cameras beside {self.detections_topic}"
+        self._found_s = self._found_s or monotonic()
+        # Only now, since the nodes take their publisher's type, and could lose a camera to ours.
+        if self._images is None and monotonic() - self._found_s > _DISCOVERY_S:
+            self._images = self._node.create_publisher(self._image_type, self.images_topic, 1)
         if not subscribed:
             return f"Nothing subscribes to {self.images_topic}"
         return ""
 
-    def rivals(self) -> list[str]:
-        """Our topics that another node publishes too."""
-        topics = (self.images_topic, "/clock")
-        return [topic for topic in topics if self._node.count_publishers(topic) > 1]
+    def shares_clock(self) -> bool:
+        return bool(self._node.count_publishers("/clock") > 1)
 
     def send(self, image: bytes) -> None:
         self._images.publish(image)
 
     def tell_time(self, time_ns: int) -> None:
+        """It comes before each frame, so it also notices a camera that starts meanwhile."""
+        if monotonic() - self._checked_s > _CHECK_S:
+            self._checked_s = monotonic()
+            self._cameras.refuse()
         message = Clock()
         message.clock.sec, message.clock.nanosec = divmod(time_ns, 10**9)
         self._clock.publish(message)

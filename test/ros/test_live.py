@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import PointCloud2
+from sensor_msgs.msg import CompressedImage, Image, PointCloud2
 from std_srvs.srv import SetBool
 from tf2_msgs.msg import TFMessage
 
@@ -88,6 +88,44 @@ def test_a_mask_is_an_answer_and_nodes_in_real_time_get_no_tf(robot, tmp_path, c
     code, report = play(robot, write_bag(tmp_path / "bag", drives.entries(drives.shots(8))))
     assert code == 0 and report["latency_ms"]
     assert not tf and "lack `use_sim_time`" in capfd.readouterr().err
+
+
+def refused(robot, bag, *flags, meanwhile=lambda: None):
+    """The player's last line."""
+    command = [sys.executable, "-m", "amr_trt", "replay", bag, "--live", *flags]
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as player:
+        try:
+            meanwhile()
+            robot.until(lambda: player.poll() is not None)
+        finally:
+            player.kill()
+        assert player.returncode == 2
+        return player.stderr.read().splitlines()[-1]
+
+
+def test_nodes_with_a_live_camera_get_no_bag(robot, tmp_path):
+    bag = write_bag(tmp_path / "bag", image_entries(PICTURES, period_ns=10 * 10**9))
+    robot.run(tiny_yolox(tmp_path), cameras=["front", "rear"], use_sim_time=True)
+    clocks, heard = robot.heard("/clock", Clock), robot.heard("rear/detections")
+    flags = ["--image-topic", f"{robot.namespace}/rear/image"]
+    flags += ["--detections-topic", f"{robot.namespace}/rear/detections"]
+    for name, kind in ("rear", CompressedImage), ("front", Image):
+        camera = robot.camera(f"{name}/image", kind)
+        assert f"another node publishes {camera.topic_name}" in refused(robot, bag, *flags)
+        robot.node.destroy_publisher(camera)
+    assert not clocks and not heard
+
+    def a_camera_starts():
+        robot.until(lambda: clocks)
+        robot.camera("front/image")
+
+    assert "live camera" in refused(robot, bag, *flags, meanwhile=a_camera_starts)
+
+
+def test_nodes_that_open_their_own_camera_get_no_bag(robot, tmp_path):
+    robot.run(tiny_yolox(tmp_path), source=str(tmp_path / "video0"), autostart=False)
+    bag = write_bag(tmp_path / "bag", image_entries(PICTURES))
+    assert "live camera as its `source`" in refused(robot, bag, "--namespace", robot.namespace)
 
 
 def test_it_says_what_is_missing(robot, tmp_path, capsys):
