@@ -6,6 +6,7 @@ It imports nothing of amr_trt, as `ros2` runs in the system's Python and we may 
 import sys
 from difflib import get_close_matches
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from time import monotonic
 
@@ -13,6 +14,7 @@ from launch import LaunchContext, LaunchDescription
 from launch.actions import (
     DeclareLaunchArgument,
     ExecuteProcess,
+    GroupAction,
     LogInfo,
     OpaqueFunction,
     Shutdown,
@@ -42,22 +44,25 @@ ARGUMENTS = {
     "bag_topic": ("", "The bag's image topic, if it has several."),
 }
 SWITCH = {"true": True, "1": True, "false": False, "0": False}
+# Launch cannot tell what an includer passed to us from what it declared for itself. So any argument
+# may have this prefix, and under an includer these need it: each could play a bag into a robot, or
+# leave it without its watchdog.
+PREFIX = "amr_trt_"
+GUARDED = ("watchdog", "bag", "metrics")  # As the first word of a name.
+LAUNCHS_OWN = ("launch-prefix", "launch-prefix-filter")
 
 
 def start(context: LaunchContext) -> list[object]:
-    if is_alone():
-        for name in {word.partition(":=")[0] for word in context.argv} - ARGUMENTS.keys():
-            near = get_close_matches(name.lower(), ARGUMENTS, n=1)
-            hint = f"Did you mean `{near[0]}`?" if near else f"Choose from: {', '.join(ARGUMENTS)}."
-            raise RuntimeError(f"Unknown launch argument `{name}`. {hint}")
-    given = {name: context.launch_configurations[name] for name in ARGUMENTS}
-    if given["watchdog"].lower() not in SWITCH:
-        raise RuntimeError(f"`watchdog` is {given['watchdog']!r}; expected true or false.")
+    given, notes = read_arguments(context)
+    if (watched := SWITCH.get(given["watchdog"].lower())) is None:
+        name = "watchdog" if is_alone() else f"{PREFIX}watchdog"
+        raise RuntimeError(f"`{name}` is {given['watchdog']!r}; expected true or false.")
     sim_time = given["use_sim_time"].lower() or ("true" if given["bag"] else "")
     clock = ["-p", f"use_sim_time:={sim_time}"] if sim_time else []
     # launch_ros would skip a missing parameter file with a warning, where we must stop.
     ros_arguments = ["--params-file", str(Path(given["config"]).expanduser()), *clock]
     ros_arguments += metrics(given, 0)
+    ros_arguments += ["-p", "expect_watchdog:=true"] if watched else []
     if given["image"] != "image":  # The first rule wins, so this would hide an includer's.
         ros_arguments += ["-r", f"image:={given['image']}"]
     ros_arguments += scene_inputs(given["camera_info"], given["depth"], given["tf"])
@@ -75,15 +80,38 @@ def start(context: LaunchContext) -> list[object]:
         )
 
     processes = [node("amr-trt", ["run", *flags(model=given["model"])], ros_arguments)]
-    if SWITCH[given["watchdog"].lower()]:
+    if watched:
         own = flags(config=given["watchdog_config"], root=given["watchdog_root"])
         processes.append(node("watchdog", ["watchdog", *own], [*clock, *metrics(given, 1)]))
     if given["bag"]:
         processes.append(player(context, given))
-    # Launch cannot tell what an includer passed to us from what it declared for itself.
-    taken = [f"{name}:={value}" for name, value in given.items() if value != ARGUMENTS[name][0]]
-    said = LogInfo(msg=f"amr_trt takes from the launch file that includes it: {' '.join(taken)}")
-    return [said, *processes] if taken and not is_alone() else processes
+    return [*(LogInfo(msg=note) for note in notes), *processes]
+
+
+def read_arguments(context: LaunchContext) -> tuple[dict[str, str], list[str]]:
+    """Each argument's value, and what to tell an includer about its own."""
+    alone, found = is_alone(), context.launch_configurations
+    for name in (word.partition(":=")[0] for word in context.argv if alone):
+        if name.removeprefix(PREFIX) not in (*ARGUMENTS, *LAUNCHS_OWN):
+            near = get_close_matches(name.removeprefix(PREFIX).lower(), ARGUMENTS, n=1)
+            hint = f"Did you mean `{near[0]}`?" if near else f"Choose from: {', '.join(ARGUMENTS)}."
+            raise RuntimeError(f"Unknown launch argument `{name}`. {hint}")
+    given, taken, notes = {}, [], []
+    for name, (default, _) in ARGUMENTS.items():
+        given[name] = found.get(PREFIX + name, found[name])
+        if alone or PREFIX + name in found or given[name] == default:
+            continue
+        if name.partition("_")[0] in GUARDED:
+            given[name] = default
+            notes.append(
+                f"amr_trt ignores `{name}` of the launch file that includes it. If that was meant "
+                f"for amr_trt, name it `{PREFIX}{name}`."
+            )
+        else:
+            taken.append(f"{name}:={given[name]}")
+    if taken:
+        notes.append(f"amr_trt takes from the launch file that includes it: {' '.join(taken)}")
+    return given, notes
 
 
 def metrics(given: dict[str, str], offset: int) -> list[str]:
@@ -158,8 +186,17 @@ def the_end(context: LaunchContext) -> list[object]:
 
 
 def is_alone() -> bool:
-    """Under another launch file, the command line and its arguments are that file's."""
-    return any(Path(word).name == Path(__file__).name for word in sys.argv)
+    """Whether `ros2 launch` was given this very file, and not an includer of the same name."""
+    valued = [f"--{name}" for name in LAUNCHS_OWN]
+    words = [
+        word
+        for before, word in pairwise(sys.argv)
+        if not word.startswith("-") and ":=" not in word and before not in valued
+    ]
+    here = Path(__file__).absolute()  # Installed, it is share/PACKAGE/launch/NAME.
+    if len(words) == 2 and words[0] == "launch":
+        return Path(words[1]).resolve() == here.resolve()
+    return words == ["launch", here.parents[1].name, here.name]
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -167,4 +204,5 @@ def generate_launch_description() -> LaunchDescription:
         DeclareLaunchArgument(name, default_value=default, description=description)
         for name, (default, description) in ARGUMENTS.items()
     ]
-    return LaunchDescription([*declared, OpaqueFunction(function=start)])
+    # In a group, so that our defaults do not become those of an includer's own arguments.
+    return LaunchDescription([GroupAction([*declared, OpaqueFunction(function=start)])])

@@ -50,7 +50,7 @@ def launch(robot, workspace, *arguments):
 def ros2_launch(robot, workspace, *arguments):
     script = 'source install/local_setup.bash && exec ros2 launch "$@"'
     (workspace / "no_board").mkdir(exist_ok=True)
-    command = ["bash", "-c", script, "-", *arguments, "watchdog_root:=no_board"]
+    command = ["bash", "-c", script, "-", *arguments, "amr_trt_watchdog_root:=no_board"]
     robot.start(command, cwd=workspace, env={**os.environ, "CUDA_VISIBLE_DEVICES": ""})
 
 
@@ -137,13 +137,16 @@ def test_a_person_slows_nav2_with_no_glue(robot, workspace, tmp_path):
 INCLUDER = """
 from ament_index_python import get_package_share_directory
 from launch import LaunchDescription
-from launch.actions import GroupAction, IncludeLaunchDescription
+from launch.actions import DeclareLaunchArgument, GroupAction, IncludeLaunchDescription, LogInfo
+from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import PushRosNamespace, SetRemap
 
 def generate_launch_description():
     ours = get_package_share_directory("amr_trt") + "/launch/perception.launch.py"
     scope = [PushRosNamespace("%s"), SetRemap("image", "cam"), SetRemap("detections", "found")]
-    return LaunchDescription([GroupAction([*scope, IncludeLaunchDescription(ours)])])
+    later = DeclareLaunchArgument("config", default_value="its_own.yaml")
+    said = LogInfo(msg=["its own config: ", LaunchConfiguration("config")])
+    return LaunchDescription([GroupAction([*scope, IncludeLaunchDescription(ours), later, said])])
 """
 
 
@@ -162,12 +165,45 @@ def test_an_includers_namespace_and_remappings_survive_restarts(robot, workspace
 def test_the_manuals_way_to_include_keeps_a_robots_own_arguments_out(robot, workspace, yolox):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.S)
     code = code.replace('"robot"', repr(robot.namespace))
-    code = code.replace('"detr-resnet-50"', f'{yolox!r}, "watchdog_root": "no_board"')
+    code = code.replace('"detr-resnet-50"', f'{yolox!r}, "amr_trt_watchdog_root": "no_board"')
     (workspace / "manual.launch.py").write_text(code)
     ros2_launch(robot, workspace, "manual.launch.py", "bag:=record_here", "watchdog:=hardware")
     robot.status("watchdog")
     robot.status("inference")
     assert "record_here" not in robot.log and "[replay" not in robot.log
+
+
+@pytest.mark.parametrize("name", ["robot.launch.py", "perception.launch.py"])
+def test_an_includers_own_arguments_remove_no_watchdog_and_play_no_bag(
+    robot, workspace, tmp_path, name
+):
+    (tmp_path / name).write_text(INCLUDER % robot.namespace)
+    own = {"watchdog": "false", "watchdog_config": "missing.yaml", "watchdog_root": "missing"}
+    own |= {"bag": "record_here", "metrics_port": "http"}
+    words = [f"{key}:={value}" for key, value in own.items()]
+    ours = "model:=robot.urdf", f"amr_trt_model:={tiny_yolox(tmp_path)}"
+    ros2_launch(robot, workspace, tmp_path / name, *words, *ours)
+    robot.status("watchdog")
+    robot.status("postprocess", lambda status: status.values)
+    assert robot.log.count("process started") == 2 and "[replay" not in robot.log
+    assert all(f"name it `amr_trt_{key}`" in robot.log for key in own.keys() - {"watchdog_root"})
+    assert "its own config: its_own.yaml" in robot.log
+
+
+def test_a_pipeline_whose_watchdog_cannot_start_slows_the_robot(robot, workspace, tmp_path):
+    (workspace / "robot.launch.py").write_text(INCLUDER % robot.namespace)
+    arguments = f"model:={tiny_yolox(tmp_path)}", "amr_trt_watchdog_config:=missing.yaml"
+    ros2_launch(robot, workspace, "robot.launch.py", *arguments)
+    limits = robot.heard("speed_limit", SpeedLimit)
+    assert robot.until(lambda: limits)[0].speed_limit == 10 and "stays down" in robot.log
+
+
+def test_our_file_by_its_path_is_not_included(robot, workspace):
+    path = "install/amr_trt/share/amr_trt/launch/perception.launch.py"
+    arguments = f"namespace:={robot.namespace}", "model:=missing.onnx", "watchdog:=false"
+    ros2_launch(robot, workspace, "--launch-prefix", "nice", path, *arguments)
+    robot.process.wait(120)
+    assert robot.log.count("process started") == 1
 
 
 def test_under_an_includer_the_watchdog_outlasts_bad_input(robot, workspace):
@@ -183,7 +219,9 @@ def test_under_an_includer_the_watchdog_outlasts_bad_input(robot, workspace):
 def test_a_bag_plays_to_the_nodes(robot, workspace, tmp_path, included):
     pictures = [np.full((64, 64, 3), 100 + number, np.uint8) for number in range(20)]
     write_bag(tmp_path / "a bag", image_entries(pictures))
-    arguments = f"model:={tiny_yolox(tmp_path)}", f"bag:={tmp_path}/a bag", "watchdog:=False"
+    prefix = "amr_trt_" if included else ""
+    arguments = [f"{prefix}bag:={tmp_path}/a bag", f"{prefix}watchdog:=False"]
+    arguments.append(f"model:={tiny_yolox(tmp_path)}")
     heard = robot.heard("found" if included else "detections")
     if included:
         (workspace / "robot.launch.py").write_text(INCLUDER % robot.namespace)
