@@ -217,6 +217,11 @@ class Nav2(ExitStack):
         if locked:
             self.send("/cmd_vel_stop", Twist())
 
+    def hand_over(self):
+        """Leaves the topics of `brake` to a watchdog."""
+        for topic in ("/speed_limit", "/motion_lock", "/cmd_vel_stop"):
+            self.node.destroy_publisher(self._publishers.pop(topic))
+
     def drive(self, linear_mps, angular_rps=0.0):
         """As a recovery does, past the controller. Repeat it each step, with no goal active."""
         twist = Twist()
@@ -273,6 +278,12 @@ class Nav2(ExitStack):
         corner = info.origin.position.x, info.origin.position.y
         return (np.c_[columns, rows] + 0.5) * info.resolution + corner
 
+    def add_node(self, name):
+        node = rclpy.create_node(name, context=self.context)
+        self.callback(node.destroy_node)
+        self.executor.add_node(node)
+        return node
+
     def send(self, topic, message):
         self._publisher(topic, type(message)).publish(message)
 
@@ -308,10 +319,9 @@ class Nav2(ExitStack):
         quiet = SignalHandlerOptions.NO
         rclpy.init(args=[], context=self.context, domain_id=domain, signal_handler_options=quiet)
         self.callback(self.context.try_shutdown)
-        self.node = rclpy.create_node("base", context=self.context, start_parameter_services=False)
-        self.callback(self.node.destroy_node)
         self.executor = SingleThreadedExecutor(context=self.context)
-        self.executor.add_node(self.node)
+        # The base must not itself read the controller, or the doctor would rightly object.
+        self.node, self._probe = self.add_node("base"), self.add_node("_probe")
 
     def _start(self):
         ours = [ROOT / f"config/{name}.yaml" for name in (f"nav2_{distro()}", "twist_mux")]
@@ -406,7 +416,8 @@ class Nav2(ExitStack):
             callback(message)
 
         self._counts[name] = 0
-        self.node.create_subscription(kind, topic, hear, 1)
+        node = self.node if topic == BASE_TOPIC else self._probe
+        node.create_subscription(kind, topic, hear, 1)
 
     def _obey(self, twist):
         self.velocity = twist.linear.x, twist.angular.z

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from amr_trt.bench.doctor.board import check_board, is_jetson
 from amr_trt.bench.doctor.cameras import check_cameras
-from amr_trt.bench.doctor.finding import GPU_FAULT, SKIP, Finding, failure
+from amr_trt.bench.doctor.finding import GPU_FAULT, PATIENCE_S, SKIP, Finding, apart, failure
 from amr_trt.bench.doctor.gpu import check_gpu
 from amr_trt.bench.doctor.libraries import check_libraries, check_ros
 from amr_trt.bench.doctor.system import check_system
@@ -50,11 +50,12 @@ class Examination:
         yield from check_gpu(self.root, jetson)
         yield from check_ros()
         yield from check_system(self.root)
-        if failed := self._failed("libraries", "ROS"):
-            yield Finding("cameras", SKIP, f"Fix {failed} first.")
-        elif not self.wait_s:
-            yield Finding("cameras", SKIP, "`--wait` is 0.")
+        if (failed := self._failed("libraries", "ROS")) or not self.wait_s:
+            why = f"Fix {failed} first." if failed else "`--wait` is 0."
+            yield from (Finding(check, SKIP, why) for check in ("Nav2", "cameras"))
         else:
+            fix = "Check RMW_IMPLEMENTATION and the DDS profile."
+            yield from apart("Nav2", partial(_nav2, self.wait_s), fix, PATIENCE_S + self.wait_s)
             yield from check_cameras(self.topics, self.wait_s)
         if self.self_test and (failed := self._failed("libraries", "CUDA", "TensorRT")):
             yield Finding("self-test", SKIP, f"Fix {failed} first.")
@@ -75,6 +76,12 @@ class Examination:
         except ChildFailed as error:
             return [failure("self-test", str(error), fix)]
         return findings
+
+
+def _nav2(wait_s: float) -> list[Finding]:
+    from amr_trt.bench.doctor.nav2 import check_nav2
+
+    return check_nav2(wait_s)
 
 
 def _self_test(test: SelfTest, with_ros: bool) -> tuple[list[Finding], dict[str, Any]]:
