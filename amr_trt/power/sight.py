@@ -18,6 +18,7 @@ class Report:
     clock_silent_s: float = 0.0  # on which nothing has come for this long.
     watchdog_loss: str = ""  # Why it misses its watchdog, if it does.
     image_topics: tuple[str, ...] = ()  # Its cameras' topics, in full.
+    image_publishers: int = 0  # That it knows of, on all of them.
     opens_camera: bool = False  # A camera of its has a `source`.
 
 

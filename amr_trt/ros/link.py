@@ -64,6 +64,7 @@ def pack_report(report: Report) -> DiagnosticArray:
         "clock_silent_s": round(report.clock_silent_s, 1),
         "watchdog_loss": report.watchdog_loss,
         "image_topics": " ".join(report.image_topics),
+        "image_publishers": report.image_publishers,
         "opens_camera": report.opens_camera,
     }
     message.status[0].values += _pairs(values)
@@ -80,6 +81,7 @@ def unpack_report(message: DiagnosticArray) -> Report:
         float(values.get("clock_silent_s", 0)),
         values.get("watchdog_loss", ""),
         tuple(values.get("image_topics", "").split()),
+        int(values.get("image_publishers", 0)),
         _flag(values.get("opens_camera", "False")),
     )
 

@@ -7,6 +7,7 @@ from rclpy.node import Node
 from rclpy.qos import qos_profile_sensor_data
 
 from amr_trt.frames.errors import UserError
+from amr_trt.power.sight import Report
 from amr_trt.ros import link
 from amr_trt.ros.inbox import Inbox
 
@@ -20,7 +21,7 @@ class LiveCameras:
     def __init__(self, node: Node, images: str) -> None:
         self._node, self._topics = node, {images}
         self._inboxes: dict[str, Inbox] = {}
-        self.known = False
+        self._reports: dict[str, Report] = {}
 
     def look_beside(self, results: str) -> None:
         """Listens to the pipelines in the namespace that `results` comes from, however remapped."""
@@ -33,6 +34,13 @@ class LiveCameras:
             if new and namespaces & {end.node_namespace for end in ends(topic)}:
                 self._inboxes[topic] = Inbox(node, DiagnosticArray, topic, qos_profile_sensor_data)
 
+    def doubt(self) -> str:
+        """Empty once we know all that the nodes do: a camera can take seconds to be discovered."""
+        for report in self._reports.values():
+            if report.image_publishers > sum(map(self._node.count_publishers, report.image_topics)):
+                return f"The nodes still have a publisher on {' or '.join(report.image_topics)}"
+        return "" if self._reports else "The nodes have not named their cameras on `health`"
+
     def refuse(self) -> None:
         for message, _ in (each for inbox in self._inboxes.values() for each in inbox.take()):
             with suppress(ValueError):  # It is no pipeline's report.
@@ -43,7 +51,7 @@ class LiveCameras:
                         f"a robot may be driving on its results. {_FIX}"
                     )
                 self._topics.update(report.image_topics)
-                self.known = True
+                self._reports[report.sender] = report
         for topic in sorted(self._topics):
             ends = self._node.get_publishers_info_by_topic(topic)
             # Another of us may play to another of their cameras.

@@ -19,7 +19,6 @@ from amr_trt.ros.scene_inputs import SceneInputs
 from amr_trt.ros.start import private_context
 from amr_trt.ros.subscription import IMAGE_TYPES
 
-_DISCOVERY_S = 1.0  # For a camera to be found, once its nodes have been.
 _CHECK_S = 0.2
 
 
@@ -53,7 +52,6 @@ class Player:
             self._images: Any = None
             self._cameras = LiveCameras(node, self.images_topic)
             stack.callback(self._cameras.close)
-            self._found_s: float | None = None
             self._checked_s = 0.0
             self._peer, self._finds_results = Peer(node, self.images_topic), not detections
             self.inputs = SceneInputs(node, self._peer, self.images_topic)
@@ -73,11 +71,11 @@ class Player:
         self._cameras.refuse()
         if not self._node.count_publishers(self.detections_topic):
             return f"Nothing publishes {self.detections_topic}"
-        if not self._cameras.known:
-            return f"No pipeline reports its cameras beside {self.detections_topic}"
-        self._found_s = self._found_s or monotonic()
-        # Only now, since the nodes take their publisher's type, and could lose a camera to ours.
-        if self._images is None and monotonic() - self._found_s > _DISCOVERY_S:
+        if self._images is None:
+            if doubt := self._cameras.doubt():
+                return doubt
+            self._cameras.refuse()  # For one that was found a moment ago.
+            # Only now: the nodes take their publisher's type, and could lose a camera to ours.
             self._images = self._node.create_publisher(self._image_type, self.images_topic, 1)
         if not subscribed:
             return f"Nothing subscribes to {self.images_topic}"

@@ -144,6 +144,7 @@ class Reporter:
             self._clock_silent_s() if clock.ros_time_is_active else 0.0,
             loss,
             self._image_topics,
+            sum(map(self._nodes[0].count_publishers, self._image_topics)),
             any(camera.source for camera in self._config.cameras),
         )
         message = link.pack_report(report)

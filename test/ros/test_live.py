@@ -111,6 +111,7 @@ def test_nodes_with_a_live_camera_get_no_bag(robot, tmp_path):
     flags += ["--detections-topic", f"{robot.namespace}/rear/detections"]
     for name, kind in ("rear", CompressedImage), ("front", Image):
         camera = robot.camera(f"{name}/image", kind)
+        robot.until(camera.get_subscription_count)
         assert f"another node publishes {camera.topic_name}" in refused(robot, bag, *flags)
         robot.node.destroy_publisher(camera)
     assert not clocks and not heard
