@@ -115,7 +115,7 @@ def test_two_cameras_under_a_namespace(robot, workspace, yolox, pictures):
 
 def test_a_person_slows_nav2_with_no_glue(robot, workspace, tmp_path):
     settings = {"obstacles": True, "speed_limit": True, "people_stale_s": 10, "max_age_s": 10}
-    settings |= {"model": square_detector(tmp_path), "people_recover_s": 0.2}
+    settings |= {"model": square_detector(tmp_path), "people_recover_s": 0.2, "covered_s": 0}
     (config := tmp_path / "robot.yaml").write_text(
         json.dumps({"/**": {"ros__parameters": settings}})
     )
