@@ -18,7 +18,7 @@ from amr_trt.replay.golden import Golden, Stored, accept, has_golden
 from amr_trt.replay.junit import junit
 from amr_trt.replay.progress import Progress, silent
 from amr_trt.replay.report import report
-from amr_trt.replay.run import Perceiver, replay
+from amr_trt.replay.run import FrameRunner, replay
 from amr_trt.replay.scene.comparison import SceneComparison
 from amr_trt.replay.scene.settings import SceneSettings
 from amr_trt.replay.store import FILES, Line, store, write_json, writing_to
@@ -77,10 +77,8 @@ def run_job(
         golden = None
         if job.golden and (not job.update or has_golden(job.golden)):
             golden = stack.enter_context(Golden(job.golden))
-        perceiver = stack.enter_context(_perceiver(job, recording))
-        scene = SceneComparison(
-            golden, job.scene, perceiver.mask_labels, job.tolerances, perceiver.feet
-        )
+        runner = stack.enter_context(_runner(job, recording))
+        scene = SceneComparison(golden, job.scene, runner.mask_labels, job.tolerances, runner.feet)
         comparison = Comparison(golden, job.config.models[0].score, job.tolerances, scene)
         latencies_ms = array("d")
 
@@ -90,7 +88,7 @@ def run_job(
             return {
                 "input": str(job.input),
                 "selection": {**chosen, "topic": recording.topic},
-                **perceiver.describe(),
+                **runner.describe(),
                 "complete": not recording.cut_off,
                 "cut_off": recording.cut_off or None,
                 "latency_ms": latency_figures(latencies_ms),
@@ -99,9 +97,9 @@ def run_job(
         stack.enter_context(writing_to(out))
         with ExitStack() as files:
             watch = _watcher(job, out, comparison, files)
-            outcomes = progress(replay(perceiver, latencies_ms), recording.count, "")
+            outcomes = progress(replay(runner, latencies_ms), recording.count, "")
             run = store(out, outcomes, watch, about)
-        verdict = judge(run, comparison, perceiver.pipeline, job.update)
+        verdict = judge(run, comparison, runner.pipeline, job.update)
         pages = {
             REPORT: report(run, verdict, comparison, latencies_ms),
             JUNIT: junit({job.name: verdict}),
@@ -116,12 +114,12 @@ def run_job(
     return run, verdict
 
 
-def _perceiver(job: Job, recording: Recording) -> Perceiver:
+def _runner(job: Job, recording: Recording) -> FrameRunner:
     if not job.scene.enabled:
-        return Perceiver(recording, SerialPipeline(job.config))
-    from amr_trt.replay.scene.perceiver import ScenePerceiver  # It loads SciPy.
+        return FrameRunner(recording, SerialPipeline(job.config))
+    from amr_trt.replay.scene.runner import SceneRunner  # It loads SciPy.
 
-    return ScenePerceiver(recording, job.config, job.scene)
+    return SceneRunner(recording, job.config, job.scene)
 
 
 def _watcher(

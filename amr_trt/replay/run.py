@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Perceiver(ExitStack):
-    """One model and no more. `scene.perceiver` adds the rest."""
+class FrameRunner(ExitStack):
+    """One model and no more. `scene.runner` adds the rest."""
 
     def __init__(self, frames: Iterable[Frame | Unreadable], pipeline: SerialPipeline) -> None:
         super().__init__()
@@ -53,13 +53,13 @@ def timed(pipeline: SerialPipeline, frame: Frame) -> tuple[Result | Failure, flo
 
 
 def replay(
-    perceiver: Perceiver, latencies_ms: MutableSequence[float]
+    runner: FrameRunner, latencies_ms: MutableSequence[float]
 ) -> Iterator[Seen | Unreadable]:
-    for item in perceiver.frames:
+    for item in runner.frames:
         if isinstance(item, Frame):
             # The scene may sample the pixels before the pipeline gets them.
-            item.image.bit_depth = perceiver.pipeline.config.cameras[0].bit_depth
-            outcome = perceiver.perceive(item)
+            item.image.bit_depth = runner.pipeline.config.cameras[0].bit_depth
+            outcome = runner.perceive(item)
             if isinstance(outcome, Seen):
                 latencies_ms.append(outcome.latency_ms)
                 yield outcome

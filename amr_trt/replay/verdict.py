@@ -16,7 +16,7 @@ from amr_trt.replay.causes import (
 )
 from amr_trt.replay.comparison import Comparison
 from amr_trt.replay.reasons import about_frames, about_objects, about_the_run, counted
-from amr_trt.replay.scene.reasons import about_problems, about_the_scene, unchecked
+from amr_trt.replay.scene.reasons import about_problems, about_the_scene, older_rules, unchecked
 
 
 @dataclass
@@ -79,6 +79,7 @@ def judge(
     )
     problems, fails = about_problems(run, comparison.tolerances)
     (blocking if fails else verdict.notes).extend(problems)
+    verdict.notes += run.get("advice", [])
     if golden:
         objects = list(about_objects(comparison))
         scene = list(about_the_scene(comparison.scene, comparison.tolerances))
@@ -95,6 +96,11 @@ def judge(
         elif verdict.reasons:  # No threshold or GPU decides which frames there are.
             chosen = {k: v for k, v in verdict.differences.items() if k.startswith("selection.")}
             verdict.causes = likely_causes(chosen) if chosen else []
+        if (older := older_rules(golden.about, run)) and scene:
+            others = verdict.causes if objects or verdict.differences.keys() - {"amr_trt"} else []
+            verdict.causes = [*others, older] if objects else [older, *others]
+        elif older and not update:
+            verdict.notes.append(older)
     if blocking:
         kept = ["The golden run was not updated."] * update
         verdict.status, verdict.reasons = "failed", blocking + verdict.reasons + kept

@@ -8,7 +8,7 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 
 from amr_trt.frames.errors import printable
-from amr_trt.frames.health import CAMERA, MODEL, Fault, Health, Part
+from amr_trt.frames.health import CAMERA, MODEL, Fault, Health, Part, Problem
 from amr_trt.ros.intake import SILENCE_S
 from amr_trt.ros.link import part_status
 from amr_trt.ros.logs import Problems
@@ -131,10 +131,10 @@ class Diagnostics:
                     findings.append((ERROR if needed else WARN, alarm))
                     self._alarms[2].add(alarm)
         for camera, topics in wiring.scenes.items():
-            if topics.scene.config.speed_limit:
-                percent = topics.scene.limit.percent(monotonic())
-                values[f"{camera} speed_limit_percent".lstrip()] = round(percent, 1)
-            if problem := (blindness := topics.why_blind()) or topics.problems.recent:
+            if topics.config.speed_limit:
+                values[f"{camera} speed_limit_percent".lstrip()] = round(topics.speed_percent, 1)
+            blindness = sight.reason if isinstance(sight := topics.sight(), Problem) else ""
+            if problem := blindness or topics.problems.recent:
                 alarming = blindness and self._parts[CAMERA, camera].required
                 findings.append((ERROR if alarming else WARN, problem))
         return findings, values

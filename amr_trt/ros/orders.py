@@ -16,6 +16,7 @@ from amr_trt.frames.health import Order
 from amr_trt.ros import link
 from amr_trt.ros.inbox import Inbox
 from amr_trt.ros.logs import Problems
+from amr_trt.ros.stop import Stop
 
 _DISCOVERY_S = 3.0
 
@@ -33,6 +34,7 @@ class Orders:
         self._discovered_s = time.monotonic() + _DISCOVERY_S
         self._inbox = Inbox(node, DiagnosticArray, link.RUNG_TOPIC, link.QOS)
         self._limit: _BlindLimit | None = None
+        self._stop = Stop(node)
 
     def poll(self, now_s: float, timeout_s: float) -> str:
         """Why the watchdog is missed, if it is. `now_s` counts from the start."""
@@ -47,6 +49,7 @@ class Orders:
                 )
         if loss := self._loss(now_s, timeout_s):
             self._problems.add(loss)
+            self._stop.publish(locked=True)  # twist_mux locks by itself on that silence.
             if self._limit is None:
                 with suppress(ImportError):  # Without nav2_msgs, nothing obeys a limit.
                     self._limit = _BlindLimit(self._node, self._fallback)
@@ -81,6 +84,7 @@ class Orders:
         return ""
 
     def _hand_back(self) -> None:
+        self._stop.close()
         if self._limit:
             self._limit.close()
             self._limit = None

@@ -48,12 +48,22 @@ class Outlet:
                 f"{self.topic} has only the best of over {MAX_CANDIDATES} candidates or "
                 f"{MAX_DETECTIONS} detections. Raise `score`."
             )
-        if self._overlay.get_subscription_count() and (not self._painting or self._painting.done()):
-            image = result.frame.image
-            if image.data.flags.writeable:  # It may be a buffer that the next frame reuses.
-                kept = replace(result.frame, image=image.stored_in(image.data.copy()))
-                result = replace(result, frame=kept)
-            self._painting = self._painter.submit(self._paint, result, ids)
+        if self._paints and (kept := self.kept(result)).frame.image.data.size:
+            self._painting = self._painter.submit(self._paint, kept, ids)
+
+    def kept(self, result: Result) -> Result:
+        """One that outlasts its frame's buffer. It has pixels only if the overlay wants them."""
+        image = result.frame.image
+        pixels = image.data if self._paints else image.data[:0]
+        if pixels.flags.writeable:  # It may be a buffer that the next frame reuses.
+            pixels = pixels.copy()
+            pixels.flags.writeable = False
+        return replace(result, frame=replace(result.frame, image=image.stored_in(pixels)))
+
+    @property
+    def _paints(self) -> bool:
+        idle = not self._painting or self._painting.done()
+        return bool(self._overlay.get_subscription_count()) and idle
 
     def close(self) -> None:
         self._painter.shutdown()

@@ -36,8 +36,7 @@ class Landing(Protocol):
 class ImageSubscription:
     """`receive` gets a message's bytes, whether it is compressed, and when it arrived.
 
-    With a `landing`, raw images go there instead. `idle` is called on the same thread, every 50 ms
-    while none comes.
+    With a `landing`, raw images go there instead.
 
     It subscribes once there is a publisher, whose type and reliability it takes. Best-effort would
     match every publisher, but loses a large image whenever it loses one of its fragments.
@@ -50,11 +49,10 @@ class ImageSubscription:
         receive: Callable[[bytes, bool, int], None],
         prepare_thread: Callable[[], None],
         fault: Callable[[BaseException], None],
-        idle: Callable[[], None] = lambda: None,
         landing: Landing | None = None,
     ) -> None:
         self._landing = (Taker(landing.room), landing.landed) if landing else None
-        self._node, self._name, self._idle = node, name, idle
+        self._node, self._name = node, name
         self._receive, self._prepare_thread, self._fault = receive, prepare_thread, fault
         self.topic: str = node.resolve_topic_name(name)
         self._stopped = threading.Event()
@@ -107,7 +105,6 @@ class ImageSubscription:
                 arrived_ns = monotonic_ns()
                 taken = self._take(self._kind[0], arrived_ns, arrived_ns - idle_ns > _IDLE_NS)
             if not taken:
-                self._idle()
                 match_at = 0.0
 
     def _take(self, message_type: Any, arrived_ns: int, was_idle: bool) -> bool:

@@ -23,6 +23,7 @@ from amr_trt.ros.scene.settings import SceneSettings
 
 if TYPE_CHECKING:
     from amr_trt.ros.scene.camera import SceneTopics
+    from amr_trt.ros.scene.robot import RobotTopics
     from amr_trt.ros.scene.route import SceneRoute
 
 
@@ -61,10 +62,11 @@ class Wiring:
             self.intakes = [Intake(preprocess, camera, self.pipeline) for camera in config.cameras]
             self.scenes: dict[str, SceneTopics] = {}
             self.scene_routes: dict[tuple[str, str], SceneRoute] = {}
+            self._robot: RobotTopics | None = None
             if scenes:
                 from amr_trt.ros.scene.scenes import open_scenes
 
-                self.scenes, self.scene_routes = open_scenes(
+                self._robot, self.scenes, self.scene_routes = open_scenes(
                     stack, postprocess, scenes, self.pipeline, self.intakes, self.outlets
                 )
             self._targets: dict[tuple[str, str], Outlet | SceneRoute] = {
@@ -96,6 +98,8 @@ class Wiring:
             self.pipeline.scheduler.stop()
             for topics in self.scenes.values():
                 topics.stop()
+            if self._robot:
+                self._robot.worker.pause()
         self.running = wanted
 
     def check(self, name: str, model: Model, selection: Selection) -> None:

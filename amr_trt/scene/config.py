@@ -33,6 +33,11 @@ class SceneConfig:
     obstacle_classes: tuple[str, ...] = ()
     min_height_m: float = 0.1
     max_height_m: float = 2.0
+    memory_m: float = 10.0
+    mover_classes: tuple[str, ...] = ()
+    keep_movers_s: float = 10.0
+    footprint: str = ""
+    robot_radius_m: float = 0.1
     people_classes: tuple[str, ...] = ("person",)
     people_near_m: float = 1.0
     people_far_m: float = 4.0
@@ -62,6 +67,10 @@ class SceneConfig:
     @property
     def places_objects(self) -> bool:
         return self.detections_3d or self.obstacles or self.speed_limit
+
+    @property
+    def remembers(self) -> bool:
+        return (self.obstacles or self.speed_limit) and bool(self.odom_frame and self.memory_m)
 
     def bounded(self, reuse: ReuseConfig) -> ReuseConfig:
         """Only an inference renews what is placed, so one must come in time."""
@@ -105,7 +114,12 @@ SCENE_OPTIONS = dict(
         _option("resolution_m", float, "The costmap's cell.", 0.02, 0.5),
         _option("obstacle_classes", str, "Labels whose boxes are obstacles; empty for all."),
         _option("min_height_m", float, "Depth lower than this is floor.", 0.01, 2),
-        _option("max_height_m", float, "Depth higher than this is no obstacle.", 0.1, 20),
+        _option("max_height_m", float, "The robot's height: nothing above it counts.", 0.1, 20),
+        _option("memory_m", float, "Unseen marks go after this much driving; 0 for off.", 0, 100),
+        _option("mover_classes", str, "Labels that move; empty for vehicles and animals."),
+        _option("keep_movers_s", float, "Unseen people and movers go after this.", 0, 600),
+        _option("footprint", str, "The robot's outline, as in Nav2: '[[x, y], ...]'."),
+        _option("robot_radius_m", float, "The robot's radius, if it has no `footprint`.", 0.01, 10),
         _option("people_classes", str, "The labels that slow the robot."),
         _option("people_near_m", float, "The limit is lowest within this range.", 0, 50),
         _option("people_far_m", float, "There is no limit beyond this range.", 0.1, 50),

@@ -1,5 +1,6 @@
 """Depth images, read in place, and matched to colour images by stamp."""
 
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from amr_trt.scene.records import Floats
 
 _ENCODINGS = {"16uc1": "u2", "mono16": "u2", "32fc1": "f4"}
 _KEEP = 16  # Half a second at 30 fps, for a slow model's results.
+_DIGEST_ROWS = 16
 _SILENT_NS = 500 * 10**6
 WAIT_NS = 250 * 10**6  # How long after its image a depth may come, in the nodes and in replay.
 
@@ -23,6 +25,13 @@ class Depth:
     values: NDArray[Any]
     stamp_ns: int
     frame_id: str = ""
+    repeated_s: float | None = None  # For how long the camera has sent only earlier images.
+
+    @property
+    def digest(self) -> int | None:
+        """None where there is nothing but holes, which a working camera repeats exactly."""
+        rows = np.ascontiguousarray(self.values[:: max(len(self.values) // _DIGEST_ROWS, 1)])
+        return None if np.isnan(metres(rows[:, ::8])).all() else zlib.crc32(rows.data)
 
 
 def depth_values(
@@ -54,11 +63,10 @@ def metres(values: NDArray[Any]) -> Floats:
 
 
 class DepthBuffer:
-    """One thread adds, and any reads."""
-
     def __init__(self, tolerance_ms: float) -> None:
         self._tolerance_ns = round(tolerance_ms * 1e6)
         self._recent: tuple[Depth, ...] = ()
+        self._first_asked_ns: int | None = None
 
     def add(self, depth: Depth) -> None:
         earlier = [old for old in self._recent if old.stamp_ns < depth.stamp_ns]
@@ -67,8 +75,9 @@ class DepthBuffer:
     def awaits(self, stamp_ns: int) -> bool:
         """Whether depth is coming in, and its next image should suit this stamp better."""
         stamps = [depth.stamp_ns for depth in self._recent[-2:]]
-        if not stamps:
-            return False
+        if not stamps:  # The first frames wait for the first depth.
+            self._first_asked_ns = self._first_asked_ns or stamp_ns
+            return abs(stamp_ns - self._first_asked_ns) < WAIT_NS
         period_ns = stamps[-1] - stamps[0]
         near_ns = min(period_ns // 2, self._tolerance_ns)
         return near_ns < stamp_ns - stamps[-1] < max(_SILENT_NS, 1.5 * period_ns)

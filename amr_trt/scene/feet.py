@@ -7,7 +7,7 @@ import numpy as np
 from amr_trt.scene.records import Flags, Floats, Ints
 from amr_trt.scene.view import View
 
-_EDGE_SHARE = 0.01  # Detectors stop a little short of the edge that cuts an object.
+_EDGE_SHARE = 0.04  # Detectors stop up to 3% short of the edge that cuts an object.
 _FARTHEST_M = 50.0
 _MIN_HALF_RAD = 0.002
 # Clockwise from the top left, as indices into x1, y1, x2, y2.
@@ -99,9 +99,9 @@ def find_feet(view: View, boxes: Floats) -> Feet:
     )
 
 
-def at_edges(boxes: Floats, size: Ints) -> Flags:
+def at_edges(boxes: Floats, size: Ints, share: float = _EDGE_SHARE) -> Flags:
     """N x 4: whether the image's edge cuts each side."""
-    margin = _EDGE_SHARE * size
+    margin = share * size
     return np.concatenate([boxes[:, :2] <= margin, boxes[:, 2:] >= size - margin], 1)
 
 

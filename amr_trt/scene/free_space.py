@@ -42,8 +42,10 @@ class FreeSpace:
             self._lay_grid()
 
     def measure(self, masks: Sequence[Mask]) -> tuple[Scan | None, Grid | None]:
+        return self._measure(self._heads(masks))
+
+    def _measure(self, heads: Heads) -> tuple[Scan | None, Grid | None]:
         view, config = self._view, self._view.config
-        heads = self._heads(masks)
         states = _states(heads, *self._fan)
         started = _from_first(states != _UNSEEN)
         start_m = self._ranges_m[started.argmax(1)]
@@ -65,6 +67,10 @@ class FreeSpace:
                 ranges_m.astype(np.float32),
             )
         return scan, self._grid(heads, view.bearings_rad[hit], hit_m[hit]) if config.grid else None
+
+    def unknown(self) -> tuple[Scan | None, Grid | None]:
+        """For a picture that shows nothing."""
+        return self._measure([])
 
     def _lay_grid(self) -> None:
         view, config = self._view, self._view.config
@@ -119,7 +125,7 @@ def floor_labels(labels: Sequence[str], named: Sequence[str]) -> Sequence[str]:
 
 def _states(heads: Heads, index: Ints, seen: Flags) -> NDArray[np.uint8]:
     each = [cv2.LUT(classes.take(index), meaning) for classes, meaning in heads]
-    states: NDArray[np.uint8] = np.maximum.reduce(each) * seen
+    states: NDArray[np.uint8] = np.maximum.reduce(each or [np.uint8(_UNSEEN)]) * seen
     return states
 
 

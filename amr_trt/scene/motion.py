@@ -19,6 +19,7 @@ from amr_trt.scene.transforms import moved
 
 # A turn moves all depths alike, and driving does not. The tracker learns the rest as velocity.
 _USUAL_RANGE_M = 4.0
+_TOUCHING_SHARE = 0.01  # Only a box that is at the very edge may take over another's ID.
 
 
 class MovingTracker:
@@ -32,7 +33,7 @@ class MovingTracker:
     def update(self, frame: Frame, rows: NDArray[np.float32]) -> Ints:
         motion, self._pose = self._motion(frame)
         size = np.array([frame.image.width, frame.image.height])
-        cut = np.logical_or.reduce(at_edges(rows[:, :4], size), 1)
+        cut = np.logical_or.reduce(at_edges(rows[:, :4], size, _TOUCHING_SHARE), 1)
         restarts = self._tracker.restarts
         tracks = self._tracker.update(rows, frame.stamp_ns, motion)
         if self._tracker.restarts != restarts:

@@ -1,54 +1,133 @@
-"""The cells that Nav2 should mark, and the rays along which it may clear."""
+"""One camera's part in the memory: the cells that Nav2 should mark, and the rays that may clear."""
 
-import cv2
+import math
+from collections import deque
+from collections.abc import Sequence
+
 import numpy as np
 
 from amr_trt.frames.errors import FrameError
-from amr_trt.scene.depth import Depth, metres
-from amr_trt.scene.feet import Feet, wrapped
-from amr_trt.scene.records import MARK_HEIGHT_M, Flags, Floats, Obstacles
+from amr_trt.frames.health import Fault
+from amr_trt.scene.bodies import Found
+from amr_trt.scene.depth import Depth
+from amr_trt.scene.feet import wrapped
+from amr_trt.scene.footprint import Footprint
+from amr_trt.scene.marks import Kind
+from amr_trt.scene.memory import Look, Memory
+from amr_trt.scene.odometer import flattened, into, out_of
+from amr_trt.scene.records import MARK_HEIGHT_M, Blindness, Floats, Obstacles, Recall
+from amr_trt.scene.sight import TOO_NEAR_M, Rays, Sight, on_bearings
 from amr_trt.scene.view import View
 
-_MIN_POINTS = 2  # In a cell. One alone is likely a pixel that flies between two surfaces.
-_MIN_COVER = 0.02
+_LEAST_REACH_M = 10.0  # A planner that forgot a blocked aisle sooner would keep turning back to it.
+_RING = on_bearings(np.linspace(-np.pi, np.pi, 2048, endpoint=False), np.full(2048, 30.0))
+_SENT_AGAIN = 10  # Frames. A costmap reads only some of the clouds.
+_USUAL_DEPTH_M = 0.03, 100.0
+_UNITS = "16UC1 must be in millimetres, 32FC1 in metres, and the camera's pose in metres."
 
 
 class ObstacleMap:
-    def __init__(self, view: View) -> None:
-        self._view, config = view, view.config
-        self._half = int(config.max_range_m / config.resolution_m) + 2
-        self._tables: _DepthTables | None = None
-        # With no depth, a bearing is clear as far as a foot on it would be seen.
-        ranges_m = np.linspace(0, config.max_range_m, 121)[1:]
-        self._floor_m = (view.fan(ranges_m)[2] * ranges_m).max(1)
-        if not (config.depth or self._floor_m.any()):
+    """For one view."""
+
+    def __init__(self, view: View, footprint: Footprint) -> None:
+        self._view, self._footprint, config = view, footprint, view.config
+        self._base_from_level = flattened(view.base_from_level)
+        self._rays: Rays | None = None
+        self._emptied: deque[Floats] = deque(maxlen=_SENT_AGAIN)
+        self._faces_drop = False
+        if config.obstacles and not (config.depth or view.floor_spans_m.any()):
             raise FrameError(
                 f"The camera sees no floor within {config.max_range_m:g} m, so boxes have no "
                 "range. Check its pose, raise `max_range_m`, or use `depth`."
             )
         # Nav2 draws a ray as a line of cells, and one for each bearing would leave some out.
         bearings = (view.bearings_rad[:, None] + np.array([-0.25, 0.25]) * view.step_rad).ravel()
-        self._directions = np.stack([np.cos(bearings), np.sin(bearings)], -1)
+        self._directions = on_bearings(bearings, np.ones(len(bearings)))
+        self._ring_m = self._for_sensor(_RING)
+        outline_m = out_of(self._base_from_level, footprint.corners_m)[:, 0]
+        self.behind_m, self.ahead_m = max(-outline_m.min(), 0), max(outline_m.max(), 0)
 
-    def measure(self, feet: Feet, standing: Flags, depth: Depth | None) -> Obstacles:
-        """`standing` picks the feet to mark: the obstacles that depth does not show."""
-        view, side = self._view, 2 * self._half
-        marked = np.zeros(side * side, bool)
-        clear_m = self._floor_m if depth is None else self._mark_depth(depth, marked)
-        standing = standing & (feet.ranges_m < view.config.max_range_m)
-        if standing.any():
-            self._mark_feet(feet, standing, marked.reshape(side, side))
-            turns = wrapped(view.bearings_rad - feet.bearings_rad[standing, None])
-            hidden = np.abs(turns) <= feet.half_angles_rad[standing, None] + view.step_rad
-            free_m = np.where(feet.cut, 0, feet.ranges_m)[standing, None]
-            clear_m = np.minimum(clear_m, np.where(hidden, free_m, np.inf).min(0))
-        cells = np.stack(np.divmod(np.flatnonzero(marked), side), -1)
-        points_m = (cells + (0.5 - self._half)) * view.config.resolution_m
+    def read(self, depth: Depth) -> Sight:
+        if self._rays is None or self._rays.shape != depth.values.shape:
+            self._rays = Rays(self._view, depth.values.shape)
+        return Sight(self._rays, depth)
+
+    def check_depth(self, sight: Sight, memory: Memory, look: Look) -> None:
+        """Raises for depth that shows nothing or is not to scale, unless the memory explains it."""
+        if sight.usual_m and not _USUAL_DEPTH_M[0] < sight.usual_m < _USUAL_DEPTH_M[1]:
+            raise Blindness(Fault.BAD_SCALE, f"Most depth reads {sight.usual_m:.3g} m. {_UNITS}")
+        if sight.all_holes and not memory.is_walled_in(look):
+            raise Blindness(
+                Fault.BAD_DEPTH, "Depth is all holes. Check that nothing covers the camera."
+            )
+        if scale := sight.scale:
+            kind = Kind.DROP if scale > 1 else Kind.THING
+            met = memory.explains(look, kind, self._nearest_m()).mean() > 0.5
+            if not (met or (self._faces_drop and scale > 1)):
+                raise Blindness(
+                    Fault.BAD_SCALE,
+                    f"The floor in depth is {scale:.3g} times as far as the camera's height puts "
+                    f"it. {_UNITS} If they are, the robot faces a drop or a table: move it away.",
+                )
+
+    def measure(
+        self,
+        memory: Memory,
+        look: Look,
+        founds: Sequence[Found] | None,
+        sight: Sight | None,
+        emptied_m: Floats,
+    ) -> Obstacles:
+        """After the memory has learnt the frame. With no `founds`, the picture shows nothing."""
+        view, config = self._view, self._view.config
+        points_m, recalls = memory.recall(look, max(config.max_range_m, _LEAST_REACH_M))
+        clear_m = self._clear_m(founds, sight)
+        self._faces_drop = bool(sight and len(sight.unseen_edges_rad))
+        if sight and self._faces_drop:
+            bearings = view.bearing_index(sight.unseen_edges_rad)
+            unknown = ~memory.explains(look, Kind.DROP, self._nearest_m())[bearings]
+            edges_rad = sight.unseen_edges_rad[unknown][::8]  # It may be right before the wheels.
+            points_m = np.vstack([points_m, on_bearings(edges_rad, np.array([TOO_NEAR_M]))])
+            recalls = np.append(recalls, np.full(len(edges_rad), Recall.SEEN))
+        shows = clear_m.any() or (recalls == Recall.SEEN).any() or self._faces_drop
+        if not (shows or (sight and sight.walled) or memory.is_walled_in(look)):
+            raise Blindness(
+                Fault.NO_VIEW,
+                "The frame shows neither an obstacle nor free floor. Check that nothing is in "
+                "the camera's way, and its pose.",
+            )
+
+        # A ray ends at a hole. But a costmap that is only cleared by rays must also lose the marks
+        # that were seen to be empty beyond it.
+        self._emptied.append(emptied_m)
+        x, y = out_of(look.pose, np.concatenate(self._emptied)).T
+        within = np.abs(np.arctan2(y, x)) <= view.bearings_rad[-1]
+        reach_m = np.minimum(np.hypot(x, y) + 2 * config.resolution_m, config.max_range_m)
+        np.maximum.at(clear_m, view.bearing_index(np.arctan2(y, x)), reach_m * within * shows)
+
         lengths_m = clear_m.repeat(2)
         ends_m = (self._directions * lengths_m[:, None])[lengths_m > 0]
+        in_base_m = into(self._base_from_level, points_m)
+        outside_m = self._footprint.pushed_out(in_base_m)
+        points_m = self._for_sensor(out_of(self._base_from_level, outside_m))
         # With a pose from parameters, TF may not know the optical frame.
-        frame_id = view.level.child if view.config.camera_xyz_m else view.frame_id
-        return Obstacles(frame_id, self._for_sensor(points_m), self._for_sensor(ends_m))
+        frame_id = view.level.child if config.camera_xyz_m else view.frame_id
+        return Obstacles(frame_id, points_m, recalls, self._for_sensor(ends_m), self._ring_m)
+
+    def _clear_m(self, founds: Sequence[Found] | None, sight: Sight | None) -> Floats:
+        """With no depth, a bearing is clear as far as a foot on it would be seen."""
+        view = self._view
+        clear_m = sight.clear_m.copy() if sight else view.floor_spans_m[:, 1] * (founds is not None)
+        for found in (found for found in founds or () if found.marked):
+            turns_rad = np.abs(wrapped(view.bearings_rad - found.bearing_rad))
+            free_m = 0 if found.cut else found.distance_m * (1 - math.sin(found.half_rad))
+            hidden = turns_rad <= found.half_rad + view.step_rad
+            np.minimum(clear_m, free_m, out=clear_m, where=hidden)
+        return clear_m
+
+    def _nearest_m(self) -> float:
+        """A little beyond where the view of the floor begins."""
+        return 1.5 * float(self._view.floor_spans_m[:, 0].max())
 
     def _for_sensor(self, places_m: Floats) -> Floats:
         view, points = self._view, np.zeros((len(places_m), 3), np.float32)
@@ -57,53 +136,3 @@ class ObstacleMap:
             return points
         points[:, 2] = MARK_HEIGHT_M - view.height_m
         return points @ view.rotation.astype(np.float32)
-
-    def _mark_feet(self, feet: Feet, standing: Flags, marked: Flags) -> None:
-        cell_m, canvas = self._view.config.resolution_m, marked.view(np.uint8)
-        # In sixteenths of a cell. OpenCV's x is our y.
-        centres = (feet.centres_m[standing, ::-1] / cell_m + self._half - 0.5) * 16
-        radii = feet.radii_m[standing] / cell_m * 16
-        for centre, radius in zip(np.rint(centres).astype(int).tolist(), radii, strict=True):
-            cv2.circle(canvas, centre, max(round(radius), 8), 1, cv2.FILLED, cv2.LINE_8, 4)
-
-    def _mark_depth(self, depth: Depth, marked: Flags) -> Floats:
-        """Gives how far each bearing was seen. What stands on the way is marked after the ray."""
-        view, config = self._view, self._view.config
-        if self._tables is None or self._tables.shape != depth.values.shape:
-            self._tables = _DepthTables(view, depth.values.shape)
-        tables = self._tables
-        depth_m = metres(depth.values[tables.lattice]).take(tables.order)
-        if np.count_nonzero(np.isfinite(depth_m)) <= _MIN_COVER * len(depth_m):
-            raise FrameError("Depth is all holes. Check that nothing covers the camera.")
-        ranges_m, heights_m = depth_m * tables.across, depth_m * tables.up + view.height_m
-        passable = heights_m < config.max_height_m
-        solid = np.flatnonzero(
-            passable & (heights_m > config.min_height_m) & (ranges_m < config.max_range_m)
-        )
-        x, y = (tables.cells.take(solid, 1) * depth_m.take(solid) + self._half).astype(np.intp)
-        marked |= np.bincount(x * (2 * self._half) + y, minlength=len(marked)) >= _MIN_POINTS
-        # Neither the ceiling nor the bottom of a stairwell says that the way is clear.
-        seen_m = np.where(passable & (heights_m > -config.min_height_m), ranges_m, 0)
-        clear_m = np.zeros(len(view.bearings_rad))
-        clear_m[tables.bearings] = np.maximum.reduceat(seen_m, tables.starts)
-        return np.minimum(clear_m, config.max_range_m)
-
-
-class _DepthTables:
-    """For a lattice of depth pixels, in the order of their bearings: what a metre of depth is."""
-
-    def __init__(self, view: View, shape: tuple[int, ...]) -> None:
-        self.shape, lens = shape, view.lens
-        scale = np.array([lens.width / shape[1], lens.height / shape[0]])
-        stride = max(int(0.8 * view.step_rad * lens.focal[0] / scale[0]), 1)
-        self.lattice = np.s_[::stride, ::stride]
-        xs, ys = np.arange(0, shape[1], stride), np.arange(0, shape[0], stride)
-        pixels = (np.stack(np.meshgrid(xs, ys), -1) + 0.5) * scale
-        rays = lens.depth_rays(pixels).reshape(-1, 3) @ view.rotation.T.astype(np.float32)
-        usable = np.flatnonzero(np.isfinite(rays[:, 0]) & ~view.on_body(pixels).ravel())
-        bearings = view.bearing_index(np.arctan2(rays[usable, 1], rays[usable, 0]))
-        self.order = usable[bearings.argsort(kind="stable")]
-        self.bearings, self.starts = np.unique(np.sort(bearings), return_index=True)
-        x, y, self.up = rays[self.order].T.copy()
-        self.across = np.hypot(x, y)
-        self.cells = np.stack([x, y]) / np.float32(view.config.resolution_m)

@@ -12,13 +12,20 @@ class PeopleLimit:
         self._config = config
         self._held: deque[tuple[float, float]] = deque()
         self._latest = -float("inf"), config.people_min_percent
+        self._stamp_s = 0.0
 
-    def observe(self, nearest_m: float, now_s: float) -> None:
-        """`nearest_m` is infinite with nobody in view."""
+    def observe(self, nearest_m: float, stamp_s: float, now_s: float) -> float:
+        """`nearest_m` is infinite with nobody near. Gives the seconds since the last call.
+
+        The limit holds and recovers by the frames' stamps, so that a replay gives the robot's
+        own. It goes stale by the clock of `now_s`, which runs on when the stamps stand still.
+        """
         config, (then_s, percent) = self._config, self._latest
         least, span = config.people_min_percent, 100 - config.people_min_percent
-        if 0 <= now_s - then_s <= config.people_stale_s:
-            percent += span * (now_s - then_s) / config.people_recover_s
+        step_s, self._stamp_s = stamp_s - self._stamp_s, stamp_s
+        gap_s = max(step_s, now_s - then_s)
+        if min(step_s, now_s - then_s) >= 0 and gap_s <= config.people_stale_s:
+            percent += span * step_s / config.people_recover_s
         else:
             percent = least
             self._held.clear()
@@ -27,10 +34,11 @@ class PeopleLimit:
         # Kept in rising order, so that the first is the lowest of those still held.
         while self._held and self._held[-1][1] >= allowed:
             self._held.pop()
-        self._held.append((now_s, allowed))
-        while self._held[0][0] < now_s - config.people_hold_s:
+        self._held.append((stamp_s, allowed))
+        while self._held[0][0] < stamp_s - config.people_hold_s:
             self._held.popleft()
         self._latest = now_s, min(percent, self._held[0][1], 100.0)
+        return gap_s
 
     def percent(self, now_s: float) -> float:
         then_s, percent = self._latest

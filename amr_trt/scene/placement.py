@@ -4,6 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from amr_trt.frames.results import Result
+from amr_trt.scene import labels
+from amr_trt.scene.bodies import Found
+from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import Depth
 from amr_trt.scene.feet import Feet, find_feet
 from amr_trt.scene.records import Flags, Floats
@@ -19,6 +23,7 @@ class Places:
     feet: Feet
     by_depth: Flags
     ranges_m: Floats
+    tops_m: Floats
     bounds_m: Floats
 
     @property
@@ -32,7 +37,7 @@ def place(view: View, boxes: Floats, depth: Depth | None, pose: Floats | None) -
     feet = find_feet(view, boxes)
     ranges_m = np.where(feet.cut, np.nan, feet.ranges_m)
     bounds_m = np.full((len(boxes), 2, 3), np.nan)
-    by_depth = np.zeros(len(boxes), bool)
+    by_depth, tops_m = np.zeros(len(boxes), bool), feet.heights_m.copy()
     if pose is not None:
         halves = np.stack([feet.radii_m, feet.radii_m, feet.heights_m / 2], -1)
         centres = moved(pose, np.concatenate([feet.centres_m, halves[:, 2:]], 1))
@@ -43,8 +48,39 @@ def place(view: View, boxes: Floats, depth: Depth | None, pose: Floats | None) -
         beyond = surfaces.ranges_m > 1.25 * feet.distances_m + 0.3
         by_depth = np.isfinite(surfaces.ranges_m) & ~beyond
         ranges_m[by_depth] = surfaces.ranges_m[by_depth]
+        tops_m[by_depth] = surfaces.tops_m[by_depth]
         if surfaces.bounds_m is not None:
             bounds_m[by_depth] = surfaces.bounds_m[by_depth]
     ranges_m[feet.own], by_depth[feet.own] = np.nan, False
     bounds_m[np.isnan(ranges_m)] = np.nan
-    return Places(feet, by_depth, ranges_m, bounds_m)
+    return Places(feet, by_depth, ranges_m, tops_m, bounds_m)
+
+
+def founds_of(result: Result, places: Places, config: SceneConfig) -> list[Found]:
+    """The detections that the memory must know of: movers, and what depth does not show."""
+    feet = places.feet
+    shown = places.by_depth & ~((feet.heights_m < 2 * config.min_height_m) & ~feet.cut)
+    marked = ~shown
+    if config.obstacle_classes:
+        marked &= labels.among(result, config, "obstacle_classes")
+    movers = labels.movers(result, config)
+    ranges_m = np.where(shown, places.ranges_m, feet.ranges_m)
+    sines = np.where(shown, np.sin(feet.half_angles_rad), feet.radii_m / feet.distances_m)
+    sines = np.minimum(sines, 0.95)
+    wanted = ~feet.own & (marked | movers) & (ranges_m < config.max_range_m)
+    columns = {
+        "label": np.array(result.labels, object)[result.detections.classes],
+        "score": result.detections.scores,
+        "moves": movers,
+        "person": labels.people(result, config),
+        "bearing_rad": feet.bearings_rad,
+        "half_rad": np.arcsin(sines),
+        "distance_m": ranges_m / (1 - sines),
+        "height_m": places.tops_m,
+        "by_depth": shown,
+        "cut": feet.cut & ~shown,
+        "clipped": feet.clipped,
+        "marked": marked,
+    }
+    rows = zip(*(column[wanted].tolist() for column in columns.values()), strict=True)
+    return [Found(**dict(zip(columns, row, strict=True))) for row in rows]

@@ -1,10 +1,17 @@
 """What a scene gives for one frame, free of ROS."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from amr_trt.frames.errors import FrameError
+from amr_trt.frames.health import Fault, Problem
+
+if TYPE_CHECKING:
+    from amr_trt.scene.view import View
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -12,6 +19,14 @@ Flags = NDArray[np.bool_]
 
 # Scans and points lie at this height, inside the band that Nav2's collision monitor reads.
 MARK_HEIGHT_M = 0.25
+
+
+class Blindness(FrameError):
+    """A frame that cannot be measured, for a cause that has a fault of its own."""
+
+    def __init__(self, fault: Fault, reason: str) -> None:
+        super().__init__(reason)
+        self.fault = fault
 
 
 @dataclass(frozen=True)
@@ -66,30 +81,54 @@ class Objects:
     velocities_mps: Floats | None
 
 
+class Recall(IntEnum):
+    """How an obstacle is known."""
+
+    SEEN = 0  # In this frame.
+    REMEMBERED = 1
+    UNSURE = 2  # Remembered on the word of a box that another precision might not give.
+
+
 @dataclass(slots=True)
 class Obstacles:
-    """Both are N x 3. All is clear from the frame's origin to each of `ray_ends_m`."""
+    """All three clouds are N x 3. All is clear from the frame's origin to each of `ray_ends_m`.
+
+    `recalls` has a `Recall` for each of `points_m`. `ring_m` lies all round, far away: rays to it
+    wipe a costmap's layer, which then holds just these points.
+    """
 
     frame_id: str
     points_m: Floats
+    recalls: Ints
     ray_ends_m: Floats
+    ring_m: Floats
 
 
 @dataclass(slots=True)
 class Outputs:
     """An output is None if it is off, comes from another model, or cannot be trusted.
 
-    `blind` says that the last befell one, and `problems` say why.
-    `level` is a frame of our own, which others need in order to read these.
+    `blindness` says why the last befell one. It is among `problems`, of which those with no fault
+    are only advice. `level` is a frame of our own, which others need in order to read these.
     """
 
     stamp_ns: int
+    camera: str = ""
+    model: str = ""
     scan: Scan | None = None
     grid: Grid | None = None
     objects: Objects | None = None
     obstacles: Obstacles | None = None
     speed_percent: float | None = None
     level: Transform | None = None
-    problems: list[str] = field(default_factory=list)
-    blind: bool = False
-    person_m: float = np.inf  # The range that the speed limit was told of.
+    view: "View | None" = None
+    problems: list[Problem] = field(default_factory=list)
+    blindness: Problem | None = None
+    person_m: float = np.inf  # The range of the nearest person in view,
+    unseen_person_m: float = np.inf  # and of the nearest who may still be beside the robot.
+
+    def note(self, problem: Problem, blind: bool = True) -> None:
+        if blind:
+            self.blindness = self.blindness or problem
+        if problem not in self.problems:
+            self.problems.append(problem)

@@ -1,37 +1,49 @@
-"""One camera's results to all that a robot needs of them. The nodes and replay both drive this."""
+"""One camera's results, measured: free space, 3D boxes, obstacles and the nearest person."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from amr_trt.frames.errors import FrameError, UserError, suggest
 from amr_trt.frames.frame import Frame
+from amr_trt.frames.health import Fault, Problem
+from amr_trt.frames.picture import BLANK
 from amr_trt.frames.results import Result, Selection
 from amr_trt.model.description import Model
+from amr_trt.scene import labels
+from amr_trt.scene.bodies import Found
 from amr_trt.scene.calibration import CameraInfo
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import Depth, DepthBuffer
+from amr_trt.scene.footprint import Footprint
 from amr_trt.scene.free_space import FreeSpace, floor_labels
+from amr_trt.scene.memory import Look, Memory
 from amr_trt.scene.motion import MovingTracker
 from amr_trt.scene.obstacles import ObstacleMap
-from amr_trt.scene.people import PeopleLimit
-from amr_trt.scene.placement import Places, place
-from amr_trt.scene.records import Flags, Floats, Ints, Objects, Outputs
+from amr_trt.scene.odometer import flattened
+from amr_trt.scene.placement import Places, founds_of, place
+from amr_trt.scene.records import Blindness, Floats, Ints, Objects, Outputs
 from amr_trt.scene.sensor import Sensor
+from amr_trt.scene.sight import Sight
 from amr_trt.scene.tracking.config import TrackConfig
 from amr_trt.scene.tracking.tracker import NO_ID
 from amr_trt.scene.transforms import TransformBuffer
 from amr_trt.scene.velocity import Velocities
 from amr_trt.scene.view import View
 
+_NO_FLOOR = "The floor model finds neither floor nor an obstacle. Check `floor_classes`."
+_FORGETFUL = "no obstacle is remembered once it is out of view"
+_STAMP_STANDS = "The image's stamp stands still, so it may be old. Check the camera."
+
 
 class Scene:
-    """`models` are the names of those that see this camera.
+    """`models` are the names of those that see this camera. It is for one thread at a time.
 
-    Inputs may come from any thread. Tracking is for one thread at a time, and so is `process`.
+    `look` is the standpoint of the last frame that the memory was told of.
     """
 
     def __init__(
@@ -40,6 +52,7 @@ class Scene:
         models: Sequence[str] = ("",),
         transforms: TransformBuffer | None = None,
         tracking: TrackConfig | None = None,
+        memory: Memory | None = None,
     ) -> None:
         self.config, self.transforms = config, transforms or TransformBuffer()
         self._floor_model = _chosen("floor_model", config.floor_model, models)
@@ -47,57 +60,51 @@ class Scene:
         chosen = _chosen("object_model", config.object_model, models)
         self.object_model = [*others, *models][0] if chosen is None else chosen
         self._sensor = Sensor(config, self.transforms)
-        self._depths = DepthBuffer(config.depth_tolerance_ms)
+        self.depths = DepthBuffer(config.depth_tolerance_ms)
         self._trackers = {
             model: MovingTracker(tracking, self._sensor if config.odom_frame else None)
             for model in (models if config.track else ())
         }
+        footprint = Footprint(config.footprint, config.robot_radius_m)
         self._free_space: Callable[[View], FreeSpace] = lru_cache(1)(FreeSpace)
-        self._obstacle_map: Callable[[View], ObstacleMap] = lru_cache(1)(ObstacleMap)
+        self._obstacle_map: Callable[[View], ObstacleMap] = lru_cache(1)(
+            partial(ObstacleMap, footprint=footprint)
+        )
         self._velocities = Velocities()
         self._odometry: Floats = np.eye(4)
-        self.limit = PeopleLimit(config)
-        self._limit_stamp_ns: int | None = None
+        self.memory = memory or Memory(config.resolution_m)
+        self._number = self.memory.join()
+        self.look: Look | None = None
+        self._stamp_ns: int | None = None
+        self._walled_by_depth = False
 
-    def measures(self, name: str) -> bool:
-        """Whether `process` makes anything of this model's results."""
-        return self._finds_floor(name) or self._places(name)
+    def finds_floor(self, name: str) -> bool:
+        return self.config.free_space and name == self._floor_model
+
+    def places(self, name: str) -> bool:
+        return self.config.places_objects and name == self.object_model
 
     def check(self, name: str, model: Model, selection: Selection) -> None:
         """Refuses at start-up the settings on which each of this model's frames would fail."""
-        config = self.config
         try:
-            if self._finds_floor(name):
-                floor_labels([s for head in model.masks for s in head.labels], config.floor_classes)
-            if self._places(name):
-                self._check_boxes(bool(model.masks))
-                if config.obstacles:
-                    _wanted(model.labels, config.obstacle_classes, "obstacle_classes")
-                if config.speed_limit:
-                    _wanted(model.labels, config.people_classes, "people_classes")
+            if self.finds_floor(name):
+                heads = [label for head in model.masks for label in head.labels]
+                floor_labels(heads, self.config.floor_classes)
+            if self.places(name):
+                labels.check_detector(self.config, model, selection)
         except FrameError as error:
             raise UserError(str(error)) from None
-        if config.speed_limit and self._places(name) and selection.classes:
-            kept = {model.labels[number] for number in selection.classes}
-            for label in (label for label in config.people_classes if label not in kept):
-                raise UserError(
-                    f"`classes` leaves out `{label}`, so the speed limit would never fall for one. "
-                    "Add it, or take it out of `people_classes`."
-                )
 
     def set_camera_info(self, info: CameraInfo) -> None:
         if not self.config.calibration:
             self._sensor.info = info
 
-    def add_depth(self, depth: Depth) -> None:
-        self._depths.add(depth)
-
     def view(self, frame: Frame) -> View:
-        """For the thread that calls `process`. A FrameError names what is missing."""
+        """A FrameError names what is missing."""
         return self._sensor.view(frame)
 
     def track(self, result: Result) -> Ints | None:
-        """An ID for each row, or None if tracking is off. It waits for nothing."""
+        """An ID for each row, or None if tracking is off."""
         if not self.config.track or result.detections.masks:
             return None
         return self._trackers[result.model].update(result.frame, result.detections.rows)
@@ -110,79 +117,169 @@ class Scene:
         if model in self._trackers:
             self._trackers[model].reset()
 
-    def awaits_depth(self, result: Result) -> bool:
-        """Whether `process` had better wait, since this frame's depth is on its way."""
-        uses_depth = self.config.depth and self._places(result.model)
-        return uses_depth and self._depths.awaits(result.frame.stamp_ns)
+    def awaits(self, result: Result) -> bool:
+        """Whether `process` had better wait, since this frame's depth or odometry is on its way."""
+        config, stamp_ns = self.config, result.frame.stamp_ns
+        frames = config.odom_frame, config.base_frame
+        return self.places(result.model) and (
+            (config.depth and self.depths.awaits(stamp_ns))
+            or (config.remembers and self.transforms.lags(*frames, stamp_ns))
+        )
+
+    def follow_odometry(self) -> None:
+        """While no frames come, so that a reset is still told from a drive."""
+        frames, odometer = (self.config.odom_frame, self.config.base_frame), self.memory.odometer
+        if odometer.pose is not None and (stamp_ns := self.transforms.newest_ns(*frames)):
+            with suppress(FrameError):
+                odometer.locate(self.transforms.lookup(*frames, stamp_ns), stamp_ns)
+
+    def suppose_dock(self) -> bool:
+        """Whether it knows enough to."""
+        if look := self.look:
+            self.memory.suppose_dock(look, self._obstacle_map(look.view).ahead_m + 0.1)
+        return bool(look and look.remembers)
 
     def process(
-        self, result: Result, ids: Ints | None = None, now_s: float | None = None
+        self,
+        result: Result,
+        ids: Ints | None = None,
+        doubt: Problem | None = None,
+        judge_depth: Callable[[Depth], None] = lambda depth: None,
     ) -> Outputs:
-        """It reads no pixels. `now_s` is on the clock that `limit` is read by; else the stamp."""
-        frame = result.frame
-        outputs = Outputs(frame.stamp_ns)
-        if self._finds_floor(result.model):
-            with _noting(outputs):
-                view = self._sensor.view(frame)
-                outputs.scan, outputs.grid = self._free_space(view).measure(result.detections.masks)
-                outputs.level = view.level
-        if self._places(result.model):
-            nearest_m = 0.0
-            with _noting(outputs):
-                places = self._objects(result, ids, outputs)
-                nearest_m = self._nearest_person_m(result, places)
-            if self.config.speed_limit:
-                now_s = frame.stamp_ns / 1e9 if now_s is None else now_s
-                self.limit.observe(nearest_m, now_s)
-                outputs.speed_percent, outputs.person_m = self.limit.percent(now_s), nearest_m
+        """It reads no pixels. `doubt` is what is wrong with them. `judge_depth` may raise.
+
+        `person_m` is NaN for a frame that says nothing of people.
+        """
+        outputs = Outputs(result.frame.stamp_ns, result.camera, result.model)
+        if self.places(result.model):
+            outputs.person_m = math.nan if doubt else 0.0
+            with _noting(outputs, doubt):
+                self._objects(result, ids, doubt, judge_depth, outputs)
+        if self.finds_floor(result.model):
+            with _noting(outputs, doubt):
+                self._floor(result, doubt, outputs)
         return outputs
 
-    def _finds_floor(self, name: str) -> bool:
-        return self.config.free_space and name == self._floor_model
+    def _floor(self, result: Result, doubt: Problem | None, outputs: Outputs) -> None:
+        outputs.view = view = self._sensor.view(result.frame)
+        free_space = self._free_space(view)
+        scan, grid = free_space.unknown() if doubt else free_space.measure(result.detections.masks)
+        known = (scan and not np.isnan(scan.ranges_m).all()) or (grid and grid.cells.max() >= 0)
+        if not (known or self._explains(doubt)):
+            raise Blindness(Fault.NO_VIEW, _NO_FLOOR)
+        outputs.scan, outputs.grid, outputs.level = scan, grid, view.level
 
-    def _places(self, name: str) -> bool:
-        return self.config.places_objects and name == self.object_model
+    def _explains(self, doubt: Problem | None) -> bool:
+        """Whether something stands so near that the picture may well show nothing."""
+        if doubt and doubt.fault not in BLANK:
+            return False
+        return self._walled_by_depth or bool(self.look and self.memory.is_walled_in(self.look))
 
-    def _check_boxes(self, gives_masks: bool) -> None:
-        config = self.config
-        if gives_masks and (config.detections_3d or config.speed_limit or not config.depth):
-            raise FrameError(
-                "A segmentation model gives no boxes. Set `object_model` to a detector."
-            )
-
-    def _objects(self, result: Result, ids: Ints | None, outputs: Outputs) -> Places:
+    def _objects(
+        self,
+        result: Result,
+        ids: Ints | None,
+        doubt: Problem | None,
+        judge_depth: Callable[[Depth], None],
+        outputs: Outputs,
+    ) -> None:
         config, frame = self.config, result.frame
-        self._check_boxes(bool(result.detections.masks))
-        view = self._sensor.view(frame)
-        depth = odometry = pose = None
-        if config.depth:
-            with _noting(outputs, blind=config.obstacles):
-                depth = self._depths.match(frame)
+        labels.check_boxes(config, bool(result.detections.masks), result.labels)
+        outputs.view = view = self._sensor.view(frame)
+        repeated, self._stamp_ns = frame.stamp_ns == self._stamp_ns, frame.stamp_ns
+        odometry = self._find_odometry(frame, outputs)
+        look = self._stand(view, frame, odometry)
+        depth, sight = self._find_depth(frame, look, judge_depth, outputs)
+        if doubt and not self._explains(doubt):
+            outputs.note(doubt)
+            return
+
+        pose = None
         if config.detections_3d:
-            if config.odom_frame:
-                with _noting(outputs, blind=False):
-                    odometry = self._sensor.odometry(frame)
             pose = view.base_from_level if odometry is None else odometry @ view.base_from_level
-        places = place(view, result.detections.rows[:, :4].astype(float), depth, pose)
+        places = place(view, result.detections.boxes.astype(float), depth, pose)
         if config.detections_3d:
             outputs.objects = self._records(result, ids, places, odometry)
-        # Without its depth, a frame would clear what only depth had marked.
-        if config.obstacles and (depth is not None or not config.depth):
-            with _noting(outputs):
-                feet = places.feet
-                standing = ~feet.own & (
-                    ~places.by_depth | (feet.heights_m < 2 * config.min_height_m)
-                )
-                if config.obstacle_classes:
-                    standing &= _among(result, config.obstacle_classes, "obstacle_classes")
-                outputs.obstacles = self._obstacle_map(view).measure(feet, standing, depth)
-                outputs.level = view.level if config.camera_xyz_m else outputs.level
-        return places
+        if config.obstacles or config.speed_limit:
+            people = labels.people(result, config) & ~places.feet.own
+            ranges_m = np.where(places.feet.cut, 0, np.nan_to_num(places.ranges_m))
+            if not (doubt or repeated):
+                outputs.person_m = float(ranges_m[people].min(initial=np.inf))
+            # Without its depth, a frame would clear what only depth had marked.
+            if look and not outputs.blindness:
+                self.memory.odometer.pass_time(frame.stamp_ns, repeated)
+                founds = None if doubt else founds_of(result, places, config)
+                self._remember(look, founds, depth, sight, outputs)
+        if repeated and config.speed_limit:
+            raise FrameError(_STAMP_STANDS)
+
+    def _find_odometry(self, frame: Frame, outputs: Outputs) -> Floats | None:
+        config = self.config
+        if not (config.odom_frame and (config.detections_3d or config.remembers)):
+            return None
+        try:
+            return self._sensor.odometry(frame)
+        except FrameError as error:
+            lost = config.remembers and self.memory.odometer.pose is not None
+            effects = [f"3D boxes are in `{config.base_frame}` and have no velocity"]
+            effects *= config.detections_3d
+            if config.remembers:
+                effects.append("remembered obstacles have no place" if lost else _FORGETFUL)
+            reason = (
+                f"With no odometry, {', and '.join(effects)}. {error} "
+                "Check `odom_frame`, or make it empty."
+            )
+            fault = Fault.NO_SCENE if lost or config.detections_3d else Fault.NONE
+            outputs.note(Problem(fault, reason), blind=lost and config.obstacles)
+            return None
+
+    def _stand(self, view: View, frame: Frame, odometry: Floats | None) -> Look | None:
+        """None if odometry has gone, and the memory with it has no place."""
+        odometer, pose = self.memory.odometer, flattened(view.base_from_level)
+        remembers = self.config.remembers and odometry is not None
+        if remembers and odometry is not None:
+            pose = odometer.locate(odometry, frame.stamp_ns) @ pose
+        elif self.config.remembers and odometer.pose is not None:
+            return None
+        self.look = Look(self._number, view, pose, remembers)
+        return self.look
+
+    def _find_depth(
+        self, frame: Frame, look: Look | None, judge: Callable[[Depth], None], outputs: Outputs
+    ) -> tuple[Depth | None, Sight | None]:
+        if not self.config.depth:
+            return None, None
+        with _noting(outputs, blind=self.config.obstacles):
+            depth = self.depths.match(frame)
+            self._walled_by_depth = False
+            judge(depth)
+            if not (look and (self.config.obstacles or self.config.speed_limit)):
+                return depth, None
+            obstacle_map = self._obstacle_map(look.view)
+            obstacle_map.check_depth(sight := obstacle_map.read(depth), self.memory, look)
+            self._walled_by_depth = sight.walled
+            return depth, sight
+        return None, None
+
+    def _remember(
+        self,
+        look: Look,
+        founds: list[Found] | None,
+        depth: Depth | None,
+        sight: Sight | None,
+        outputs: Outputs,
+    ) -> None:
+        memory, obstacle_map = self.memory, self._obstacle_map(look.view)
+        emptied_m = memory.learn(look, founds, sight, depth is None or depth.repeated_s is None)
+        outputs.unseen_person_m = memory.nearest_unseen_person_m(look, obstacle_map.behind_m)
+        if self.config.obstacles:
+            outputs.obstacles = obstacle_map.measure(memory, look, founds, sight, emptied_m)
+            outputs.level = look.view.level if self.config.camera_xyz_m else outputs.level
 
     def _records(
         self, result: Result, ids: Ints | None, places: Places, odometry: Floats | None
     ) -> Objects:
-        rows, bounds_m = result.detections.rows, places.bounds_m
+        detections, bounds_m = result.detections, places.bounds_m
         velocities: Floats | None = None
         if ids is not None and odometry is not None:
             moving = np.abs(odometry - self._odometry).max() > 1e-3
@@ -194,9 +291,9 @@ class Scene:
             )
         return Objects(
             self.config.base_frame if odometry is None else self.config.odom_frame,
-            [result.labels[int(label)] for label in rows[:, 5].tolist()],
-            rows[:, 4].copy(),
-            np.full(len(rows), NO_ID) if ids is None else ids,
+            [result.labels[number] for number in detections.classes.tolist()],
+            detections.scores.copy(),
+            np.full(len(detections.scores), NO_ID) if ids is None else ids,
             places.sources,
             bounds_m.mean(1),
             bounds_m[:, 1] - bounds_m[:, 0],
@@ -204,25 +301,15 @@ class Scene:
             velocities,
         )
 
-    def _nearest_person_m(self, result: Result, places: Places) -> float:
-        if not self.config.speed_limit:
-            return np.inf
-        people = _among(result, self.config.people_classes, "people_classes") & ~places.feet.own
-        stamp_ns, self._limit_stamp_ns = self._limit_stamp_ns, result.frame.stamp_ns
-        if stamp_ns == result.frame.stamp_ns:
-            raise FrameError("The image's stamp stands still, so it may be old. Check the camera.")
-        ranges_m = np.where(places.feet.cut, 0, np.nan_to_num(places.ranges_m))
-        return float(ranges_m[people].min(initial=np.inf))
-
 
 @contextmanager
-def _noting(outputs: Outputs, blind: bool = True) -> Iterator[None]:
+def _noting(outputs: Outputs, doubt: Problem | None = None, blind: bool = True) -> Iterator[None]:
+    """A `doubt` is the likelier cause of whatever else goes wrong."""
     try:
         yield
     except FrameError as error:
-        outputs.blind |= blind
-        if str(error) not in outputs.problems:
-            outputs.problems.append(str(error))
+        fault = error.fault if isinstance(error, Blindness) else Fault.NO_SCENE
+        outputs.note(doubt or Problem(fault, str(error)), blind)
 
 
 def _chosen(key: str, name: str, models: Sequence[str]) -> str | None:
@@ -232,16 +319,3 @@ def _chosen(key: str, name: str, models: Sequence[str]) -> str | None:
             f"`{key}` is `{name}`, which does not see this camera. {suggest(name, models)}"
         )
     return (name if name in models else "") if name else None
-
-
-def _among(result: Result, names: tuple[str, ...], key: str) -> Flags:
-    return _wanted(result.labels, names, key)[result.detections.rows[:, 5].astype(np.intp)]
-
-
-@lru_cache(maxsize=16)
-def _wanted(labels: tuple[str, ...], names: tuple[str, ...], key: str) -> Flags:
-    if unknown := [name for name in names if name not in labels]:
-        raise FrameError(
-            f"`{key}` has `{unknown[0]}`, which the model lacks. {suggest(unknown[0], labels)}"
-        )
-    return np.isin(labels, names)

@@ -62,13 +62,7 @@ class Sensor:
     def odometry(self, frame: Frame) -> Floats:
         """From the base frame to the one that stands still."""
         config = self._config
-        try:
-            return self._transforms.lookup(config.odom_frame, config.base_frame, frame.stamp_ns)
-        except FrameError as error:
-            raise FrameError(
-                f"With no odometry, 3D boxes are in `{config.base_frame}` and have no velocity. "
-                f"{error} Check `odom_frame`, or make it empty."
-            ) from None
+        return self._transforms.lookup(config.odom_frame, config.base_frame, frame.stamp_ns)
 
     def view(self, frame: Frame) -> View:
         lens, mount = self.lens(frame), self.mount(frame)

@@ -24,6 +24,7 @@ class Surfaces:
     """`ranges_m` is NaN where depth does not show the object. Bounds are N x 2 x 3."""
 
     ranges_m: Floats
+    tops_m: Floats
     bounds_m: Floats | None
 
 
@@ -57,8 +58,9 @@ def find_surfaces(view: View, boxes: Floats, depth: Depth, pose: Floats | None) 
     kept = (runs == runs[rows, anchor]) & (np.abs(ranked_m - anchor_m) <= reach_m)
     kept &= (covered & (weights[:, -1] > 0.1))[:, None]
     near_m, far_m = _ends(ranked_m[None], kept)[..., 0].T
+    tops_m = points[2][rows, order].max(1, initial=0, where=kept)
     if pose is None:
-        return Surfaces(near_m, None)
+        return Surfaces(near_m, tops_m, None)
     turned = (pose[:3, :3].astype(np.float32) @ points.reshape(3, -1)).reshape(points.shape)
     inside = np.empty_like(kept)
     inside[rows, order] = kept
@@ -69,7 +71,7 @@ def find_surfaces(view: View, boxes: Floats, depth: Depth, pose: Floats | None) 
     away *= (hidden_m / np.maximum(np.hypot(*away.T), 1e-6))[:, None]
     bounds_m[:, 0, :2] += np.minimum(away, 0)
     bounds_m[:, 1, :2] += np.maximum(away, 0)
-    return Surfaces(near_m, bounds_m + pose[:3, 3])
+    return Surfaces(near_m, tops_m, bounds_m + pose[:3, 3])
 
 
 def _ends(values: Floats, kept: Flags) -> Floats:

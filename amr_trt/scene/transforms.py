@@ -72,6 +72,20 @@ class TransformBuffer:
                 return pose
             return np.linalg.inv(self._pose(down[: down.index(root)], stamp_ns)) @ pose
 
+    def newest_ns(self, target: str, source: str) -> int | None:
+        """The last stamp that all moving links between the two have reached."""
+        with self._lock:
+            down, up = self._ancestors(target.lstrip("/")), self._ancestors(source.lstrip("/"))
+            links = (self._links.get(frame) for frame in {*down} ^ {*up})
+            return min(
+                (link.stamps_ns[-1] for link in links if link and link.samples), default=None
+            )
+
+    def lags(self, target: str, source: str, stamp_ns: int) -> bool:
+        """Whether the links are coming in, but are too far behind that stamp to reach it."""
+        newest_ns = self.newest_ns(target, source)
+        return newest_ns is not None and _MAX_AHEAD_NS < stamp_ns - newest_ns <= _MAX_GAP_NS
+
     def _ancestors(self, frame: str) -> list[str]:
         chain = [frame]
         while (link := self._links.get(chain[-1])) and link.parent not in chain:

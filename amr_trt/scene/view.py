@@ -6,16 +6,19 @@ that the camera looks. There, a pixel's bearing does not depend on its depth.
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from amr_trt.frames.errors import FrameError
+from amr_trt.frames.health import Fault
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.ignore import body_mask
 from amr_trt.scene.lens import Lens
-from amr_trt.scene.records import MARK_HEIGHT_M, Flags, Floats, Ints, Transform
+from amr_trt.scene.records import MARK_HEIGHT_M, Blindness, Flags, Floats, Ints, Transform
 
 _MIN_STEP_RAD = math.radians(0.2)
+_HIGHEST_M = 15.0
 
 
 class View:
@@ -36,6 +39,12 @@ class View:
             raise FrameError(
                 f"The camera is {self.height_m:.2f} m above the floor. Correct its pose, "
                 "`base_frame` or `floor_z_m`."
+            )
+        if self.height_m > _HIGHEST_M:
+            raise Blindness(
+                Fault.BAD_SCALE,
+                f"The camera's pose puts it {self.height_m:g} m above the floor. Give the pose "
+                "and `floor_z_m` in metres.",
             )
         if mount[2, 2] > 0.7:
             raise FrameError(
@@ -62,6 +71,8 @@ class View:
         xs, ys = np.linspace(0, lens.width, 33), np.linspace(0, lens.height, 33)
         rays = self.rays(np.stack(np.meshgrid(xs, ys), -1))
         widest_rad = np.nanmax(np.abs(np.arctan2(rays[..., 1], rays[..., 0])), initial=0)
+        elevations_rad = np.arctan2(rays[..., 2], np.hypot(rays[..., 0], rays[..., 1]))
+        self.elevations_rad = float(np.nanmin(elevations_rad)), float(np.nanmax(elevations_rad))
         self.step_rad = max(config.resolution_m / config.max_range_m, _MIN_STEP_RAD)
         half = int(widest_rad / self.step_rad)
         self.bearings_rad: Floats = np.arange(-half, half + 1) * self.step_rad
@@ -86,9 +97,11 @@ class View:
         hidden: Flags = self.body.take(self._index(pixels))
         return hidden
 
-    def floor_pixels(self, x_m: Floats, y_m: Floats) -> tuple[Ints, Flags]:
+    def floor_pixels(
+        self, x_m: Floats, y_m: Floats, above_m: Floats | float = 0.0
+    ) -> tuple[Ints, Flags]:
         """The flat index of the pixel that shows each place, and whether there is one."""
-        rays = np.stack([x_m, y_m, np.full_like(x_m, -self.height_m)], -1) @ self.rotation
+        rays = np.stack([x_m, y_m, np.full_like(x_m, -self.height_m) + above_m], -1) @ self.rotation
         pixels = np.nan_to_num(self.lens.pixels(rays), nan=-1)
         inside = (pixels >= 0) & (pixels < (self.lens.width, self.lens.height))
         return self._index(pixels), inside[..., 0] & inside[..., 1]
@@ -98,6 +111,26 @@ class View:
         bearings = self.bearings_rad[:, None]
         index, inside = self.floor_pixels(np.cos(bearings) * ranges_m, np.sin(bearings) * ranges_m)
         return index, inside, inside if self.body is None else inside & ~self.body.take(index)
+
+    @cached_property
+    def floor_spans_m(self) -> Floats:
+        """The nearest and the farthest floor in view on each bearing; 0 where there is none."""
+        ranges_m = np.linspace(0, self.config.max_range_m, 121)[1:]
+        seen = self.fan(ranges_m)[2]
+        return np.stack([ranges_m[seen.argmax(1)] * seen.any(1), (seen * ranges_m).max(1)], -1)
+
+    def floor_span_m(self, bearing_rad: float) -> tuple[float, float]:
+        index = round((bearing_rad - self.bearings_rad[0]) / self.step_rad)
+        if not 0 <= index < len(self.bearings_rad):
+            return 0.0, 0.0
+        nearest_m, farthest_m = self.floor_spans_m[index].tolist()
+        return nearest_m, farthest_m
+
+    def shows(self, places_m: Floats, heights_m: Floats) -> Flags:
+        """Whether each point is in the picture, within range, and not behind the robot's body."""
+        index, inside = self.floor_pixels(places_m[:, 0], places_m[:, 1], heights_m)
+        inside &= np.hypot(*places_m.T) <= self.config.max_range_m
+        return inside if self.body is None else inside & ~self.body.take(index)
 
     def _index(self, pixels: Floats) -> Ints:
         whole = pixels.clip(0, (self.lens.width - 1, self.lens.height - 1)).astype(np.intp)

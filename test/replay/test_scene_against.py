@@ -37,7 +37,7 @@ def test_the_same_scene_passes_with_noise_or_another_encoding(drive):
     for bag in (noisy, drive.bag("metres", encoding="32FC1")):
         code, figures = drive.against(*drive.all, input=bag)
         assert (code, figures["reasons"], figures["notes"]) == (0, [], [])
-        assert len(figures["scene"]) == 12
+        assert len(figures["scene"]) == 14
         assert all(check["frames"] == 16 for check in figures["scene"].values())
 
 
@@ -62,7 +62,12 @@ def test_a_camera_that_tf_has_tilted(drive):
 
 def test_depth_that_reads_too_far(drive):
     drive.golden(*drive.all)
-    far = drive.bag("far", depth_changed(lambda mm: mm * 1.4))
+    reasons, _ = said(
+        drive.against(*drive.all, input=drive.bag("all", depth_changed(lambda mm: mm * 1.4)))
+    )
+    assert "The floor in depth is 1.4 times as far" in reasons
+    floor = CAMERA.render([]).depth().values.ravel()
+    far = drive.bag("far", depth_changed(lambda mm: np.where(mm == floor, mm, mm * 1.4)))
     reasons, causes = said(drive.against(*drive.all, input=far))
     for words in ("3D positions moved", "Velocities changed", "The speed limit is higher"):
         assert words in reasons

@@ -184,10 +184,10 @@ def test_models_in_each_other_s_place_are_refused(drive):
         (edited(INFO, width=320), "CameraInfo is for 320x128, but the image is 160x128"),
         (without("/tf_static"), "The camera has no pose"),
         (without("/tf", frames=range(3, FRAMES)), "With no odometry"),
-        (without(DEPTH, frames=range(4, 12)), "That lasted for 0.7 s on end"),
+        (without(DEPTH, frames=range(4, 12)), "That lasted for 0.8 s on end"),
         (edited(DEPTH, height=64), "Depth is 160x64"),
         (edited(DEPTH, step=8), f"On {DEPTH}, the 160x128 16UC1 depth image has step 8"),
-        (edited(IMAGE, data=np.zeros(160 * 128 * 3, np.uint8)), "The frame is black"),
+        (edited(IMAGE, data=np.zeros(160 * 128 * 3, np.uint8)), "Its frames are black"),
     ],
 )
 def test_an_input_that_is_missing_or_does_not_fit_fails_the_run(drive, change, words):

@@ -3,24 +3,30 @@
 import array
 from dataclasses import replace
 from itertools import count
-from time import monotonic_ns
+from time import monotonic
 
 import numpy as np
 import pytest
 from nav2_msgs.msg import SpeedLimit
+from nav2_msgs.srv import ClearCostmapAroundRobot, ClearEntireCostmap
 from nav_msgs.msg import OccupancyGrid
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import CameraInfo, Image, LaserScan, PointCloud2
+from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import Marker, MarkerArray
 
+from amr_trt.frames.health import Problem
+from amr_trt.frames.picture import Checks
+from amr_trt.frames.results import Selection
 from amr_trt.ros.scene.camera import SceneTopics
 from amr_trt.ros.scene.info import InfoSubscription
 from amr_trt.ros.scene.pack import pack_objects
 from amr_trt.ros.scene.robot import RobotTopics
 from amr_trt.scene.config import SceneConfig
+from amr_trt.scene.perceiver import CameraSetup, Perceiver
 from amr_trt.scene.records import Objects
 from support.scene_drivers import Drivers, points_in, stamp_of
 from support.scenes import OPTICAL, Camera, Costmap, Thing
@@ -32,29 +38,40 @@ POSE = {"camera_xyz_m": CAMERA.xyz_m, "camera_rpy_deg": CAMERA.rpy_deg}
 PATIENT = {"people_stale_s": 10, "people_hold_s": 0.1, "people_recover_s": 0.2}
 
 
+def shared_by(robot, **cameras):
+    """The noise-free renderings would pass for a frozen camera."""
+    setups = {name: CameraSetup(config, checks=Checks(0, 0, 0)) for name, config in cameras.items()}
+    robot.faults = []
+    shared = RobotTopics(robot.node, Perceiver(setups, monotonic), robot.faults.append)
+    robot.callback(shared.close)
+    return shared
+
+
 class Rig:
     """One camera's drivers and its scene, with a perfect model between them."""
 
     def __init__(self, robot, shared=None, name="", encoding="16UC1", **settings):
         self.robot, self.drivers = robot, Drivers(robot.node, CAMERA, name, encoding)
-        if shared is None:
-            shared = RobotTopics(robot.node)
-            robot.callback(shared.close)
-        self.shared, self.faults, self._stamps = shared, [], count(10**9, 10**8)
-        config = SceneConfig(**settings)
-        self.topics = SceneTopics(robot.node, name, config, [""], shared, self.faults.append)
+        self.shared = shared or shared_by(robot, **{name: SceneConfig(**settings)})
+        self.name, self._stamps = name, count(10**9, 10**8)
+        self.topics = SceneTopics(robot.node, name, self.shared)
         robot.callback(self.topics.close)
         self.topics.start()
+
+    @property
+    def blind(self):
+        return isinstance(self.topics.sight(), Problem)
 
     def next(self, shot):
         return replace(shot, stamp_ns=next(self._stamps))
 
     def hand(self, result):
-        result.frame.arrived_ns = monotonic_ns()
-        self.topics.publish(result, self.topics.scene.track(result))
+        result = replace(result, camera=self.name)
+        sighting = self.shared.perceiver.sighting(result, Selection(), monotonic())
+        self.shared.worker.post(self.name, sighting)
 
-    def show(self, things, until, floor=False):
-        shot = CAMERA.render(things)
+    def show(self, things, until, floor=False, yaw=0):
+        shot = CAMERA.render(things, (0, 0, yaw))
 
         def frame():
             now = self.next(shot)
@@ -62,7 +79,7 @@ class Rig:
             self.hand(now.floor() if floor else now.boxes())
 
         found = self.robot.until(until, frame, 0.05)
-        assert not self.faults
+        assert not self.robot.faults
         return found
 
 
@@ -131,10 +148,11 @@ def test_free_space_comes_in_a_frame_that_tf_is_told_of(robot):
 
 def test_the_limit_is_the_lowest_of_all_cameras_and_goes_on_when_they_stop(robot):
     limits = robot.heard("speed_limit/people", SpeedLimit)
-    front = Rig(robot, None, "front", speed_limit=True, **PATIENT)
+    patient = SceneConfig(speed_limit=True, odom_frame="", **PATIENT)
+    strict = replace(patient, people_stale_s=1, people_min_percent=20)
+    front = Rig(robot, shared_by(robot, front=patient, rear=strict), "front")
     front.show([], last(limits, lambda limit: limit.speed_limit == 100))
-    settings = {**PATIENT, "people_stale_s": 1, "people_min_percent": 20}
-    rear = Rig(robot, front.shared, "rear", speed_limit=True, **settings)
+    rear = Rig(robot, front.shared, "rear")
     front.show([], last(limits, lambda limit: limit.speed_limit == 20))
     rear.show([], last(limits, lambda limit: limit.speed_limit == 100))
     robot.until(last(limits, lambda limit: limit.speed_limit == 20))
@@ -145,15 +163,15 @@ def test_the_limit_is_the_lowest_of_all_cameras_and_goes_on_when_they_stop(robot
 
 
 def test_two_poses_for_one_frame_are_refused(robot):
-    front = Rig(robot, None, "front", obstacles=True, **POSE)
-    turned = {**POSE, "camera_rpy_deg": (0.0, 15.0, 180.0)}
-    rear = Rig(robot, front.shared, "rear", obstacles=True, **turned)
+    config = SceneConfig(obstacles=True, odom_frame="", **POSE)
+    shared = shared_by(robot, front=config, rear=replace(config, camera_rpy_deg=(0.0, 15.0, 180.0)))
+    front, rear = Rig(robot, shared, "front"), Rig(robot, shared, "rear")
     ahead, behind = (robot.heard(f"{name}/obstacles", PointCloud2) for name in ("front", "rear"))
     front.show([], lambda: ahead)
     rear.show([], lambda: "a `frame_id` of their own" in rear.topics.problems.recent)
     ahead.clear()
     front.show([], lambda: ahead)
-    assert rear.topics.blind and not front.topics.blind and not behind
+    assert rear.blind and not front.blind and not behind
 
 
 def test_camera_info_that_was_latched_before_we_started_is_read(robot):
@@ -166,6 +184,32 @@ def test_camera_info_that_was_latched_before_we_started_is_read(robot):
     robot.until(lambda: lens.get_subscription_count() == 1)
 
 
+def test_a_recovery_and_an_operator_forget_through_the_services(robot):
+    rig, marks = Rig(robot, obstacles=True, depth=True), robot.heard("obstacles", PointCloud2)
+    near, far = Thing(1.5, 0.5, None, 0.3, 0.3), Thing(3, 0, None, 0.3, 0.3)
+    rig.show([near, far, WALL], last(marks, lambda cloud: cloud.width > 10))
+
+    def left():
+        """After a turn that puts both out of view."""
+        marks.clear()
+        rig.show([WALL], lambda: len(marks) > 2, yaw=turn)
+        ranges_m = np.hypot(*CAMERA.turn.apply(points_in(marks[-1]))[:, :2].T)
+        return [bool((ranges_m < 2.2).any()), bool(((ranges_m > 2.2) & (ranges_m < 4)).any())]
+
+    for turn in np.linspace(0, 1.5, 50):
+        marks.clear()
+        rig.show([near, far, WALL], lambda: marks, yaw=turn)
+    around = ClearCostmapAroundRobot.Request(reset_distance=4.0)
+    robot.call(ClearEntireCostmap, "obstacles/forget", ClearEntireCostmap.Request())
+    robot.call(ClearCostmapAroundRobot, "obstacles/forget_around", around)
+    assert left() == [True, True]
+    robot.call(ClearCostmapAroundRobot, "obstacles/reset_around", around)
+    assert left() == [False, True]
+    assert robot.call(Trigger, "obstacles/reset", Trigger.Request()).success
+    assert left() == [False, False]
+    assert not robot.call(Trigger, "obstacles/leave_dock", Trigger.Request()).success
+
+
 def test_silence_on_tf_is_named(robot):
     rig = Rig(robot, obstacles=True, base_frame="elsewhere")
     heard, rig.drivers.tf = rig.drivers.tf, robot.camera("tf", TFMessage)
@@ -175,14 +219,14 @@ def test_silence_on_tf_is_named(robot):
 
 
 def test_a_result_waits_for_its_depth_and_bad_depth_is_named(robot, monkeypatch):
-    monkeypatch.setattr("amr_trt.ros.scene.camera._DEPTH_WAIT_S", 60)
+    monkeypatch.setattr("amr_trt.scene.perceiver.WAIT_NS", 60 * 10**9)
     rig, marks = Rig(robot, obstacles=True, depth=True), robot.heard("obstacles", PointCloud2)
     rig.show([WALL], lambda: marks)
     shot = rig.next(CAMERA.render([Thing(3, 0, None), WALL]))
     rig.hand(shot.boxes())
     rig.drivers.send(shot)
     assert robot.until(last(marks, lambda cloud: stamp_of(cloud) == shot.stamp_ns)).width > 5
-    assert not rig.topics.blind
+    assert not rig.blind
 
     def colour():
         pixel = array.array("B", [1, 2, 3])
@@ -190,11 +234,12 @@ def test_a_result_waits_for_its_depth_and_bad_depth_is_named(robot, monkeypatch)
         rig.hand(rig.next(shot).boxes())
 
     robot.until(lambda: "expected 16UC1" in rig.topics.problems.recent, colour, 0.05)
-    assert rig.topics.blind and stamp_of(marks[-1]) == shot.stamp_ns
+    robot.until(lambda: rig.blind, colour, 0.05)
+    assert stamp_of(marks[-1]) == shot.stamp_ns
 
 
 def test_a_slow_camera_waits_for_depth_but_not_for_its_next_frame(robot, monkeypatch):
-    monkeypatch.setattr("amr_trt.ros.scene.camera._DEPTH_WAIT_S", 60)
+    monkeypatch.setattr("amr_trt.scene.perceiver.WAIT_NS", 60 * 10**9)
     rig, marks = Rig(robot, obstacles=True, depth=True), robot.heard("obstacles", PointCloud2)
     rig._stamps = count(10**9, 10**9)
     shot = CAMERA.render([WALL])
@@ -210,20 +255,20 @@ def test_a_slow_camera_waits_for_depth_but_not_for_its_next_frame(robot, monkeyp
 
         robot.until(last(marks, lambda cloud, at=shot.stamp_ns: stamp_of(cloud) == at), frame, 0.05)
 
-    monkeypatch.setattr("amr_trt.ros.scene.camera._DEPTH_WAIT_S", 0.1)
+    monkeypatch.setattr("amr_trt.scene.perceiver.WAIT_NS", 10**8)
     rig.hand(rig.next(shot).boxes())
-    robot.until(lambda: rig.topics.blind)
+    robot.until(lambda: rig.blind)
 
 
 def test_what_is_off_opens_no_topic(robot):
     def opened():
         return len([*robot.node.publishers]), len([*robot.node.subscriptions])
 
-    before, shared = opened(), RobotTopics(robot.node)
-    SceneTopics(robot.node, "", SceneConfig(), [""], shared, print)
+    before, shared = opened(), shared_by(robot, off=SceneConfig(), on=SceneConfig(obstacles=True))
+    SceneTopics(robot.node, "off", shared)
     assert opened() == before
-    topics = SceneTopics(robot.node, "", SceneConfig(obstacles=True), [""], shared, print)
-    assert opened() == (before[0] + 2, before[1] + 3)
+    topics = SceneTopics(robot.node, "on", shared)
+    assert opened() == (before[0] + 3, before[1] + 3)
     topics.close()
     shared.close()
     assert opened() == before

@@ -159,7 +159,7 @@ def test_a_real_chair_lands_on_itself_from_five_poses_in_both_encodings(shared, 
             values = cv2.imread(str(folder / f"depth{number + 1}.png"), cv2.IMREAD_UNCHANGED)
             if encoding == "32FC1":
                 values = np.float32(np.where(values, values / 1000, np.nan))
-            scene.add_depth(Depth(values, stamp_ns))
+            scene.depths.add(Depth(values, stamp_ns))
             found = scene.process(result).objects
             assert (found.labels[0], found.sources[0]) == ("chair", "depth")  # The armchair.
             centres_m.setdefault(encoding, []).append(found.centres_m)

@@ -5,6 +5,7 @@ import pytest
 
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.people import PeopleLimit
+from support.rig import Rig
 from support.scenes import Camera, Costmap, Thing
 
 CAMERA = Camera("plumb_bob")
@@ -26,7 +27,7 @@ def test_a_person_is_marked_and_then_cleared(at, depth):
     assert np.hypot(*(cells - (0.2, 0)).T).min() == pytest.approx(
         person.range_from(0.2, 0), abs=0.06
     )
-    assert len(marked(scene, [], costmap)) == 0
+    assert len([marked(scene, [], costmap) for _ in range(1 if depth else 16)][-1]) == 0
 
 
 def test_depth_marks_what_no_model_knows_but_not_the_floor_or_what_hangs_high():
@@ -65,11 +66,9 @@ def test_a_pose_from_parameters_gives_the_same_points_in_the_level_frame():
 
 
 def settled_percent(things, **settings):
-    scene, shot = CAMERA.scene(speed_limit=True, **settings), CAMERA.render(things)
-    for count in range(10):
-        shot.stamp_ns = count * 4 * 10**8
-        outputs = shot.through(scene)
-    return outputs.speed_percent
+    rig = Rig(camera=Camera("plumb_bob", 320, 240), obstacles=False, **settings)
+    rig.things = things
+    return rig.run(3.5).speed_percent
 
 
 def test_the_limit_falls_as_a_person_comes_near():
@@ -92,12 +91,12 @@ def test_the_limit_holds_recovers_gradually_and_is_lowest_when_stale():
     assert limit.percent(0) == 15
     history = []
     for tick in range(120):
-        limit.observe(1.6 if tick in (50, 57) else np.inf, tick / 10)
+        limit.observe(1.6 if tick in (50, 57) else np.inf, tick / 10, tick / 10)
         history.append(limit.percent(tick / 10))
     assert history[0] == 15 and history[49] == history[-1] == 100
     assert history[50:67] == pytest.approx([32] * 17)
     assert np.diff(history).max() < 2.9
     assert (limit.percent(12.3), limit.percent(12.5)) == (100, 15)
     for now_s in (13, 2):  # After a gap, and after the clock jumps back.
-        limit.observe(np.inf, now_s)
+        limit.observe(np.inf, now_s, now_s)
         assert limit.percent(now_s) == 15

@@ -46,7 +46,7 @@ def test_any_boxes_from_any_mount_give_finite_points_and_unique_ids(seed):
         result.detections.rows = np.float32(np.column_stack([corners, rest[:, 0], rest[:, 1] // 1]))
         outputs = shot.through(scene, result)
         found, ids = outputs.objects, outputs.objects.ids
-        assert len({*ids[ids >= 0]}) == (ids >= 0).sum() and 15 <= outputs.speed_percent <= 100
+        assert len({*ids[ids >= 0]}) == (ids >= 0).sum() and outputs.person_m >= 0
         ranged = np.array(found.sources, str) != "none"
         assert (np.isfinite(found.centres_m).all(1) == ranged).all()
         assert (found.ranges_m[ranged] >= 0).all() and (found.sizes_m[ranged] >= 0).all()
@@ -59,7 +59,7 @@ def test_each_model_feeds_its_own_outputs():
     people, other = (SHOT.through(scene, SHOT.boxes(model)) for model in ("people", "other"))
     assert floor.scan and floor.grid and not (floor.objects or floor.obstacles or floor.problems)
     assert people.objects and people.obstacles and not (people.scan or people.problems)
-    assert other == Outputs(10**9)
+    assert other == Outputs(10**9, model="other")
 
 
 @pytest.mark.parametrize(
@@ -80,9 +80,9 @@ def test_with_no_geometry_nothing_is_given_and_the_cause_is_named(info, mount, w
     scene.transforms.add(mount)
     for result in (SHOT.floor("floor"), SHOT.boxes("boxes")):
         outputs = scene.process(result)
-        assert outputs.blind and words in outputs.problems[0]
+        assert words in outputs.blindness.reason
         assert not (outputs.scan or outputs.grid or outputs.objects or outputs.obstacles)
-    assert outputs.speed_percent == 15
+    assert outputs.person_m == 0
 
 
 @pytest.mark.parametrize(
@@ -98,21 +98,21 @@ def test_with_no_geometry_nothing_is_given_and_the_cause_is_named(info, mount, w
 def test_without_its_depth_a_frame_clears_nothing(depth, words):
     scene = CAMERA.scene(depth=True, odom_frame="", **ALL)
     if depth:
-        scene.add_depth(depth)
+        scene.depths.add(depth)
     outputs = scene.process(SHOT.boxes())
-    assert outputs.blind and words in outputs.problems[0] and outputs.obstacles is None
+    assert words in outputs.blindness.reason and outputs.obstacles is None
     assert outputs.objects.sources == ["ground"]
 
 
 def test_depth_is_awaited_and_matched_by_stamp_at_any_scale():
     scene, far = CAMERA.scene(depth=True, **ALL), CAMERA.render([Thing(3.5, 0)]).depth().values
-    assert not scene.awaits_depth(SHOT.boxes())
+    assert scene.depths.awaits(5 * 10**8) and not scene.depths.awaits(10**9)  # Only at first.
     for ms in (934, 967):
-        scene.add_depth(Depth(far, ms * 10**6))
-        assert scene.awaits_depth(SHOT.boxes())
-    scene.add_depth(Depth(SHOT.depth("32FC1").values[::2, ::2], 998 * 10**6, OPTICAL))
-    assert not scene.awaits_depth(SHOT.boxes())
-    scene.add_depth(Depth(far, 1015 * 10**6))
+        scene.depths.add(Depth(far, ms * 10**6))
+        assert scene.depths.awaits(10**9)
+    scene.depths.add(Depth(SHOT.depth("32FC1").values[::2, ::2], 998 * 10**6, OPTICAL))
+    assert not scene.depths.awaits(10**9)
+    scene.depths.add(Depth(far, 1015 * 10**6))
     assert scene.process(SHOT.boxes()).objects.ranges_m[0] == pytest.approx(2.55, 0.02)
 
 
@@ -131,7 +131,9 @@ def test_with_no_odometry_boxes_are_in_the_base_frame_with_no_velocity():
     scene = CAMERA.scene(track=True, **ALL)
     outputs = scene.process(SHOT.boxes(), scene.track(SHOT.boxes()))
     assert (outputs.objects.frame_id, outputs.objects.velocities_mps) == ("base_footprint", None)
-    assert "no odometry" in outputs.problems[0] and outputs.obstacles and not outputs.blind
+    assert (
+        "no odometry" in outputs.problems[0].reason and outputs.obstacles and not outputs.blindness
+    )
 
 
 @pytest.mark.parametrize(
@@ -148,9 +150,9 @@ def test_with_no_odometry_boxes_are_in_the_base_frame_with_no_velocity():
 )
 def test_a_model_or_a_stamp_that_cannot_serve_is_never_an_all_clear(settings, result, words):
     scene = CAMERA.scene(**settings)
-    outputs = [scene.process(result, now_s=tick / 3) for tick in range(12)][-1]
-    assert outputs.blind and words in outputs.problems[0]
-    assert not (outputs.scan or outputs.obstacles) and outputs.speed_percent in (None, 15)
+    outputs = [scene.process(result) for _ in range(2)][-1]
+    assert words in outputs.blindness.reason and not (outputs.scan or outputs.obstacles)
+    assert outputs.person_m == 0 or not scene.config.speed_limit
 
 
 @pytest.mark.parametrize(
@@ -162,6 +164,9 @@ def test_a_model_or_a_stamp_that_cannot_serve_is_never_an_all_clear(settings, re
         ({"people_near_m": 5}, "not below `people_far_m`"),
         ({"ignore_polygons": ("0,400 640,400 640,480",)}, "in shares"),
         ({"ignore_polygons": ("0,1 0.5 1,1",)}, "three or more corners"),
+        ({"footprint": "[[1, 1], [2, 2], [3, 3]]"}, "corners in metres"),
+        ({"footprint": "[[400, 300], [400, -300], [-400, 0]]"}, "corners in metres"),
+        ({"footprint": "0.3"}, "corners in metres"),
         ({"calibration": "nowhere.yaml"}, "Cannot read"),
     ],
 )

@@ -259,6 +259,10 @@ class Nav2(ExitStack):
         self._result(self._goal.cancel_goal_async())
         self.until(lambda: self.status != "active")
 
+    def give_up(self):
+        """On a goal that has ended."""
+        self._retry, self.status = False, "idle"
+
     def plan(self, goal_m):
         """The planner's x, y in map, from the robot to the goal. Empty if it finds no way."""
         from nav2_msgs.action import ComputePathToPose
@@ -454,6 +458,7 @@ class Nav2(ExitStack):
         nearest = np.argmin(np.hypot(*(self._path[:-1, :2] - self.pose[:2]).T))
         poses = [self._stamped_pose(pose, "odom") for pose in self._path[nearest:]]
         path = stamped(PathMessage(poses=poses), 0, "odom")
+        self._goal = None  # So that the end of a goal that this replaces is not taken for its own.
         goal = self._goal = self._result(
             self._controller.send_goal_async(FollowPath.Goal(path=path))
         )

@@ -1,6 +1,7 @@
 """What a robot's drivers would publish of a rendered scene, and readers for what comes back."""
 
 import array
+from dataclasses import replace
 
 import numpy as np
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -11,6 +12,8 @@ from amr_trt.ros.names import topic_name
 from amr_trt.ros.scene.messages import stamped, transform_message
 from support.robot import image_message
 from support.scenes import OPTICAL
+
+_RANDOM = np.random.default_rng(0)
 
 
 class Drivers:
@@ -27,7 +30,9 @@ class Drivers:
 
     def send(self, shot, picture=None):
         """Odometry, CameraInfo, the image (`shot.picture`, unless given), and depth."""
-        info, values = self._info, shot.depth(self._encoding).values
+        noise = _RANDOM.uniform(1, 1.001, shot.depth_m.shape)  # A real camera never repeats.
+        info = self._info
+        values = replace(shot, depth_m=shot.depth_m * noise).depth(self._encoding).values
         self.tf.publish(TFMessage(transforms=[transform_message(shot.odometry, shot.stamp_ns)]))
         calibration = CameraInfo(width=info.width, height=info.height, k=info.k, p=info.p)
         calibration.distortion_model, calibration.d = info.distortion_model, list(info.d)

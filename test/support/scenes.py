@@ -5,6 +5,7 @@ The world is `odom`, with the floor at z = 0. A robot's pose is x, y and yaw.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -27,6 +28,7 @@ LENSES = {
     "equidistant": ("equidistant", (-0.03, 0.01, -0.004, 0.001)),
 }
 FLOOR, SKY = -1, -2
+FLAT = ((-1e6, 0), (1e6, 0))
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,18 @@ class Thing:
 
 def pallet(x, y):
     return Thing(x, y, "pallet", width_m=0.8, height_m=0.5, length_m=1.2)
+
+
+def step_down(x, depth_m):
+    return (-1e6, 0), (x, 0), (x, -depth_m), (1e6, -depth_m)
+
+
+def _meet(origin, rays, start, end):
+    """How far along each ray it meets a strip of floor that runs along y."""
+    (x, z), (dx, dz) = np.subtract(start, origin[::2]), np.subtract(end, start)
+    turn = rays[0] * dz - rays[2] * dx
+    along, share = (x * dz - z * dx) / turn, (x * rays[2] - z * rays[0]) / turn
+    return np.where((along > 0) & (share >= 0) & (share <= 1), along, np.inf)
 
 
 def _slab(start, directions, size):
@@ -109,12 +123,14 @@ class Camera:
     def position(self, pose=(0, 0, 0)):
         return np.add(Rotation.from_euler("z", pose[2]).apply(np.array(self.xyz_m)), (*pose[:2], 0))
 
-    def render(self, things, pose=(0, 0, 0), stamp_ns=0):
+    def render(self, things, pose=(0, 0, 0), stamp_ns=0, floor=FLAT, pitch_deg=0):
+        """`floor` is its profile, as x and z. The robot pitches down without TF's knowledge."""
         origin = self.position(pose)
-        rays = (Rotation.from_euler("z", pose[2]) * self.turn).as_matrix() @ self.rays
+        body = Rotation.from_euler("ZY", (pose[2], np.radians(pitch_deg)))
+        rays = (body * self.turn).as_matrix() @ self.rays
         with np.errstate(all="ignore"):
-            depth_m = np.where(rays[2] < 0, -origin[2] / rays[2], np.inf)
-            shown = np.where(rays[2] < 0, FLOOR, SKY)
+            depth_m = np.min([_meet(origin, rays, *ends) for ends in pairwise(floor)], 0)
+            shown = np.where(np.isfinite(depth_m), FLOOR, SKY)
             for number, thing in enumerate(things):
                 along = thing.hit(origin, rays)
                 shown[along < depth_m] = number
@@ -184,7 +200,7 @@ class Shot:
         result = result or self.boxes()
         scene.transforms.add(self.odometry, self.stamp_ns)
         if scene.config.depth:
-            scene.add_depth(self.depth())
+            scene.depths.add(self.depth())
         return scene.process(result, scene.track(result))
 
     def _frame(self):

@@ -17,12 +17,13 @@ from amr_trt.replay.scene.ids import Sighting, Switches
 from amr_trt.replay.scene.measures import mask_change, sight_change, space_change
 from amr_trt.replay.scene.places import Pair, place_changes
 from amr_trt.replay.scene.settings import SceneSettings
-from amr_trt.replay.scene.stored import Labels, StoredScene
+from amr_trt.replay.scene.stored import Labels, Space, StoredScene
 from amr_trt.replay.tolerances import Tolerances
 
 IDS = "IDs switched"
 # A speck in a mask ends a few of the scan's rays. Depth and boxes have no such noise.
 _LEAST_MARKS = {"scan": 4, "grid": 4, "obstacles": 1}
+_LEAST_REMEMBERED = 4
 
 
 class SceneComparison:
@@ -52,6 +53,7 @@ class SceneComparison:
         self.sample: Moment | None = None
         self.has_content = False  # Whether there was something to compare, other than boxes.
         self._excuse = 0, math.inf
+        self._flickered_ns = -(2**63)
 
     def add(self, moment: Moment, changes: Sequence[Change]) -> None:
         before, now = moment.before, moment.now
@@ -131,6 +133,8 @@ class SceneComparison:
             for title, marks_m in zip(titles, sides, strict=True):
                 count = len(marks_m) * (len(marks_m) >= _LEAST_MARKS[name])
                 found[f"Free space in `{name}` {title}"] = count, _nearest(marks_m) if count else ""
+            if boxed:
+                found |= _memory_changes(old.spaces[name], new.spaces[name], shift_m)
             if name != "grid":
                 found[f"What `{name}` can see changed"] = sight_change(
                     old.spaces[name], new.spaces[name], flicker.blocks if boxed else None
@@ -147,6 +151,11 @@ class SceneComparison:
         old_m, new_m = (math.inf if s.person_m is None else s.person_m for s in (old, new))
         farther = self._same_rule and new_m > old_m + shift_m
         if farther and flicker.is_nearest(self.people, new_m, shift_m):
+            self._excuse = stamp_ns, old.speed_percent
+            self._flickered_ns = stamp_ns
+        # That person may be remembered beside the robot, too.
+        lately = abs(stamp_ns - self._flickered_ns) <= config.keep_movers_s * 1e9
+        if lately and (old.unseen_person_m or math.inf) < (new.unseen_person_m or math.inf):
             self._excuse = stamp_ns, old.speed_percent
         then_ns, excused = self._excuse
         recovering_s = max(abs(stamp_ns - then_ns) / 1e9 - config.people_hold_s, 0)
@@ -185,6 +194,21 @@ class SceneComparison:
             series.append(math.nan if (value := values.get(name)) is None else value)
         if _interest(moment.now) > (_interest(self.sample.now) if self.sample else (0, 0)):
             self.sample = moment
+
+
+def _memory_changes(old: Space, new: Space, shift_m: float) -> dict[str, tuple[float, str]]:
+    """A run from before the memory has nothing to compare it with."""
+    if old.remembered_m is None or new.remembered_m is None:
+        return {}
+    found = {}
+    for title, marks_m, others_m in (
+        ("Obstacles that the golden run remembered are forgotten", old.remembered_m, new.all_m),
+        ("Obstacles are remembered that the golden run lacks", new.remembered_m, old.all_m),
+    ):
+        own_m = space_change(marks_m, others_m, shift_m, sees_behind=False)[0]
+        count = len(own_m) * (len(own_m) >= _LEAST_REMEMBERED)
+        found[title] = float(count), _nearest(own_m) if count else ""
+    return found
 
 
 def _speed_rule(settings: Mapping[str, Any]) -> str:

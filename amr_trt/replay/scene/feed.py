@@ -1,4 +1,4 @@
-"""A bag's frames, each after the scene has been told the CameraInfo, depth and TF of its time."""
+"""A bag's frames, each after the perceiver has been told the CameraInfo and TF of its time."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -11,7 +11,8 @@ from amr_trt.frames.frame import Frame
 from amr_trt.replay.scene.topics import Topics
 from amr_trt.scene import messages
 from amr_trt.scene.depth import WAIT_NS, Depth, depth_values
-from amr_trt.scene.scene import Scene
+from amr_trt.scene.events import Calibration, DepthImage
+from amr_trt.scene.perceiver import Perceiver
 from amr_trt.sources.bags.fields import fields_of
 from amr_trt.sources.bags.message import Message, Topic
 from amr_trt.sources.bags.storage import ALL_TIME
@@ -29,11 +30,12 @@ _LATCHED_NS = 5 * 10**9  # A recorder can take this long to find /tf_static.
 class Feed:
     """It reads the bag once. `faults` has the latest unreadable message of each topic."""
 
-    def __init__(self, recording: BagRecording, topics: Topics, scene: Scene) -> None:
-        self._recording, self._topics, self._scene = recording, topics, scene
+    def __init__(self, recording: BagRecording, topics: Topics, perceiver: Perceiver) -> None:
+        self._recording, self._topics, self._perceiver = recording, topics, perceiver
+        self._logged_ns = 0  # Of the last frame.
         self.faults: dict[str, str] = {}
         self._waiting: deque[Message] = deque()
-        self._depths: deque[tuple[int, Depth]] = deque()
+        self._depths: deque[tuple[int, DepthImage]] = deque()
 
     def __iter__(self) -> Iterator[Frame | Unreadable]:
         recording, topics, waiting = self._recording, self._topics, self._waiting
@@ -54,9 +56,14 @@ class Feed:
             while self._depths and (
                 self._depths[0][0] < due_ns or len(self._depths) > _MOST_WAITING
             ):
-                self._scene.add_depth(self._depths.popleft()[1])
+                self._perceiver.observe(self._depths.popleft()[1])
         while waiting:
             yield from self._next()
+
+    def later_depths(self) -> Iterator[DepthImage]:
+        """Those that came after the last frame, for as long as the nodes would wait."""
+        while self._depths and self._depths[0][0] <= self._logged_ns + WAIT_NS:
+            yield self._depths.popleft()[1]
 
     def _tell_latched(self, times_ns: range) -> None:
         """These may have been sent only once: long before `start`, or after the first image."""
@@ -74,29 +81,21 @@ class Feed:
         if message.topic != self._recording.images:
             self._tell(message)
             return
-        frame = self._recording.frame(message)
-        if isinstance(frame, Frame):
-            tolerance_ns = self._scene.config.depth_tolerance_ms * 1e6
-            due = [
-                number
-                for number, (logged_ns, depth) in enumerate(self._depths, 1)
-                if logged_ns <= message.logged_ns
-                or abs(depth.stamp_ns - frame.stamp_ns) <= tolerance_ns
-            ]
-            for _ in range(max(due, default=0)):
-                self._scene.add_depth(self._depths.popleft()[1])
-        yield frame
+        self._logged_ns = message.logged_ns
+        while self._depths and self._depths[0][0] <= message.logged_ns:
+            self._perceiver.observe(self._depths.popleft()[1])
+        yield self._recording.frame(message)
 
     def _tell(self, message: Message) -> None:
-        topic, topics, scene = message.topic, self._topics, self._scene
+        topic, topics, perceiver = message.topic, self._topics, self._perceiver
         with self._noting(topic):
             fields = fields_of(message)
             if topic == topics.camera_info:
-                scene.set_camera_info(messages.camera_info(fields))
+                perceiver.observe(Calibration("", messages.camera_info(fields)))
             elif topic == topics.depth:
-                self._depths.append((message.logged_ns, _depth(fields, topic)))
+                self._depths.append((message.logged_ns, DepthImage("", _depth(fields, topic))))
             else:
-                messages.add_transforms(scene.transforms, fields, topic == topics.tf_static)
+                messages.add_transforms(perceiver.transforms, fields, topic == topics.tf_static)
 
     @contextmanager
     def _noting(self, topic: Topic) -> Iterator[None]:

@@ -30,7 +30,10 @@ class Flicker:
         """The marks that lie outside those boxes' footprints."""
         if not len(marks_m) or not (feet := self._feet(self._own, side)):
             return marks_m
-        apart_m = np.linalg.norm(marks_m[:, None] - feet.centres_m, axis=2) - feet.radii_m
+        # One that the bottom edge cuts may be marked anywhere on the way to its foot.
+        shares = (marks_m @ feet.centres_m.T / feet.distances_m**2).clip(~feet.cut, 1)
+        places_m = shares[..., None] * feet.centres_m
+        apart_m = np.linalg.norm(marks_m[:, None] - places_m, axis=2) - feet.radii_m
         outside: Floats = marks_m[~(apart_m <= shift_m * slack(feet.ranges_m)).any(1)]
         return outside
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amr_trt.frames.results import Mask
-from amr_trt.scene.records import Floats, Objects, Obstacles, Outputs, Scan
+from amr_trt.scene.records import Floats, Objects, Obstacles, Outputs, Recall, Scan
 
 if TYPE_CHECKING:
     from amr_trt.scene.view import View
@@ -24,7 +24,7 @@ def mask_keys(masks: Sequence[Mask]) -> dict[str, Any]:
     return {"masks": {mask.name: _png(_small(mask.classes)) for mask in masks}} if masks else {}
 
 
-def add_outputs(line: dict[str, Any], outputs: Outputs, view: "View") -> None:
+def add_outputs(line: dict[str, Any], outputs: Outputs) -> None:
     """An output that is off, or that this frame could not give, has no key."""
     if outputs.objects:
         line["frame_3d"] = outputs.objects.frame_id
@@ -34,8 +34,8 @@ def add_outputs(line: dict[str, Any], outputs: Outputs, view: "View") -> None:
         line["scan"] = _scan(outputs.scan)
     if grid := outputs.grid:
         line["grid"] = _cells(grid.cells.view(np.uint8), grid.origin_m[:2], grid.resolution_m)
-    if outputs.obstacles:
-        line["obstacles"] = _obstacles(outputs.obstacles, view)
+    if outputs.obstacles and outputs.view:
+        line["obstacles"] = _obstacles(outputs.obstacles, outputs.view)
 
 
 def _place(objects: Objects, row: int) -> dict[str, Any]:
@@ -69,6 +69,9 @@ def _obstacles(obstacles: Obstacles, view: "View") -> dict[str, Any]:
     x, y = (marks - corner).T
     cells = np.zeros((y.max(initial=0) + 1, x.max(initial=0) + 1), np.uint8)
     cells[y, x] = MARKED_CELL
+    recalls = np.zeros_like(cells)
+    for recall in reversed(Recall):  # The surest of a cell's marks counts.
+        recalls[y[obstacles.recalls == recall], x[obstacles.recalls == recall]] = recall
     clear_cm = np.zeros((1, len(view.bearings_rad)), np.uint16)
     bearings = view.bearing_index(np.arctan2(ends_m[:, 1], ends_m[:, 0]))
     clear_cm[0, bearings] = np.rint(np.hypot(*ends_m.T) * 100)
@@ -76,6 +79,7 @@ def _obstacles(obstacles: Obstacles, view: "View") -> dict[str, Any]:
         **_cells(cells, corner * cell_m, cell_m),
         "angle_step_rad": round(view.step_rad, 7),
         "clear_cm": _png(clear_cm),
+        "recalls": _png(recalls),
     }
 
 

@@ -62,7 +62,7 @@ def from_above(scene: StoredScene, side: int, range_m: float) -> Bytes:
             at = camera[0] + 3, camera[1] - round(metres * scale) - 3
             cv2.putText(plan, f"{metres} m", at, _FONT, side / 1100, _WHITE, 1, cv2.LINE_AA)
     for space, _, marked in spaces:
-        for point in pixels(space.marks_m):
+        for point in pixels(space.all_m):
             cv2.circle(plan, point, max(side // 200, 1), marked, cv2.FILLED)
     return plan
 

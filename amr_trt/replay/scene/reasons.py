@@ -55,6 +55,19 @@ def about_the_scene(scene: SceneComparison, limits: Tolerances) -> Iterator[str]
             yield f"{name}, in {frames}{lasted}. The worst is {example}"
 
 
+def older_rules(golden: Mapping[str, Any], run: Mapping[str, Any]) -> str:
+    """Empty unless the golden run measured its scene before obstacles were remembered."""
+    measured = {"obstacles", "speed_limit", "detections_3d"} & golden.get("scene", {}).keys()
+    if not measured or golden.get("scene_rules") == run.get("scene_rules"):
+        return ""
+    return (
+        "The golden run is from before amr_trt remembered obstacles. Since then, drops are marked "
+        "and ramps are not, rays end at holes in depth, a box near the image's edge counts as cut, "
+        "and a person who has left the view holds the speed limit. Remembered marks are not "
+        "compared. Check the report, and accept it with `--update`."
+    )
+
+
 def failed_checks(scene: SceneComparison, limits: Tolerances) -> list[str]:
     (before, now), tracks = scene.switches.counts, scene.switches.tracks[0]
     more_switches = 100 * (now - before) > limits.max_id_switches * tracks

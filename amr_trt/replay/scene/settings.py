@@ -9,6 +9,10 @@ from amr_trt.frames.options import Option
 from amr_trt.scene.config import SCENE_OPTIONS, SceneConfig
 from amr_trt.scene.tracking.config import REUSE_OPTIONS, TRACK_OPTIONS, ReuseConfig, TrackConfig
 
+# A run stores this, so that a difference can be laid to a change in how a frame is measured.
+# Runs that lack it are from before obstacles were remembered.
+RULES = 2
+
 # A replay's models have no names: `model` is the detector, and `floor_model` is given as it is.
 _SCENE = {key: option for key, option in SCENE_OPTIONS.items() if key != "object_model"}
 _SCENE["floor_model"] = replace(

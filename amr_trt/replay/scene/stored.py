@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amr_trt.replay.scene.lines import CLEAR_CM, MARKED_CELL, UNKNOWN_CM
-from amr_trt.scene.records import Floats
+from amr_trt.scene.records import Floats, Recall
 
+_NUMBERS = ("speed_percent", "person_m", "age_ms", "unseen_person_m")
 SPACES = ("scan", "grid", "obstacles")
 
 Labels = Mapping[str, Sequence[str]]  # Of each mask.
@@ -31,12 +32,16 @@ class Place(NamedTuple):
 class Space(NamedTuple):
     """N x 2, from under the camera: what is in the way, and the ends of the rays that are clear.
 
-    A ray that is unknown has no length.
+    A ray that is unknown has no length. `marks_m` are this frame's own, and `all_m` has the
+    remembered ones too, of which `remembered_m` do not rest on a doubtful box. That is None in a
+    run that had no memory.
     """
 
     marks_m: Floats
     clear_m: Floats
     bearings_rad: Floats
+    all_m: Floats
+    remembered_m: Floats | None = None
 
 
 @dataclass
@@ -50,6 +55,7 @@ class StoredScene:
     speed_percent: float | None = None
     person_m: float | None = None
     age_ms: float | None = None
+    unseen_person_m: float | None = None
 
     @classmethod
     def of(cls, line: Mapping[str, Any]) -> "StoredScene":
@@ -59,7 +65,7 @@ class StoredScene:
             [_place(detection) for detection in detections],
             {name: _pixels(text, np.uint8) for name, text in line.get("masks", {}).items()},
             {name: _space(line[name]) for name in SPACES if name in line},
-            *(_number(line.get(key)) for key in ("speed_percent", "person_m", "age_ms")),
+            *(_number(line.get(key)) for key in _NUMBERS),
         )
         given = {
             "3D boxes": "frame_3d" in line,
@@ -97,7 +103,11 @@ def _space(stored: Mapping[str, Any]) -> Space:
     if "cells" in stored:
         cells = np.argwhere(_pixels(stored["cells"], np.uint8) == MARKED_CELL)[:, ::-1]
         marks_m = (cells + 0.5) * _finite(stored["resolution_m"]) + _vector(stored["origin_m"], 2)
-    return Space(marks_m, clear_m, angles_rad)
+        if "recalls" in stored:
+            recalls = _pixels(stored["recalls"], np.uint8)[cells[:, 1], cells[:, 0]]
+            seen_m, kept_m = (marks_m[recalls == r] for r in (Recall.SEEN, Recall.REMEMBERED))
+            return Space(seen_m, clear_m, angles_rad, marks_m, kept_m)
+    return Space(marks_m, clear_m, angles_rad, marks_m)
 
 
 def _pixels(text: str, kind: type) -> NDArray[Any]:

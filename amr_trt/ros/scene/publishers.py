@@ -26,6 +26,7 @@ class Publishers:
         topics = {
             "obstacles": (PointCloud2, config.obstacles),
             "clearing": (PointCloud2, config.obstacles),
+            "wipe": (PointCloud2, config.obstacles),
             "floor_scan": (LaserScan, config.free_space and config.scan),
             "floor_grid": (OccupancyGrid, config.free_space and config.grid),
             "detections_3d": (Detection3DArray, config.detections_3d),
@@ -44,7 +45,8 @@ class Publishers:
         to, stamp_ns = self._to, outputs.stamp_ns
         if found := outputs.obstacles:
             to["obstacles"].publish(cloud_message(found.points_m, stamp_ns, found.frame_id))
-            to["clearing"].publish(cloud_message(found.ray_ends_m, stamp_ns, found.frame_id))
+            for name, ends_m in (("wipe", found.ring_m), ("clearing", found.ray_ends_m)):
+                to[name].publish(cloud_message(ends_m, stamp_ns, found.frame_id))
         if outputs.scan:
             to["floor_scan"].publish(scan_message(outputs.scan, stamp_ns))
         if outputs.grid:

@@ -1,9 +1,9 @@
-"""The topics that all cameras share: TF, and the one speed limit."""
+"""The topics that all cameras share: TF, the one speed limit, and the memory's services."""
 
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from time import monotonic
 from typing import Any
 
 from rclpy.clock import Clock, ClockType
@@ -13,10 +13,11 @@ from tf2_msgs.msg import TFMessage
 
 from amr_trt.frames.errors import FrameError
 from amr_trt.ros.scene.messages import stamped, transform_message
+from amr_trt.ros.scene.services import serve_memory
+from amr_trt.ros.scene.worker import Worker
 from amr_trt.scene.messages import add_transforms
-from amr_trt.scene.people import PeopleLimit
+from amr_trt.scene.perceiver import Perceiver
 from amr_trt.scene.records import Transform
-from amr_trt.scene.transforms import TransformBuffer
 
 LIMIT_TOPIC = "speed_limit/people"
 _LIMIT_PERIOD_S = 0.1
@@ -28,14 +29,17 @@ _LATCHED = partial(QoSProfile, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 class RobotTopics:
     """Each topic is opened only when a camera asks for it. The node must be spun."""
 
-    def __init__(self, node: Node) -> None:
-        self._node, self.transforms = node, TransformBuffer()
+    def __init__(
+        self, node: Node, perceiver: Perceiver, fault: Callable[[BaseException], None]
+    ) -> None:
+        self._node, self.perceiver, self.fault = node, perceiver, fault
+        self.worker = Worker(perceiver, fault)
         self._stack = ExitStack()
         self._lock = threading.Lock()
-        self._reads_tf = self._heard_tf = False
+        self._reads_tf = self._heard_tf = self._serves = False
         self._owners: dict[str, str] = {}
         self._frames: dict[str, Transform] = {}
-        self._limits: list[PeopleLimit] = []
+        self._limits: list[str] = []  # Cameras.
         self._frames_out: Any = None
         self._limit_out: Any = None
         self._sent_percent = 100.0
@@ -76,9 +80,14 @@ class RobotTopics:
                 frames = [transform_message(each, stamp_ns) for each in self._frames.values()]
                 self._frames_out.publish(TFMessage(transforms=frames))
 
-    def add_limit(self, limit: PeopleLimit) -> None:
+    def serve_memory(self) -> None:
+        if not self._serves:
+            self._serves = True
+            serve_memory(self._stack, self._node, self.perceiver, self.worker)
+
+    def add_limit(self, camera: str) -> None:
         """The last message wins, so the cameras' limits go out as one: the lowest."""
-        self._limits.append(limit)
+        self._limits.append(camera)
         if self._limit_out is None:
             from nav2_msgs.msg import SpeedLimit  # The other outputs do without Nav2.
 
@@ -95,17 +104,19 @@ class RobotTopics:
 
     def close(self) -> None:
         """The last word is the lowest limit, as nobody watches for people from here on."""
+        self.worker.close()
         if self._limits and self._node.context.ok():
-            self._send_limit(float("inf"))
+            configs = (self.perceiver.scene(camera).config for camera in self._limits)
+            self._send_limit(min(config.people_min_percent for config in configs))
         with self._lock:
             self._limits = []
         self._stack.close()
 
-    def _send_limit(self, now_s: float | None = None) -> None:
+    def _send_limit(self, most_percent: float = 100.0) -> None:
         with self._lock:
             if self._limits:
                 self._sent_percent = min(
-                    each.percent(now_s or monotonic()) for each in self._limits
+                    most_percent, *map(self.perceiver.speed_percent, self._limits)
                 )
                 message = self._limit_out.msg_type(percentage=True)
                 message.speed_limit = float(self._sent_percent)
@@ -115,7 +126,7 @@ class RobotTopics:
 
     def _receive(self, static: bool, message: TFMessage) -> None:
         self._heard_tf |= not static
-        add_transforms(self.transforms, message, static)
+        add_transforms(self.perceiver.transforms, message, static)
 
     def _publisher(self, kind: Any, topic: str, qos: QoSProfile | int) -> Any:
         publisher = self._node.create_publisher(kind, topic, qos)

@@ -1,83 +1,69 @@
-"""One camera's results from one model, on their way through its scene."""
+"""One camera's results from one model, on their way from the model's thread to the perceiver."""
 
 from collections import deque
 
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.frame import Frame
-from amr_trt.frames.picture import glance, judge_picture
-from amr_trt.frames.results import Detections, Result, Selection
+from amr_trt.frames.health import Fault
+from amr_trt.frames.results import Result, Selection
 from amr_trt.model.description import Model
 from amr_trt.pipeline.health.feed import Feed
 from amr_trt.pipeline.routes import Lane, Route
 from amr_trt.ros.outlet import Outlet
-from amr_trt.ros.scene.camera import SceneTopics
-from amr_trt.scene.tracking.config import ReuseConfig
-from amr_trt.scene.tracking.reuse import Reuse
+from amr_trt.ros.scene.robot import RobotTopics
+from amr_trt.scene.events import Output, Tracked
 
 
 class SceneRoute:
     """The scheduler never calls `publish` and the route's `reuse` at the same time."""
 
     def __init__(
-        self,
-        lane: Lane,
-        route: Route,
-        feed: Feed,
-        outlet: Outlet,
-        topics: SceneTopics,
-        reuse: ReuseConfig,
+        self, lane: Lane, route: Route, feed: Feed, outlet: Outlet, robot: RobotTopics, reuses: bool
     ) -> None:
-        self._lane, self._feed, self._outlet, self._topics = lane, feed, outlet, topics
-        self._camera, self._model = route.camera.name, lane.config.name
-        self._reuse, self._reused_selection = Reuse(reuse), lane.selection
-        self._tracked_classes, self._labels = lane.selection.classes, lane.model.labels
-        self._checks = route.camera.checks
+        self._lane, self._feed, self._outlet = lane, feed, outlet
+        self._perceiver, self._worker = robot.perceiver, robot.worker
+        self._camera, self._model = self._names = route.camera.name, lane.config.name
         self.inference_ages_ns: deque[int] = deque(maxlen=256)
-        config = topics.scene.config
+        config = self._perceiver.scene(self._camera).config
         if config.free_space and self._model in ("", config.floor_model) and not lane.model.masks:
             raise UserError(
                 f"`floor_model` means {lane.model.name}, which gives no masks. It loads no model: "
                 "list a segmentation model in the inference node's `models`, and give that name."
             )
         self.check(lane.model, lane.selection)
-        if reuse.enabled and not lane.model.masks:
+        self._tracks = config.track and not lane.model.masks
+        if self._tracks:
+            self._perceiver.subscribe(self._publish_tracked)
+        if reuses and self._tracks:
             route.reuse = self._predict
 
     def check(self, model: Model, selection: Selection) -> None:
-        self._topics.scene.check(self._model, model, selection)
+        self._perceiver.check(*self._names, model, selection)
+        self._perceiver.check_score(*self._names, self._lane.selection.score, selection.score)
 
     def publish(self, result: Result) -> None:
-        scene, classes = self._topics.scene, self._lane.selection.classes
-        renumbered = result.labels is not self._labels and result.labels != self._labels
-        self._labels = result.labels  # An update may bring others.
-        if classes != self._tracked_classes or renumbered:
-            self._tracked_classes = classes
-            scene.end_tracks(self._model)
-        ids = scene.track(result)
-        self._outlet.publish(result, () if ids is None else ids.tolist())
-        if scene.measures(self._model):
-            if doubt := self._doubt(result.frame):
-                self._topics.withhold(result, doubt)
-            else:
-                self._topics.publish(result, ids)
-        if ids is not None:
-            self._reuse.inferred(result.frame)
-
-    def _doubt(self, frame: Frame) -> str:
-        """Health only takes samples, and one black frame's rays would clear the whole view."""
-        problem = judge_picture(glance(frame.image), self._checks) or self._feed.doubt
-        return problem.reason if problem else ""
+        if not self._tracks:
+            self._outlet.publish(result)
+        if self._tracks or self._perceiver.measures(*self._names):
+            doubt, at_s = self._feed.doubt, result.frame.arrived_ns / 1e9
+            if doubt and doubt.fault is Fault.FROZEN:  # The perceiver judges that, as in a replay.
+                doubt = None
+            sighting = self._perceiver.sighting(result, self._lane.selection, at_s, doubt)
+            sighting.result = self._outlet.kept(result) if self._tracks else result
+            self._worker.post(self._camera, sighting)
 
     def _predict(self, frame: Frame) -> bool:
-        """A prediction holds nothing that has appeared since, so the scene never gets one."""
-        if (selection := self._lane.selection) != self._reused_selection:
-            self._reused_selection = selection
-            self._reuse.reset()
-        age_ns = self._reuse.reusable_age_ns(frame)
-        self.inference_ages_ns.append(age_ns or 0)
-        if age_ns is None:
-            return False
-        rows, ids = self._topics.scene.predict(self._model, frame)
-        names = self._camera, self._model, self._labels
-        self._outlet.publish(Result(frame, *names, Detections(rows)), ids.tolist())
-        return True
+        labels, selection = self._lane.model.labels, self._lane.selection
+        sighting = self._perceiver.stand_in(frame, *self._names, labels, selection)
+        self.inference_ages_ns.append((sighting and sighting.reused_ns) or 0)
+        if sighting:
+            sighting.result = self._outlet.kept(sighting.result)
+            self._worker.post(self._camera, sighting)
+        return sighting is not None
+
+    def _publish_tracked(self, output: Output) -> None:
+        if (
+            isinstance(output, Tracked)
+            and (output.result.camera, output.result.model) == self._names
+        ):
+            self._outlet.publish(output.result, output.ids.tolist())

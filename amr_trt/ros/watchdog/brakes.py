@@ -14,10 +14,19 @@ from amr_trt.power.limit_memory import LimitMemory, Sources
 from amr_trt.power.speed import SpeedLimits
 from amr_trt.ros import link
 from amr_trt.ros.link import HEALTH_TOPIC, LIMIT_TOPIC, RUNG_TOPIC
+from amr_trt.ros.stop import STOP_TOPIC, Stop
 from amr_trt.ros.watchdog.audience import Audience
 
 _OURS = (link.FROM_WATCHDOG, link.FROM_PIPELINE)
-_TAKEN = ("healthy", "motion_lock", "battery_state", "/diagnostics", HEALTH_TOPIC, RUNG_TOPIC)
+_TAKEN = (
+    "healthy",
+    "motion_lock",
+    STOP_TOPIC,
+    "battery_state",
+    "/diagnostics",
+    HEALTH_TOPIC,
+    RUNG_TOPIC,
+)
 
 
 class Brakes:
@@ -29,6 +38,7 @@ class Brakes:
         # Not latched: an old heartbeat must not pass for a new one.
         self._healthy = node.create_publisher(Bool, "healthy", 1)
         self._lock = node.create_publisher(Bool, "motion_lock", 1)
+        self._stop = Stop(node)
         self._limit: Any = None
         self._warning = ""
         try:
@@ -67,6 +77,7 @@ class Brakes:
         return self._memory.reset() if self._limit else []
 
     def close(self) -> None:
+        self._stop.close()
         if self._limit:
             self._memory.close()
 
@@ -79,6 +90,7 @@ class Brakes:
         self._publish_limit()
         self._healthy.publish(Bool(data=healthy))
         self._lock.publish(Bool(data=not healthy))
+        self._stop.publish(not healthy)
 
     def _publish_limit(self) -> None:
         self.percent = self.limits.lowest(self._own_percent)

@@ -1,4 +1,4 @@
-"""A recorded frame through the models and the scene, as the nodes would take it."""
+"""A recorded frame through the models and the perceiver, and what that gives as a line."""
 
 import logging
 import math
@@ -9,55 +9,55 @@ from typing import Any
 
 from amr_trt.frames.errors import FrameError, UserError
 from amr_trt.frames.frame import Frame
-from amr_trt.frames.picture import Checks, glance, judge_picture
-from amr_trt.frames.results import Detections, Result
+from amr_trt.frames.health import Fault
+from amr_trt.frames.results import Selection
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.serial import Failure, SerialPipeline
-from amr_trt.replay.run import Perceiver, timed
+from amr_trt.replay.run import FrameRunner, timed
 from amr_trt.replay.scene.feed import Feed
 from amr_trt.replay.scene.floor import describe_floor, floor_config
 from amr_trt.replay.scene.lines import add_outputs, mask_keys
 from amr_trt.replay.scene.problems import Problems
-from amr_trt.replay.scene.settings import SceneSettings
+from amr_trt.replay.scene.settings import RULES, SceneSettings
 from amr_trt.replay.scene.topics import choose_topics
 from amr_trt.replay.store import Line, Seen, line_of
+from amr_trt.scene.depth import WAIT_NS
+from amr_trt.scene.events import Output, Sighting, Tracked
 from amr_trt.scene.feet import Feet, find_feet
-from amr_trt.scene.records import Floats, Ints
-from amr_trt.scene.scene import Scene
-from amr_trt.scene.tracking.reuse import Reuse
+from amr_trt.scene.perceiver import CameraSetup, Perceiver
+from amr_trt.scene.records import Floats, Outputs
 from amr_trt.scene.view import View
 from amr_trt.sources.recording import BagRecording, Recording
 
 log = logging.getLogger(__name__)
 
 _FLOOR = "floor"  # What the scene calls the floor model, where that is not `model` itself.
-_BLACK = "The frame is black, so nothing in it is measured. Uncover the lens, or light the scene."
-_STALE = (
-    "The speed limit fell to its lowest, as results were {:.2f} s apart. "
-    "Lower `stride`, or raise `people_stale_s`."
-)
 
 
-class ScenePerceiver(Perceiver):
-    """Give `perceive` each of `frames` before taking the next, which moves the scene's time on."""
+class SceneRunner(FrameRunner):
+    """Give `perceive` each of `frames` before taking the next. The clock is the frames' stamps."""
 
     def __init__(self, source: Recording, config: PipelineConfig, settings: SceneSettings) -> None:
         self._settings, floor_model = settings, settings.config.floor_model
         apart = floor_config(config, floor_model)
-        self._scene = Scene(
+        setup = CameraSetup(
             replace(settings.config, floor_model=floor_model and _FLOOR),
             ("", _FLOOR) if apart else ("",),
-            tracking=settings.tracking,
+            config.cameras[0].checks,
+            settings.tracking,
+            settings.reuse,
         )
-        self._reuse, self._problems = Reuse(settings.config.bounded(settings.reuse)), Problems()
+        self._now_s = 0.0
+        self._perceiver = Perceiver({"": setup}, lambda: self._now_s)
+        self._problems = Problems()
         self._faults: dict[str, list[str]] = {}  # By model, of its last inference.
+        self._advice: dict[str, None] = {}
         self._camera: dict[str, Any] = {}
-        self._person_m = 0.0
-        self._limited_ns: int | None = None
+        self._people_m = 0.0, math.inf
         self._tracks = self._predicted = self._oldest_ns = 0
         self._topics, self._feed = choose_topics(source, settings), None
         if isinstance(source, BagRecording) and any(self._topics):
-            self._feed = Feed(source, self._topics, self._scene)
+            self._feed = Feed(source, self._topics, self._perceiver)
         super().__init__(self._feed or source, SerialPipeline(config))
         with ExitStack() as on_error:
             on_error.push(self)
@@ -70,77 +70,88 @@ class ScenePerceiver(Perceiver):
             on_error.pop_all()
 
     def perceive(self, frame: Frame) -> Seen | Failure:
-        floor = timed(self._floor, frame)[0] if self._floor else None
-        if isinstance(floor, Failure):
-            return floor
-        started_ns = time.monotonic_ns()
-        age_ns = self._reuse.reusable_age_ns(frame)
-        ids: Ints | None
-        if age_ns is None:
+        perceiver, selection = self._perceiver, _selection(self.pipeline)
+        self._now_s, started_ns = frame.stamp_ns / 1e9, time.monotonic_ns()
+        sighting = perceiver.stand_in(frame, "", "", self.pipeline.model.labels, selection)
+        if sighting is None:
             if isinstance(result := timed(self.pipeline, frame)[0], Failure):
                 return result
-            ids = self._scene.track(result)
-            self._reuse.inferred(frame)
-        else:
-            rows, ids = self._scene.predict("", frame)
-            result = Result(frame, "", "", self.pipeline.model.labels, Detections(rows))
-            self._predicted, self._oldest_ns = self._predicted + 1, max(self._oldest_ns, age_ns)
+            sighting = perceiver.sighting(result, selection, self._now_s)
         latency_ms = (time.monotonic_ns() - started_ns) / 1e6
+        outputs = self._observe(sighting)
 
+        tracked = next((output for output in outputs if isinstance(output, Tracked)), None)
+        result = tracked.result if tracked else sighting.result
         line = line_of(result)
-        if ids is not None:
-            self._tracks = int(ids.max(initial=self._tracks))  # IDs count from 1.
-            for detection, id in zip(line["detections"], ids.tolist(), strict=True):
-                detection["id"] = id if id >= 0 else None
-        if self._settings.reuse.enabled:
-            line["age_ms"] = round((age_ns or 0) / 1e6, 3)
-        if age_ns is None:  # A prediction holds nothing that has appeared since.
-            self._measure(result, ids, line)
-        if floor:
+        if tracked:
+            self._add_tracks(line, tracked)
+        floor = timed(self._floor, frame)[0] if self._floor else None
+        if isinstance(floor, Failure):  # The nodes go on with the detector, too.
+            self._faults[_FLOOR] = [f"The floor model gave no result: {floor.reason}"]
+        elif floor:
+            floor = replace(floor, model=_FLOOR)
             line |= mask_keys(floor.detections.masks)
-            self._measure(replace(floor, model=_FLOOR), None, line)
-        if self._scene.config.speed_limit:
-            line["speed_percent"] = round(self._scene.limit.percent(frame.stamp_ns / 1e9), 1)
-            line["person_m"] = round(self._person_m, 3) if self._person_m < math.inf else None
+            outputs += self._observe(perceiver.sighting(floor, selection, self._now_s))
+        for output in outputs:
+            if isinstance(output, Outputs):
+                self._add_scene(line, output)
+        if self._settings.config.speed_limit:
+            line["speed_percent"] = round(perceiver.speed_percent(""), 1)
+            for key, range_m in zip(("person_m", "unseen_person_m"), self._people_m, strict=True):
+                line[key] = round(range_m, 3) if range_m < math.inf else None
         self._note_problems(frame, line)
         return Seen(result, line, latency_ms)
 
     def feet(self, frame: Frame, boxes: Floats) -> Feet | None:
         with suppress(FrameError):
-            return find_feet(self._scene.view(frame), boxes)
+            return find_feet(self._perceiver.scene("").view(frame), boxes)
         return None
 
     def describe(self) -> dict[str, Any]:
         reuse = {"predicted": self._predicted, "oldest_ms": round(self._oldest_ns / 1e6, 1)}
         about = {
             "scene": self._settings.unusual(),
+            "scene_rules": RULES,
             "topics": {key: t.name for key, t in self._topics._asdict().items() if t} or None,
             "floor_model": describe_floor(self._floor) if self._floor else None,
             "camera": self._camera or None,
-            "tracks": self._tracks if self._scene.config.track else None,
+            "tracks": self._tracks if self._settings.config.track else None,
             "reuse": reuse if self._settings.reuse.enabled else None,
             "problems": self._problems.figures(),
+            "advice": [*self._advice] or None,
         }
         return super().describe() | {k: value for k, value in about.items() if value is not None}
 
-    def _measure(self, result: Result, ids: Ints | None, line: Line) -> None:
-        scene, frame = self._scene, result.frame
-        if not scene.measures(result.model):
-            return
-        if judge_picture(glance(frame.image), Checks()):  # It would read as all clear.
-            self._faults[result.model] = [_BLACK]
-            return
-        outputs = scene.process(result, ids)
-        self._faults[result.model] = outputs.problems
-        if outputs.speed_percent is not None:
-            self._person_m = outputs.person_m
-            last_ns, self._limited_ns = self._limited_ns, frame.stamp_ns
-            if last_ns is not None and frame.stamp_ns - last_ns > scene.config.people_stale_s * 1e9:
-                outputs.problems.append(_STALE.format((frame.stamp_ns - last_ns) / 1e9))
-        with suppress(FrameError):  # With no view there are no outputs, and `problems` say why.
-            view = scene.view(frame)
-            self._camera = self._camera or _camera(view)
-            add_outputs(line, outputs, view)
+    def _observe(self, sighting: Sighting) -> list[Output]:
+        """All that it leads to, once its depth has come or the wait for that is over."""
+        perceiver, at_s = self._perceiver, self._now_s
+        outputs = perceiver.observe(sighting)
+        depths = self._feed.later_depths() if self._feed else iter(())
+        while perceiver.waits:
+            if (depth := next(depths, None)) is None:
+                self._now_s += WAIT_NS / 1e9
+            outputs += perceiver.observe(*filter(None, [depth]))
+        self._now_s = at_s
+        return outputs
+
+    def _add_tracks(self, line: Line, tracked: Tracked) -> None:
+        self._tracks = int(tracked.ids.max(initial=self._tracks))  # IDs count from 1.
+        for detection, id in zip(line["detections"], tracked.ids.tolist(), strict=True):
+            detection["id"] = id if id >= 0 else None
+        if self._settings.reuse.enabled:
+            line["age_ms"] = round(tracked.age_ns / 1e6, 3)
+            self._predicted += tracked.age_ns > 0
+            self._oldest_ns = max(self._oldest_ns, tracked.age_ns)
+
+    def _add_scene(self, line: Line, outputs: Outputs) -> None:
+        add_outputs(line, outputs)
+        problems = outputs.problems
+        self._faults[outputs.model] = [p.reason for p in problems if p.fault is not Fault.NONE]
+        self._advice = self._advice or {p.reason: None for p in problems if p.fault is Fault.NONE}
+        if outputs.speed_percent is not None and not math.isnan(outputs.person_m):
+            self._people_m = outputs.person_m, outputs.unseen_person_m
+        if outputs.view:
+            self._camera = self._camera or _camera(outputs.view)
 
     def _note_problems(self, frame: Frame, line: Line) -> None:
         texts = [text for faults in self._faults.values() for text in faults]
@@ -154,7 +165,7 @@ class ScenePerceiver(Perceiver):
             line["problems"] = self._problems.latest
 
     def _check(self, pipeline: SerialPipeline, name: str, needs_boxes: bool = False) -> None:
-        (lane,), config = pipeline.lanes.values(), self._scene.config
+        (lane,), config = pipeline.lanes.values(), self._settings.config
         boxes_placed = config.detections_3d or config.speed_limit
         boxes_placed |= config.obstacles and not config.depth
         if lane.model.masks and not name and (needs_boxes or boxes_placed):
@@ -162,7 +173,12 @@ class ScenePerceiver(Perceiver):
                 f"{lane.model.name} gives masks, and these settings need a detector as `model`. "
                 "Give the segmentation model as `floor_model`."
             )
-        self._scene.check(name, lane.model, lane.selection)
+        self._perceiver.check("", name, lane.model, lane.selection)
+
+
+def _selection(pipeline: SerialPipeline) -> Selection:
+    (lane,) = pipeline.lanes.values()
+    return lane.selection
 
 
 def _camera(view: View) -> dict[str, Any]:

@@ -1,0 +1,165 @@
+"""The floor in depth: where it runs, where it ends in a drop, and whether it fits the pose.
+
+Arrays are elevations x bearings, with the steepest ray first, so that a column is a walk away from
+the robot. Samples that are not trusted are NaN.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from amr_trt.scene.records import Flags, Floats, Ints
+
+_SLOPE = 0.13  # A ramp of 5°, seen from a robot that pitches by 2°.
+_ROUGH_M = 0.06  # Sills, joints and noise.
+_MOST_RISE_M, _FIRST_RISE_M = 0.04, 0.08  # Over floor that was not seen. More could be a box.
+_LEAST_DROP_M = 0.075  # So that a step of 0.1 m shows through noise.
+_LEAST_GAP_M = 0.08  # A narrower gap is a lift's sill, or a drain.
+_STEEP = 0.22  # A flatter ray can pass over a whole ramp, which then looks like a step.
+_LOWER_M = 0.11  # More than a ramp can fall before the view begins.
+_NOISE = 0.02  # The most that noise moves a height, for each metre of range and below the camera.
+
+
+@dataclass(slots=True)
+class Ground:
+    """`heights_m` is the floor's z under each sample, as far as it was followed."""
+
+    heights_m: Floats
+    floor: Flags
+    below: Flags
+
+
+@dataclass(slots=True)
+class Drops:
+    """One entry for each place where a bearing leaves the floor.
+
+    `unseen` says that the edge is nearer than the nearest floor in view.
+    """
+
+    rows: Ints
+    columns: Ints
+    ranges_m: Floats
+    unseen: Flags
+
+
+def noise_m(ranges_m: Floats, below_camera_m: Floats | float) -> Floats:
+    most_m: Floats = _NOISE * ranges_m * below_camera_m
+    return most_m
+
+
+def follow_ground(ranges_m: Floats, z_m: Floats, slopes: Floats, camera_m: float) -> Ground:
+    """`slopes` has each row's rise for a metre of range. The floor may tilt, but never steps."""
+    heights_m = np.zeros_like(z_m)
+    floor, below = np.zeros(z_m.shape, bool), np.zeros(z_m.shape, bool)
+    ground_m, reached_m = np.zeros((2, z_m.shape[1]), np.float32)
+    most_m = np.full_like(ground_m, _FIRST_RISE_M)
+    rows = np.flatnonzero((slopes < _SLOPE) & ~np.isnan(z_m).all(1)).tolist()
+    done = 0
+    for row in rows:
+        heights_m[done : row + 1], done = ground_m, row + 1
+        range_m, off_m = ranges_m[row], z_m[row] - ground_m
+        ahead_m = np.maximum(range_m - reached_m, 0) * _SLOPE
+        # Floor that has been rising may go on so behind an obstacle.
+        climb = np.maximum(ground_m, 0) / (reached_m + 1) * np.float32(2.5 / _SLOPE)
+        rise_m = np.minimum(ahead_m, most_m + climb * ahead_m)
+        # The shadow behind an edge is no stretch of floor over which it could have sloped down.
+        crossing_m = (ground_m - camera_m) / min(float(slopes[row]), -1e-3)
+        fall_m = np.minimum(np.maximum(crossing_m - reached_m, 0) * _SLOPE, ahead_m)
+        below[row] = low = off_m < -_ROUGH_M - fall_m
+        floor[row] = on = (off_m < _ROUGH_M + rise_m) & ~low
+        follow_m = np.minimum(np.maximum(off_m, -1.5 * ahead_m), 1.5 * rise_m)
+        np.add(ground_m, follow_m, out=ground_m, where=on)
+        np.maximum(reached_m, range_m, out=reached_m, where=on)
+        most_m[on] = _MOST_RISE_M
+    heights_m[done:] = ground_m
+    return Ground(heights_m, floor, below)
+
+
+def find_drops(
+    ground: Ground,
+    ranges_m: Floats,
+    z_m: Floats,
+    solid: Flags,
+    crossings_m: Floats,
+    first_rows: Ints,
+    last_rows: Ints,
+    camera_m: float,
+    step_rad: float,
+) -> Drops:
+    """`crossings_m` is where each row's rays meet a flat floor, and each bearing is in view
+    from one of `first_rows` to one of `last_rows`."""
+    columns, rows = np.nonzero(ground.below.T)
+    if not len(rows):
+        return Drops(rows, columns, np.zeros(0), np.zeros(0, bool))
+    count = len(z_m)
+    numbers = np.arange(count, dtype=np.int16)[:, None]
+    # The last floor or obstacle before each sample, and the first floor after it.
+    befores = np.maximum.accumulate(np.where(ground.floor | solid, numbers, -1))[rows, columns]
+    afters = np.minimum.accumulate(np.where(ground.floor, numbers, count)[::-1])[::-1]
+    starts = np.flatnonzero(np.diff(columns * (count + 1) + befores, prepend=-2))
+    ends = np.append(starts[1:], len(rows)) - 1
+    column, before = columns[starts], befores[starts]
+    first, middle, last = rows[starts], rows[(starts + ends) // 2], rows[ends]
+    after = afters[last, column]
+    resumes, after = after < count, np.minimum(after, count - 1)
+
+    def at(values: Floats, row: Ints) -> Floats:
+        picked: Floats = values[row, column]
+        return picked
+
+    gap_m = crossings_m[last] - crossings_m[first]
+    edge_m = np.where(before < 0, crossings_m[first], at(ranges_m, before))
+    top_m = at(ground.heights_m, first)
+    least_m = np.maximum(noise_m(edge_m, camera_m - top_m), _LEAST_DROP_M)
+    deep = at(z_m, middle) < np.minimum(top_m - least_m, -0.02)
+    found = deep & (gap_m >= _LEAST_GAP_M) & (edge_m * _STEEP <= camera_m)
+    found &= (before < 0) | ground.floor[before, column]  # An obstacle hides where the edge is.
+
+    # A pit has a far side, which rises to where the floor goes on. A reflection lies beyond that.
+    far_side_m = at(ranges_m, after)
+    mirrored = resumes & (at(ranges_m, last) > 1.05 * far_side_m + 0.1)
+    # So does the floor below a thin deck, but that is level, and shows along the whole gap.
+    level = (np.abs(at(z_m, first) - at(z_m, last)) < 0.05) & (at(z_m, first) > -2)
+    deck = found & mirrored & level & (gap_m >= 0.2)
+    wide = crossings_m[first[deck]].sum() * step_rad >= 2 or deck.sum() > 0.9 * z_m.shape[1]
+    mirrored &= ~(deck & wide)
+    # A wall's reflection looks like the back of a shaft. But floors mirror only at flat angles.
+    above = np.minimum(after + int(0.06 / step_rad), count - 1)
+    upright = resumes & (np.abs(at(ranges_m, first) - far_side_m) < 0.1 * far_side_m)
+    upright &= ~(np.abs(at(ranges_m, above) - far_side_m) > 0.1 * far_side_m)
+    mirrored |= upright & (crossings_m[first] > max(1.7 * camera_m, 1.5))
+    # A bearing that leaves the picture's side shows too little to tell. It goes by the others.
+    cut_short = (
+        ~resumes & ~level & (last_rows[column] < min(last_rows.max(), np.argmax(crossings_m)))
+    )
+    found &= ~mirrored & ~(cut_short & ((found & mirrored).sum() > (found & ~cut_short).sum() / 2))
+
+    unseen = (before < 0) & (edge_m < 1.5 * crossings_m[first_rows[column]])
+    return Drops(first[found], column[found], edge_m[found], unseen[found])
+
+
+def starts_lower(z_m: Floats, crossings_m: Floats, first_rows: Ints) -> Flags:
+    """The bearings whose nearest floor is level, and a step down. A ramp would slope on."""
+    columns, rows = np.arange(z_m.shape[1]), np.minimum(first_rows + 1, len(z_m) - 1)
+    farther = np.searchsorted(crossings_m, crossings_m[rows] + 0.6).clip(max=len(z_m) - 1)
+    near_m, far_m = z_m[rows, columns], z_m[farther, columns]
+    lower = (near_m < -_LOWER_M) & (near_m > -3 * _LOWER_M) & (np.abs(near_m - far_m) < 0.02)
+    steady: Flags = np.convolve(lower, np.ones(9), "same") > 6
+    return steady
+
+
+def scale_error(z_m: Floats, inside: Flags, slopes: Floats, camera_m: float) -> float | None:
+    """How many times too far the floor is, if one level plane fills the view in its place."""
+    rows = np.flatnonzero(slopes < -_STEEP / 2)[::2]
+    seen_m = z_m[rows, ::4]
+    known = np.isfinite(seen_m)
+    if np.count_nonzero(known) <= 0.3 * np.count_nonzero(inside[rows, ::4]):
+        return None
+    ratios = 1 - seen_m / camera_m
+    ratio = float(np.median(ratios[known]))
+    if abs(ratio - 1) * camera_m < _LOWER_M or (np.abs(seen_m) < _ROUGH_M).mean() > 0.02:
+        return None
+    # A table also fills the lower part of the view. Only the floor goes on towards the horizon.
+    on_plane = np.abs(ratios - ratio) < 0.05 * ratio
+    goes_on = ratio > 1 or on_plane[-2:].mean() > 0.2
+    return ratio if goes_on and on_plane.sum() > 0.5 * known.sum() else None

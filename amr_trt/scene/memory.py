@@ -1,0 +1,359 @@
+"""What the cameras have seen in the robot's way. Nothing goes from it without a reason.
+
+A mark goes when its place is seen to be empty, when the thing that made it is seen to have left,
+when it is a mover's and has long been unseen, or when the robot has driven too far to know where
+it is. All cameras share one memory. Each publishes the marks that it was the last to see.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from amr_trt.scene.bodies import DOCK, Bodies, Body, Found
+from amr_trt.scene.config import SceneConfig
+from amr_trt.scene.marks import (
+    MARK,
+    MOST_MARKS,
+    NOBODY,
+    Kind,
+    Marks,
+    cells_of,
+    centres_of,
+    covered,
+    orphans,
+    spans,
+    tall,
+    twins,
+)
+from amr_trt.scene.odometer import Odometer, into, out_of
+from amr_trt.scene.records import Flags, Floats, Ints, Recall
+from amr_trt.scene.sight import Sight
+from amr_trt.scene.view import View
+
+_NEAR_M = 1.0  # What is remembered within this range can fill the view.
+_DOCK_RADIUS_M = 0.6
+_DROPS_LAST = 3  # Times as far as other marks.
+_DRIFT = 0.1  # Of the way driven.
+_SURE_SCORE = 0.6
+_WITH_OWNER_M, _FROM_OWNER_M = 0.12, 0.35
+
+
+@dataclass(slots=True)
+class Look:
+    """One frame's standpoint. `pose` takes its level frame to the memory's.
+
+    Unless it `remembers`, there is no odometry to remember by, or the memory is turned off.
+    """
+
+    camera: int
+    view: View
+    pose: Floats
+    remembers: bool
+    frame: int = 0
+
+
+class Memory:
+    def __init__(self, cell_m: float) -> None:
+        self.cell_m, self.odometer = cell_m, Odometer()
+        self.marks: Marks = np.zeros(0, MARK)
+        self.bodies = Bodies()
+        self._frames = self._cameras = 0
+        self._looked_s: dict[int, float] = {}
+
+    def join(self) -> int:
+        """A new camera's number."""
+        self._cameras += 1
+        return self._cameras
+
+    def learn(
+        self, look: Look, founds: Sequence[Found] | None, sight: Sight | None, clears: bool
+    ) -> Floats:
+        """Takes a frame in, and gives the places that it showed to be empty.
+
+        `founds` is None where the picture shows nothing, and `clears` is false for depth that may
+        be an old image.
+        """
+        self._frames = look.frame = (self._frames + 1) % 2**31
+        now_s = self.odometer.time_s
+        step_s, self._looked_s[look.camera] = now_s - self._looked_s.get(look.camera, now_s), now_s
+        if founds is not None:
+            seen = self.bodies.see(look.pose, founds, now_s)
+            for body in seen:
+                self._stamp(body, look)
+            self.bodies.miss(look.view, look.pose, seen, founds, sight if clears else None, step_s)
+        self._age(look)
+        emptied_m: Floats = np.zeros((0, 2))
+        if sight and look.view.config.obstacles:
+            emptied_m = self._measure(look, sight, clears)
+        self._release_owned(look)
+        return emptied_m
+
+    def recall(self, look: Look, reach_m: float) -> tuple[Floats, Ints]:
+        """The centres of this camera's cells in its level frame, and how each is known."""
+        marks = self.marks.compress(self.marks["camera"] == look.camera)
+        old = np.where(marks["owner"] == NOBODY, Recall.REMEMBERED, Recall.UNSURE)
+        cells, ways = [marks["cell"]], [np.where(marks["frame"] == look.frame, Recall.SEEN, old)]
+        for body in self.bodies.all:
+            if body.camera == look.camera and body.marked and not body.vacated:
+                cells.append(
+                    cells_of(body.place_m + _disc(body.radius_m, self.cell_m), self.cell_m)
+                )
+                way = Recall.REMEMBERED if body.best_score >= _SURE_SCORE else Recall.UNSURE
+                ways.append(
+                    np.full(len(cells[-1]), Recall.SEEN if body.frame == look.frame else way)
+                )
+        # Of a cell's marks, the one that is known best counts.
+        keys = np.unique(np.concatenate(cells) * 4 + np.concatenate(ways))
+        keys = keys[np.diff(keys // 4, prepend=-1) > 0]
+        places_m = out_of(look.pose, centres_of(keys // 4, self.cell_m))
+        near = np.hypot(*places_m.T) <= reach_m
+        return places_m[near], keys[near] % 4
+
+    def nearest_unseen_person_m(self, look: Look, behind_m: float) -> float:
+        """Of those who may still be beside the robot, whose rear is `behind_m` the camera."""
+        nearest_m = math.inf
+        for body in self.bodies.all:
+            if not (body.person and body.camera == look.camera and body.frame != look.frame):
+                continue
+            x, y = out_of(look.pose, body.place_m).tolist()
+            passed = x + body.radius_m < -behind_m and self.odometer.driven_m > body.driven_m + 1
+            range_m = max(math.hypot(x, y) - body.radius_m, 0)
+            # One who is missed in full view has the limit's own hold.
+            if not passed and (not body.absent_s or range_m < look.view.config.people_near_m):
+                nearest_m = min(nearest_m, range_m)
+        return nearest_m
+
+    def is_walled_in(self, look: Look) -> bool:
+        """Whether something that is remembered stands close before the camera, across its view."""
+        view, marks = look.view, self.marks
+        places_m = [marks["place_m"]]
+        radii_m: list[Floats] = [np.full(len(marks), self.cell_m)]
+        tops_m = [np.where(marks["kind"] == Kind.THING, marks["high_m"], -1)]
+        for body in (body for body in self.bodies.all if body.marked and not body.vacated):
+            places_m.append(body.place_m[None])
+            radii_m.append(np.array([body.radius_m]))
+            tops_m.append(np.array([body.height_m]))
+        level_m, radius_m = out_of(look.pose, np.concatenate(places_m)), np.concatenate(radii_m)
+        ranges_m = np.maximum(np.hypot(*level_m.T) - radius_m, 0)
+        axis_m = view.height_m + ranges_m * view.rotation[2, 2]
+        tall = np.concatenate(tops_m) > np.minimum(axis_m, view.config.max_height_m) - 0.15
+        near = tall & (ranges_m < _NEAR_M)
+        return bool(_shaded(view, level_m[near], radius_m[near]).mean() > 0.5)
+
+    def explains(self, look: Look, kind: Kind, within_m: float) -> Flags:
+        """For each of the view's bearings, whether a mark of that kind lies so near on it."""
+        places_m = out_of(look.pose, self.marks["place_m"][self.marks["kind"] == kind])
+        places_m = places_m[np.hypot(*places_m.T) < within_m]
+        return _shaded(look.view, places_m, np.full(len(places_m), 2 * self.cell_m))
+
+    def suppose_dock(self, look: Look, ahead_m: float) -> None:
+        """Something wide and tall stands so far before the camera."""
+        self.bodies.all = [b for b in self.bodies.all if (b.label, b.camera) != (DOCK, look.camera)]
+        distance_m, top_m = ahead_m + _DOCK_RADIUS_M, look.view.config.max_height_m
+        found = Found(DOCK, 1, False, False, 0, 1, distance_m, top_m, False, False, False, True)
+        body = self.bodies.add(found, into(look.pose, np.array([distance_m, 0])), _DOCK_RADIUS_M)
+        body.evidence = body.best_score = 1
+        self._stamp(body, look)
+
+    def forget(self, half_side_m: float, looks: Sequence[Look] | None) -> int:
+        """Within a square around the robot: all, or only the things that those `looks` show."""
+        robot_m = np.zeros(2) if self.odometer.pose is None else self.odometer.pose[:2, 2]
+
+        def chosen(places_m: Floats, low_m: Floats) -> Flags:
+            shown = np.full(len(places_m), looks is None)
+            for look in looks or ():
+                shown |= look.view.shows(out_of(look.pose, places_m), low_m)
+            within: Flags = shown & (np.abs(places_m - robot_m).max(1) <= half_side_m)
+            return within
+
+        marks, bodies = self.marks, self.bodies.all
+        going = chosen(marks["place_m"], marks["low_m"])
+        going &= (marks["kind"] == Kind.THING) | (looks is None)
+        places_m = np.array([body.place_m for body in bodies]).reshape(-1, 2)
+        if looks is not None:  # It is the near side of a body that must be in view.
+            away = places_m - robot_m
+            radii_m = np.array([body.radius_m for body in bodies])
+            places_m -= away * (radii_m / np.maximum(np.hypot(*away.T), 1e-6))[:, None]
+        leaving = chosen(places_m, np.zeros(len(bodies)))
+        self.marks = marks.compress(~going)
+        self.bodies.all = [body for body, left in zip(bodies, leaving, strict=True) if not left]
+        return int(going.sum() + leaving.sum())
+
+    def _stamp(self, body: Body, look: Look) -> None:
+        body.camera, body.frame = look.camera, look.frame
+        body.seen_s, body.driven_m = self.odometer.time_s, self.odometer.driven_m
+
+    def _age(self, look: Look) -> None:
+        """Each camera keeps its own marks by its own settings."""
+        config, odometer, marks = look.view.config, self.odometer, self.marks
+        lasts_m = config.memory_m * np.where(marks["kind"] == Kind.DROP, _DROPS_LAST, 1)
+        old = (odometer.driven_m - marks["driven_m"] > lasts_m) | (not look.remembers)
+        unseen = odometer.time_s - marks["seen_s"] > config.keep_movers_s
+        old |= unseen & ((marks["kind"] == Kind.TOO_NEAR) | (marks["owner"] != NOBODY))
+        self.marks = marks.compress(~old | (marks["camera"] != look.camera))
+        self.bodies.all = [
+            body
+            for body in self.bodies.all
+            if body.camera != look.camera or body.frame == look.frame or self._lasts(body, look)
+        ]
+
+    def _lasts(self, body: Body, look: Look) -> bool:
+        config: SceneConfig = look.view.config
+        if not body.believed:
+            return False
+        if body.moves and self.odometer.time_s - body.seen_s > config.keep_movers_s:
+            return False
+        if not look.remembers:
+            body.vacated = True
+            return body.person
+        return self.odometer.driven_m - body.driven_m <= config.memory_m
+
+    def _measure(self, look: Look, sight: Sight, clears: bool) -> Floats:
+        too_near_m = sight.too_near_m
+        if len(too_near_m):  # What was seen on the way to it is in a better place than a guess.
+            bearings = look.view.bearing_index(np.arctan2(too_near_m[:, 1], too_near_m[:, 0]))
+            too_near_m = too_near_m[~self._tall_near(look)[bearings]]
+        edges_m = np.column_stack([sight.edges_m, np.zeros(len(sight.edges_m))])
+        news = [
+            spans(into(look.pose, points_m[:, :2]), points_m[:, 2], self.cell_m, kind, tops)
+            for kind, points_m, tops in (
+                (Kind.THING, sight.solid_m, sight.tops),
+                (Kind.DROP, edges_m, None),
+                (Kind.TOO_NEAR, too_near_m, None),
+            )
+        ]
+        old = self.marks
+        at = np.full(len(old), -1)
+        same = np.zeros(len(old), bool)
+        for new in (new for new in news if len(new)):
+            twin = twins(old, new)
+            at, same = np.maximum(at, twin), same | covered(old, new, twin)
+        gone: Flags = np.zeros(len(old), bool)
+        if clears:
+            gone = self._empty(look, sight, np.flatnonzero(~same), at >= 0)
+            gone |= orphans(old, gone, news[Kind.THING])
+        self._own(look, news[Kind.THING])
+        gone |= self._drifted(look, news[Kind.THING]) & (at < 0)
+
+        merged = (at >= 0) & ~gone
+        if look.remembers and (kept := self._before_owner(old, news[Kind.THING], at)) is not None:
+            merged &= ~kept
+        for kind, new in zip(Kind, news, strict=True):
+            parts = np.flatnonzero(merged & ~same & (old["kind"] == kind))
+            np.minimum.at(new["low_m"], at[parts], old["low_m"][parts])
+            np.maximum.at(new["high_m"], at[parts], old["high_m"][parts])
+            new["camera"], new["frame"] = look.camera, look.frame
+            new["seen_s"], new["driven_m"] = self.odometer.time_s, self.odometer.driven_m
+        # The oldest are first, and are the ones to go if there are too many.
+        self.marks = np.concatenate([old.compress(~merged & ~gone), *news])[-MOST_MARKS:]
+        emptied_m: Floats = old["place_m"][gone]
+        return emptied_m
+
+    def _tall_near(self, look: Look) -> Flags:
+        marks = self.marks
+        places_m = out_of(look.pose, marks["place_m"])
+        ranges_m = np.hypot(*places_m.T)
+        lowest_m = look.view.height_m + ranges_m * math.tan(look.view.elevations_rad[0])
+        shown = (marks["kind"] == Kind.THING) & (ranges_m < _NEAR_M) & (marks["high_m"] > lowest_m)
+        return _shaded(look.view, places_m[shown], np.full(shown.sum(), self.cell_m))
+
+    def _empty(self, look: Look, sight: Sight, asked: Ints, twinned: Flags) -> Flags:
+        """Which marks are gone. Of those that are seen again, it takes off what is now empty."""
+        marks, gone = self.marks, np.zeros(len(self.marks), bool)
+        places_m = out_of(look.pose, marks["place_m"][asked])
+        ahead = (
+            np.abs(np.arctan2(places_m[:, 1], places_m[:, 0])) < look.view.bearings_rad[-1] + 0.1
+        )
+        asked, places_m = asked[ahead], places_m[ahead]
+        edge = marks["kind"][asked] == Kind.DROP
+        gone[asked[edge]] = sight.shows_floor(places_m[edge])
+        guess = marks["kind"][asked] == Kind.TOO_NEAR
+        gone[asked[guess]] = sight.shows_way(places_m[guess])
+        asked, places_m = asked[~edge & ~guess], places_m[~edge & ~guess]
+        moved = marks["driven_m"][asked] != self.odometer.driven_m
+        found = sight.emptiness(places_m, marks["low_m"][asked], marks["high_m"][asked], moved)
+        gone[asked] = found.gone
+        again = twinned[asked]
+        marks["low_m"][asked[again]] = found.low_m[again]
+        marks["high_m"][asked[again]] = found.high_m[again]
+        return gone
+
+    def _drifted(self, look: Look, new: Marks) -> Flags:
+        """The top of a wall leaves the view while it is still far away, and odometry then carries
+        its marks into the aisle. They go where drift can explain their way from the wall. What
+        hung free when it was seen is no such top."""
+        old, drifted = self.marks, np.zeros(len(self.marks), bool)
+        driven_m = self.odometer.driven_m - old["driven_m"]
+        tops = (old["low_m"] > look.view.height_m) & (old["attached"] > 0)
+        asked = np.flatnonzero(tops & (driven_m > 1))
+        walls_m = new["place_m"][tall(new) & (new["owner"] == NOBODY)]
+        if len(asked) and len(walls_m):
+            apart_m = KDTree(walls_m).query(old["place_m"][asked], distance_upper_bound=0.5)[0]
+            drifted[asked] = apart_m < self.cell_m + _DRIFT * driven_m[asked]
+        return drifted
+
+    def _own(self, look: Look, new: Marks) -> None:
+        """Gives each mover its marks: the tall ones within it, and the low ones right by those.
+        A box at a person's feet is not theirs."""
+        for body in self.bodies.all:
+            if not (body.moves and body.by_depth) or body.vacated:
+                continue
+            apart_m = np.hypot(*(new["place_m"] - body.place_m).T)
+            within = np.flatnonzero(apart_m < body.radius_m + _WITH_OWNER_M)
+            if not len(within):
+                continue
+            tops_m, places_m = new["high_m"][within], new["place_m"][within]
+            if body.frame == look.frame:
+                body.tall_m = min(0.6 * float(tops_m.max()), 0.55)
+            if (tall := tops_m >= body.tall_m).any():
+                close = KDTree(places_m[tall]).query(places_m)[0] <= _WITH_OWNER_M
+                new["owner"][within[close]] = body.id
+
+    def _before_owner(self, old: Marks, new: Marks, at: Ints) -> Flags | None:
+        """The marks that stood in a cell before a mover walked up to it, and so are not theirs."""
+        walkers = [b.id for b in self.bodies.all if math.dist(b.place_m, b.first_m) > 0.5]
+        if not (walkers and len(new)):
+            return None
+        still = (old["owner"] == NOBODY) & (old["kind"] == Kind.THING) & (at >= 0)
+        theirs: Flags = still & np.isin(new["owner"][np.where(still, at, 0)], walkers)
+        return theirs
+
+    def _release_owned(self, look: Look) -> None:
+        marks = self.marks
+        owned = np.flatnonzero((marks["owner"] != NOBODY) & (marks["frame"] != look.frame))
+        if not len(owned):
+            return
+        going = np.zeros(len(marks), bool)
+        going[owned] = True
+        for body in (body for body in self.bodies.all if body.moves and not body.vacated):
+            own = owned[marks["owner"][owned] == body.id]
+            apart_m = np.hypot(*(marks["place_m"][own] - body.place_m).T)
+            going[own] = apart_m > body.radius_m + _FROM_OWNER_M
+        self.marks = marks.compress(~going)
+
+
+def _shaded(view: View, places_m: Floats, radii_m: Floats) -> Flags:
+    """Which of the view's bearings meet one of these circles."""
+    bearings_rad = np.arctan2(places_m[:, 1], places_m[:, 0])
+    halves_rad = np.arcsin(np.minimum(radii_m / np.maximum(np.hypot(*places_m.T), 1e-6), 1))
+    starts, ends = np.searchsorted(view.bearings_rad, bearings_rad + halves_rad * [[-1], [1]])
+    size = len(view.bearings_rad) + 1
+    depth = np.cumsum(np.bincount(starts, minlength=size) - np.bincount(ends, minlength=size))
+    return depth[:-1] > 0
+
+
+def _disc(radius_m: float, cell_m: float) -> Floats:
+    return _unit_disc(min(round(4 * radius_m / cell_m), 400)) * cell_m
+
+
+@lru_cache(maxsize=64)
+def _unit_disc(quarters: int) -> Floats:
+    """The offsets of the cells within a radius that is given in quarters of a cell."""
+    steps = np.arange(-(quarters // 4), quarters // 4 + 1.0)
+    offsets = np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)
+    within: Floats = offsets[np.hypot(*offsets.T) <= quarters / 4]
+    return within

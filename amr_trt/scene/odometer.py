@@ -1,0 +1,87 @@
+"""Where the robot is among its memories, how far it has driven, and how much time it has seen."""
+
+import math
+
+import numpy as np
+
+from amr_trt.scene.records import Floats
+from amr_trt.scene.tracking.tracker import UNSTAMPED_STEP_S
+
+_FASTEST_MPS, _FASTEST_RAD_S = 4.0, 4.0
+_JUMP_M, _JUMP_RAD = 0.3, 0.4
+_LONGEST_STEP_S = 0.5  # A robot that is blind for longer stands, and its memories do not age.
+_CLOCK_JUMP_S = 1.0  # Cameras' stamps interleave by less.
+_STILL_M = 0.03  # Odometry that only shakes must not wear the memory out.
+_TURN_M = 0.2  # A radian of turning counts as this much driving.
+
+
+class Odometer:
+    """Poses are 3 x 3, on the floor. The memory's frame is `odom` until odometry jumps, as at a
+    reset. The robot is then taken to have stood, so that each mark stays where it was around it.
+    """
+
+    def __init__(self) -> None:
+        self.pose: Floats | None = None
+        self.driven_m = self.time_s = 0.0
+        self._correction: Floats = np.eye(3)
+        self._counted: Floats = np.eye(3)
+        self._posed_ns = self._timed_ns = 0
+
+    def pass_time(self, stamp_ns: int, repeated: bool) -> None:
+        """`repeated` says that this camera's last frame had the same stamp."""
+        step_s = (stamp_ns - self._timed_ns) / 1e9
+        if step_s > 0 or step_s < -_CLOCK_JUMP_S:
+            self._timed_ns = stamp_ns
+        self.time_s += UNSTAMPED_STEP_S if repeated else min(max(step_s, 0), _LONGEST_STEP_S)
+
+    def locate(self, odometry: Floats, stamp_ns: int) -> Floats:
+        """From the base frame to the memory's, given the 4 x 4 from the base frame to `odom`."""
+        flat = flattened(odometry)
+        pose: Floats = self._correction @ flat
+        if self.pose is None:
+            self.pose, self._counted, self._posed_ns = pose, pose, stamp_ns
+            return pose
+        step_s = (stamp_ns - self._posed_ns) / 1e9
+        newest = step_s >= 0 or step_s < -_CLOCK_JUMP_S
+        if _jumped(self.pose, pose, flat, min(abs(step_s), _LONGEST_STEP_S)):
+            pose = self.pose
+            if newest:
+                self._correction = pose @ np.linalg.inv(flat)
+        if newest:
+            self.pose, self._posed_ns = pose, stamp_ns
+            apart_m, turn_rad = _between(self._counted, pose)
+            if (step_m := apart_m + _TURN_M * turn_rad) > _STILL_M:
+                self.driven_m, self._counted = self.driven_m + step_m, pose
+        return pose
+
+
+def flattened(pose: Floats) -> Floats:
+    """A 4 x 4 pose, as seen from above."""
+    yaw = math.atan2(pose[1, 0], pose[0, 0])
+    cos, sin = math.cos(yaw), math.sin(yaw)
+    return np.array([[cos, -sin, pose[0, 3]], [sin, cos, pose[1, 3]], [0, 0, 1]])
+
+
+def into(pose: Floats, places_m: Floats) -> Floats:
+    """N x 2 from a pose's own frame to its parent's."""
+    moved: Floats = places_m @ pose[:2, :2].T + pose[:2, 2]
+    return moved
+
+
+def out_of(pose: Floats, places_m: Floats) -> Floats:
+    moved: Floats = (places_m - pose[:2, 2]) @ pose[:2, :2]
+    return moved
+
+
+def _between(one: Floats, other: Floats) -> tuple[float, float]:
+    turn = one[:2, :2].T @ other[:2, :2]
+    return math.dist(one[:2, 2], other[:2, 2]), abs(math.atan2(turn[1, 0], turn[0, 0]))
+
+
+def _jumped(before: Floats, pose: Floats, odometry: Floats, step_s: float) -> bool:
+    apart_m, turn_rad = _between(before, pose)
+    at_origin = max(_between(np.eye(3), odometry)) < 0.01  # A reset, however short the way was.
+    step_s *= not at_origin
+    return apart_m > _JUMP_M + _FASTEST_MPS * step_s or (
+        turn_rad > _JUMP_RAD + _FASTEST_RAD_S * step_s
+    )

@@ -1,0 +1,329 @@
+"""All that follows the models' results, for all of a robot's cameras.
+
+The nodes publish what it gives, and replay stores that. It knows no ROS and no time but its
+`clock`, and is for one thread at a time, except where a method says otherwise.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Literal
+
+from amr_trt.frames.errors import UserError
+from amr_trt.frames.frame import Frame
+from amr_trt.frames.health import Fault, Problem
+from amr_trt.frames.picture import (
+    BLANK,
+    REPEATING,
+    Checks,
+    PictureRepeats,
+    Repeats,
+    glance,
+    judge_picture,
+)
+from amr_trt.frames.results import Detections, Result, Selection
+from amr_trt.model.description import Model
+from amr_trt.scene import labels
+from amr_trt.scene.config import SceneConfig
+from amr_trt.scene.depth import WAIT_NS, Depth
+from amr_trt.scene.events import Calibration, DepthImage, Event, Observer, Output, Sighting, Tracked
+from amr_trt.scene.memory import Memory
+from amr_trt.scene.people import PeopleLimit
+from amr_trt.scene.records import Blindness, Ints, Outputs
+from amr_trt.scene.scene import Scene
+from amr_trt.scene.tracking.config import ReuseConfig, TrackConfig
+from amr_trt.scene.tracking.reuse import Reuse
+from amr_trt.scene.transforms import TransformBuffer
+
+_GAP_S = 0.5  # Nav2 minds no shorter gap, as where depth comes at half the image's rate.
+_MOST_WAITING = 16
+_FROZEN_M = 0.1  # No camera gives the same image from two places this far apart.
+_FROZEN_WITHOUT_ODOMETRY_S = 1.0
+_SCORES = 0.5, 0.8  # The highest `score` for any model, and for one that has yet to see a person.
+_DOCKED = {*BLANK, Fault.BAD_DEPTH, Fault.NO_VIEW}
+_DEPTH_REPEATS = (
+    "Its depth images repeat. Restart the camera. For a simulator without noise, set `frozen_s` "
+    "to 0."
+)
+
+
+@dataclass(frozen=True)
+class CameraSetup:
+    scene: SceneConfig
+    models: Sequence[str] = ("",)
+    checks: Checks = field(default_factory=Checks)
+    tracking: TrackConfig = field(default_factory=TrackConfig)
+    reuse: ReuseConfig = field(default_factory=ReuseConfig)
+
+
+@dataclass
+class _Route:
+    """One model on one camera. The first three belong to the model's thread."""
+
+    reuse: Reuse
+    repeats: PictureRepeats = field(default_factory=PictureRepeats)
+    selection: Selection | None = None
+    tracked_as: object = None
+    waiting: deque[tuple[Sighting, Ints | None, float]] = field(
+        default_factory=lambda: deque(maxlen=_MOST_WAITING)
+    )
+    fresh_m: float = 0.0  # The odometer at the last picture that was new.
+    # The last result's blindness, and when the last had none. It is replaced whole.
+    state: tuple[Problem | None, float] | None = None
+
+
+class _Camera:
+    def __init__(self, setup: CameraSetup, transforms: TransformBuffer, memory: Memory) -> None:
+        self.checks, reuse = setup.checks, setup.scene.bounded(setup.reuse)
+        self.scene = Scene(setup.scene, setup.models, transforms, setup.tracking, memory)
+        self.routes = {model: _Route(Reuse(reuse)) for model in setup.models}
+        self.limit = PeopleLimit(setup.scene)
+        self.depth_repeats, self.fresh_depth_m, self.bad_depth = Repeats(), 0.0, ""
+        self.measured_s, self.best_person = -math.inf, 0.0
+
+
+class Perceiver:
+    """`clock` gives seconds that never stand still. TF goes to `transforms`, from any thread."""
+
+    def __init__(self, cameras: Mapping[str, CameraSetup], clock: Callable[[], float]) -> None:
+        self.transforms, self._clock = TransformBuffer(), clock
+        self._observers: list[Observer] = []
+        self._memories: dict[object, Memory] = {}
+        self._cameras: dict[str, _Camera] = {}
+        for name, setup in cameras.items():
+            config = setup.scene
+            place = config.odom_frame, config.base_frame, config.resolution_m, config.remembers
+            memory = self._memories.setdefault(place, Memory(config.resolution_m))
+            self._cameras[name] = _Camera(setup, self.transforms, memory)
+
+    def subscribe(self, observer: Observer) -> None:
+        """It is told of each output as soon as that is made, on the thread that observes."""
+        self._observers.append(observer)
+
+    def observe(self, *events: Event) -> list[Output]:
+        """Events go in, or none for a tick of the clock; what to publish comes out.
+
+        Every result is tracked. Of those that are ready to be measured, only the newest is.
+        """
+        outputs: list[Output] = []
+        for event in events:
+            if isinstance(event, Calibration):
+                self._cameras[event.camera].scene.set_camera_info(event.info)
+            elif isinstance(event, DepthImage):
+                self._add_depth(self._cameras[event.camera], event.depth)
+            elif tracked := self._track(event):
+                outputs.append(self._tell(tracked))
+        now_s = self._clock()
+        for camera in self._cameras.values():
+            for route in camera.routes.values():
+                if ready := _newest_ready(camera.scene, route, now_s):
+                    outputs.append(self._tell(self._measure(camera, route, *ready)))
+        if all(now_s - camera.measured_s > _GAP_S for camera in self._cameras.values()):
+            for camera in self._cameras.values():
+                camera.scene.follow_odometry()
+        return outputs
+
+    @property
+    def waits(self) -> bool:
+        """Whether a result is held back, as its depth or odometry is on the way."""
+        return any(r.waiting for camera in self._cameras.values() for r in camera.routes.values())
+
+    def pause(self) -> None:
+        """No frames come for a while. The memory stays."""
+        for camera in self._cameras.values():
+            for route in camera.routes.values():
+                route.waiting.clear()
+                route.state = None
+
+    def forget(self, side_m: float = math.inf, operator: bool = False) -> int:
+        """How many marks went, of those within a square around the robot.
+
+        Only an `operator` can forget drops, and what no camera sees from here.
+        """
+        count, since_s = 0, self._clock() - 2 * _GAP_S
+        for memory in self._memories.values():
+            looks = [
+                camera.scene.look
+                for name, camera in self._cameras.items()
+                if camera.scene.memory is memory and camera.scene.look
+                if camera.measured_s > since_s and self.sight(name) is True
+            ]
+            count += memory.forget(side_m / 2, None if operator else looks)
+        return count
+
+    def suppose_dock(self) -> list[str]:
+        """Takes it on trust that the cameras that show nothing face a dock, and gives them."""
+        return [
+            name
+            for name, camera in self._cameras.items()
+            if isinstance(problem := self.sight(name), Problem) and problem.fault in _DOCKED
+            if camera.scene.suppose_dock()
+        ]
+
+    # For a model's own thread, while the frame's pixels last. They hold nothing up.
+
+    def sighting(
+        self, result: Result, selection: Selection, at_s: float, doubt: Problem | None = None
+    ) -> Sighting:
+        camera, frame = self._cameras[result.camera], result.frame
+        route, scene = camera.routes[result.model], camera.scene
+        sighting = Sighting(result, at_s, selection.classes, doubt=doubt)
+        if scene.config.track and not result.detections.masks:
+            route.reuse.inferred(frame)
+        if self.measures(result.camera, result.model):
+            sighting.glance = glance(frame.image)
+            if camera.checks.frozen_s:
+                sighting.repeated_s = route.repeats.add(sighting.glance, frame.image, at_s)
+        return sighting
+
+    def stand_in(
+        self, frame: Frame, camera: str, model: str, names: tuple[str, ...], selection: Selection
+    ) -> Sighting | None:
+        """A sighting by which the tracks answer for this frame, if it need not be inferred."""
+        route = self._cameras[camera].routes[model]
+        if route.selection not in (None, selection):
+            route.reuse.reset()
+        route.selection = selection
+        if (age_ns := route.reuse.reusable_age_ns(frame)) is None:
+            return None
+        result = Result(frame, camera, model, names, Detections.of_masks(()))
+        return Sighting(result, self._clock(), reused_ns=age_ns)
+
+    # For any thread.
+
+    def scene(self, camera: str) -> Scene:
+        return self._cameras[camera].scene
+
+    def measures(self, camera: str, model: str) -> bool:
+        scene = self._cameras[camera].scene
+        return scene.finds_floor(model) or scene.places(model)
+
+    def check(self, camera: str, name: str, model: Model, selection: Selection) -> None:
+        """Refuses the settings on which each of this model's frames would fail."""
+        self._cameras[camera].scene.check(name, model, selection)
+
+    def check_score(self, camera: str, model: str, old: float, new: float) -> None:
+        """Refuses a change that would hide every person from a scene that relies on them."""
+        own = self._cameras[camera]
+        best = max(own.best_person, _SCORES[0]) if own.best_person else _SCORES[1]
+        if own.scene.places(model) and new > old and new >= best:
+            raise UserError(
+                f"A `score` of {new:g} would hide every person from the scene. While it is on, "
+                f"keep `score` below {best:.2f}, which is about the best that a person gets."
+            )
+
+    def speed_percent(self, camera: str) -> float:
+        return self._cameras[camera].limit.percent(self._clock())
+
+    def sight(self, camera: str) -> Problem | Literal[True] | None:
+        """True while the camera gives all its outputs, but for short gaps. None until it has."""
+        states = [state for r in self._cameras[camera].routes.values() if (state := r.state)]
+        since_s = self._clock() - _GAP_S
+        problems = [problem for problem, whole_s in states if problem and whole_s <= since_s]
+        return problems[0] if problems else (True if states else None)
+
+    def _tell(self, output: Output) -> Output:
+        for observer in self._observers:
+            observer(output)
+        return output
+
+    def _add_depth(self, camera: _Camera, depth: Depth | str) -> None:
+        if isinstance(depth, str):
+            camera.bad_depth = depth
+            return
+        if camera.checks.frozen_s and (digest := depth.digest) is not None:
+            depth = replace(depth, repeated_s=camera.depth_repeats.add(digest, self._clock()))
+        camera.bad_depth = ""
+        camera.scene.depths.add(depth)
+
+    def _track(self, sighting: Sighting) -> Tracked | None:
+        result = sighting.result
+        scene = self._cameras[result.camera].scene
+        route = self._cameras[result.camera].routes[result.model]
+        if sighting.reused_ns is not None:  # It holds nothing new, so it is never measured.
+            rows, predicted = scene.predict(result.model, result.frame)
+            return Tracked(
+                replace(result, detections=Detections(rows)), predicted, sighting.reused_ns
+            )
+        if route.tracked_as not in (None, meaning := (sighting.classes, result.labels)):
+            scene.end_tracks(result.model)
+        route.tracked_as, ids = meaning, scene.track(result)
+        if self.measures(result.camera, result.model):
+            route.waiting.append((sighting, ids, self._clock() + WAIT_NS / 1e9))
+        return None if ids is None else Tracked(result, ids, 0)
+
+    def _measure(
+        self, camera: _Camera, route: _Route, sighting: Sighting, ids: Ints | None
+    ) -> Outputs:
+        scene, result = camera.scene, sighting.result
+        assert sighting.glance
+        doubt = sighting.doubt or judge_picture(sighting.glance, camera.checks)
+        if not doubt and _is_frozen(camera, sighting.repeated_s, route.fresh_m):
+            doubt = REPEATING
+        outputs = scene.process(result, ids, doubt, partial(self._judge_depth, camera))
+        if sighting.repeated_s is None or (doubt and doubt is not REPEATING):
+            route.fresh_m = scene.memory.odometer.driven_m
+        if camera.bad_depth and outputs.problems and scene.places(result.model):
+            outputs.problems.insert(0, Problem(Fault.NO_SCENE, camera.bad_depth))
+        if scene.places(result.model):
+            self._mind_people(camera, sighting, outputs)
+        camera.measured_s = self._clock()
+        whole_s = route.state[1] if route.state else -math.inf
+        if blindness := outputs.blindness:
+            reasons = " ".join(problem.reason for problem in outputs.problems)
+            route.state = Problem(blindness.fault, reasons), whole_s
+        else:
+            route.state = None, camera.measured_s
+        return outputs
+
+    def _judge_depth(self, camera: _Camera, depth: Depth) -> None:
+        driven_m = camera.scene.memory.odometer.driven_m
+        if depth.repeated_s is None:
+            camera.fresh_depth_m = driven_m
+        if _is_frozen(camera, depth.repeated_s, camera.fresh_depth_m):
+            raise Blindness(Fault.BAD_DEPTH, _DEPTH_REPEATS)
+
+    def _mind_people(self, camera: _Camera, sighting: Sighting, outputs: Outputs) -> None:
+        config, result = camera.scene.config, sighting.result
+        scores = result.detections.scores[labels.people(result, config)]
+        camera.best_person = float(scores.max(initial=camera.best_person))
+        if not config.speed_limit:
+            return
+        if not math.isnan(outputs.person_m):
+            nearest_m = min(outputs.person_m, outputs.unseen_person_m)
+            gap_s = camera.limit.observe(nearest_m, outputs.stamp_ns / 1e9, sighting.at_s)
+            # Else a slow model would hold the robot at a crawl, with every status OK.
+            if (
+                config.people_stale_s < gap_s < math.inf
+                and not outputs.blindness
+                and ((state := camera.routes[result.model].state) and not state[0])
+            ):
+                reason = (
+                    f"The speed limit fell to its lowest, as results were {gap_s:.2f} s apart. "
+                    "Lower `stride` in a replay, use a faster model or camera, or raise "
+                    "`people_stale_s`."
+                )
+                outputs.note(Problem(Fault.NO_RESULTS, reason), blind=False)
+        outputs.speed_percent = camera.limit.percent(sighting.at_s)
+
+
+def _newest_ready(scene: Scene, route: _Route, now_s: float) -> tuple[Sighting, Ints | None] | None:
+    """It leaves the queue, with all that are older."""
+    for number, (sighting, ids, give_up_s) in reversed([*enumerate(route.waiting)]):
+        if now_s >= give_up_s or not scene.awaits(sighting.result):
+            for _ in range(number + 1):
+                route.waiting.popleft()
+            return sighting, ids
+    return None
+
+
+def _is_frozen(camera: _Camera, repeated_s: float | None, fresh_m: float) -> bool:
+    """A robot that is known to stand can wait for `frozen_s`, in case the scene is only still."""
+    if repeated_s is None:
+        return False
+    odometer, patience_s = camera.scene.memory.odometer, camera.checks.frozen_s
+    if odometer.pose is None:
+        return repeated_s >= min(patience_s, _FROZEN_WITHOUT_ODOMETRY_S)
+    return repeated_s >= patience_s or odometer.driven_m - fresh_m > _FROZEN_M
