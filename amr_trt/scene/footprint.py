@@ -42,20 +42,20 @@ class Footprint:
         turns = (np.roll(angles, -1, 1) - angles + np.pi) % (2 * np.pi) - np.pi
         inside = (np.abs(turns.sum(1)) > np.pi) | (apart_m[each, side] < _PADDING_M)
         moves = _OUTSIDE_M * self._normals[side] - away[each, side]
-        pushed = places_m.copy()
-        pushed[near[inside]] += moves[inside]
-        return np.asarray(pushed)
+        pushed_m = places_m.copy()
+        pushed_m[near[inside]] += moves[inside]
+        return pushed_m
 
 
 def _parsed(text: str) -> Floats:
     try:
-        corners = np.array(json.loads(text), float)
+        corners: Floats = np.array(json.loads(text), float)
     except (ValueError, TypeError, RecursionError):
         corners = np.zeros(0)
     if corners.ndim == 2 and corners.shape[1] == 2 and (np.abs(corners) < 20).all():
         corners = corners[(corners != np.roll(corners, 1, 0)).any(1)]  # Some close the outline.
         if 3 <= len(corners) <= _MOST_CORNERS and np.linalg.matrix_rank(corners - corners[0]) == 2:
-            return corners
+            return np.array(corners)
     raise UserError(
         f"`footprint` is {text[:60]!r}; expected 3 to {_MOST_CORNERS} corners in metres, as Nav2 "
         "has them, such as '[[0.4, 0.3], [0.4, -0.3], [-0.4, -0.3], [-0.4, 0.3]]'."

@@ -4,6 +4,7 @@ Arrays are elevations x bearings, with the steepest ray first, so that a column 
 the robot. Samples that are not trusted are NaN.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from amr_trt.scene.records import Flags, Floats, Ints
 
 _SLOPE = 0.13  # A ramp of 5°, seen from a robot that pitches by 2°.
+_STRETCH_M = 0.12
 _ROUGH_M = 0.06  # Sills, joints and noise.
 _MOST_RISE_M, _FIRST_RISE_M = 0.04, 0.08  # Over floor that was not seen. More could be a box.
 _LEAST_DROP_M = 0.075  # So that a step of 0.1 m shows through noise.
@@ -47,30 +49,47 @@ def noise_m(ranges_m: Floats, below_camera_m: Floats | float) -> Floats:
     return most_m
 
 
-def follow_ground(ranges_m: Floats, z_m: Floats, slopes: Floats, camera_m: float) -> Ground:
+def stretches(slopes: Floats, camera_m: float) -> list[slice]:
+    """Runs of rows that each cover so little floor that its height is followed once for all."""
+    crossings_m = -camera_m / np.minimum(slopes, -1e-3)
+    runs, start, end = [], 0, int(np.searchsorted(slopes, _SLOPE))
+    while start < end:
+        within = int(np.searchsorted(crossings_m, crossings_m[start] + _STRETCH_M)) - start
+        count = min(max(within, 2), 8) if slopes[start] < -_SLOPE else 2
+        runs.append(slice(start, start := min(start + count, end)))
+    return runs
+
+
+def follow_ground(
+    ranges_m: Floats, z_m: Floats, slopes: Floats, runs: Sequence[slice], camera_m: float
+) -> Ground:
     """`slopes` has each row's rise for a metre of range. The floor may tilt, but never steps."""
-    heights_m = np.zeros_like(z_m)
+    heights_m = np.empty_like(z_m)
     floor, below = np.zeros(z_m.shape, bool), np.zeros(z_m.shape, bool)
     ground_m, reached_m = np.zeros((2, z_m.shape[1]), np.float32)
     most_m = np.full_like(ground_m, _FIRST_RISE_M)
-    rows = np.flatnonzero((slopes < _SLOPE) & ~np.isnan(z_m).all(1)).tolist()
+    per_m = (1 / np.minimum(slopes, -1e-3)).astype(np.float32)[:, None]
     done = 0
-    for row in rows:
-        heights_m[done : row + 1], done = ground_m, row + 1
-        range_m, off_m = ranges_m[row], z_m[row] - ground_m
+    for rows in runs:
+        range_m, off_m = ranges_m[rows], z_m[rows] - ground_m
         ahead_m = np.maximum(range_m - reached_m, 0) * _SLOPE
         # Floor that has been rising may go on so behind an obstacle.
-        climb = np.maximum(ground_m, 0) / (reached_m + 1) * np.float32(2.5 / _SLOPE)
+        climb = np.maximum(ground_m, 0) / (reached_m + 1) * (2.5 / _SLOPE)
         rise_m = np.minimum(ahead_m, most_m + climb * ahead_m)
         # The shadow behind an edge is no stretch of floor over which it could have sloped down.
-        crossing_m = (ground_m - camera_m) / min(float(slopes[row]), -1e-3)
-        fall_m = np.minimum(np.maximum(crossing_m - reached_m, 0) * _SLOPE, ahead_m)
-        below[row] = low = off_m < -_ROUGH_M - fall_m
-        floor[row] = on = (off_m < _ROUGH_M + rise_m) & ~low
+        fall_m = ((ground_m - camera_m) * per_m[rows] - reached_m) * _SLOPE
+        below[rows] = low = off_m < -_ROUGH_M - np.minimum(np.maximum(fall_m, 0), ahead_m)
+        floor[rows] = on = (off_m < _ROUGH_M + rise_m) & ~low
+        heights_m[rows], done = ground_m, rows.stop
+        count = on.sum(0, np.float32)
+        if not count.any():
+            continue
         follow_m = np.minimum(np.maximum(off_m, -1.5 * ahead_m), 1.5 * rise_m)
-        np.add(ground_m, follow_m, out=ground_m, where=on)
-        np.maximum(reached_m, range_m, out=reached_m, where=on)
-        most_m[on] = _MOST_RISE_M
+        shares = 1 / np.maximum(count, 1)
+        heights_m[rows] += (follow_m := np.where(on, follow_m, 0))
+        ground_m = ground_m + follow_m.sum(0) * shares
+        reached_m = np.maximum(reached_m, np.where(on, range_m, 0).sum(0) * shares)
+        most_m[count > 0] = _MOST_RISE_M
     heights_m[done:] = ground_m
     return Ground(heights_m, floor, below)
 

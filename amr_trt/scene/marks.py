@@ -67,7 +67,7 @@ def spans(
     keys, heights_m = keys[order], heights_m[order]
     starts = np.flatnonzero(np.diff(keys, prepend=keys[0] - _BANDS) > 2)
     counts = np.diff(starts, append=len(keys))
-    marks = np.zeros(len(starts), MARK)
+    marks: Marks = np.zeros(len(starts), MARK)
     marks["cell"], marks["kind"], marks["owner"] = keys[starts] // _BANDS, kind, NOBODY
     marks["place_m"] = np.add.reduceat(places_m.take(order, 0), starts) / counts[:, None]
     marks["low_m"] = np.minimum.reduceat(heights_m, starts)

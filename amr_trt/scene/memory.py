@@ -21,6 +21,7 @@ from amr_trt.scene.marks import (
     NOBODY,
     Kind,
     Marks,
+    beside,
     cells_of,
     centres_of,
     covered,
@@ -306,12 +307,12 @@ class Memory:
             within = np.flatnonzero(apart_m < body.radius_m + _WITH_OWNER_M)
             if not len(within):
                 continue
-            tops_m, places_m = new["high_m"][within], new["place_m"][within]
+            own = new.take(within)
+            tops_m = own["high_m"]
             if body.frame == look.frame:
                 body.tall_m = min(0.6 * float(tops_m.max()), 0.55)
-            if (tall := tops_m >= body.tall_m).any():
-                close = KDTree(places_m[tall]).query(places_m)[0] <= _WITH_OWNER_M
-                new["owner"][within[close]] = body.id
+            close = beside(own, own.compress(tops_m >= body.tall_m), 2)
+            new["owner"][within[close]] = body.id
 
     def _before_owner(self, old: Marks, new: Marks, at: Ints) -> Flags | None:
         """The marks that stood in a cell before a mover walked up to it, and so are not theirs."""

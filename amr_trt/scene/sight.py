@@ -11,7 +11,14 @@ import cv2
 import numpy as np
 
 from amr_trt.scene.depth import Depth, metres
-from amr_trt.scene.ground import find_drops, follow_ground, noise_m, scale_error, starts_lower
+from amr_trt.scene.ground import (
+    find_drops,
+    follow_ground,
+    noise_m,
+    scale_error,
+    starts_lower,
+    stretches,
+)
 from amr_trt.scene.records import Flags, Floats, Ints
 from amr_trt.scene.view import View
 
@@ -37,13 +44,14 @@ class Rays:
         self.view, self.shape, lens = view, shape, view.lens
         scale = np.array([lens.width / shape[1], lens.height / shape[0]])
         pixel_rad = float(scale[0] / lens.focal[0])
-        self.across_rad = max(view.step_rad / 2, pixel_rad)
+        self.across_rad = max(0.8 * view.step_rad, pixel_rad)
         self.up_rad = max(view.step_rad, pixel_rad)
         half = math.ceil((view.bearings_rad[-1] + view.step_rad) / self.across_rad)
         self.bearings_rad = np.arange(-half, half + 1) * self.across_rad
         lowest_rad, highest_rad = view.elevations_rad
         self.elevations_rad = np.arange(lowest_rad, highest_rad + self.up_rad, self.up_rad)
         self.slopes = np.tan(self.elevations_rad.clip(-1.56, 1.56))
+        self.stretches = stretches(self.slopes, view.height_m)
         self.horizon = int(np.abs(self.slopes).argmin())
         self.crossings_m = -view.height_m / np.minimum(self.slopes, -1e-3)
         bearings, slopes = np.meshgrid(self.bearings_rad, self.slopes)
@@ -51,7 +59,7 @@ class Rays:
         pixels = np.nan_to_num(lens.pixels(towards @ view.rotation), nan=-1e6) / scale
         within = (pixels >= 0) & (pixels < shape[::-1])
         whole = pixels.clip(0, (shape[1] - 1, shape[0] - 1)).astype(np.intp)
-        self.pixels = whole[..., 1].copy(), whole[..., 0].copy()
+        self.pixels = whole[..., 1] * shape[1] + whole[..., 0]
         centres = (whole + 0.5) * scale
         rays = lens.depth_rays(centres) @ view.rotation.T.astype(np.float32)
         self.inside: Flags = within.all(-1) & np.isfinite(rays[..., 0]) & ~view.on_body(centres)
@@ -63,7 +71,7 @@ class Rays:
         self.around = cv2.dilate(self.inside.view(np.uint8), _SQUARE).view(bool)
         self.inner = _eroded(self.inside, *guard)
         # Where several directions share a pixel, it must not count as several points.
-        numbers = np.where(self.inside, whole[..., 1] * shape[1] + whole[..., 0], -1)
+        numbers = np.where(self.inside, self.pixels, -1)
         self.distinct = np.zeros(self.inside.shape, bool)
         self.distinct.flat[np.unique(numbers, return_index=True)[1]] = True
         self.distinct &= self.inside
@@ -102,21 +110,22 @@ class Sight:
 
     def __init__(self, rays: Rays, depth: Depth) -> None:
         self._rays, view, config = rays, rays.view, rays.view.config
-        values = depth.values[rays.pixels]
+        values = depth.values.take(rays.pixels)
         depth_m = metres(values)
         valid = np.isfinite(depth_m)
         smooth_m = cv2.medianBlur(np.where(valid, depth_m, 0), 3)
         agrees = np.abs(depth_m - smooth_m) < _AGREE * smooth_m
-        dense = cv2.blur(agrees.astype(np.float32), (15, 9)) > _MIN_DENSITY
+        dense = cv2.blur(agrees.astype(np.float32), (11, 9)) > _MIN_DENSITY
         trusted = agrees & dense & rays.inside
         sure_m = np.where(trusted, smooth_m, np.float32(np.nan))
         ranges_m, z_m = sure_m * rays.across, sure_m * rays.up + view.height_m
-        ground = follow_ground(ranges_m, z_m, rays.slopes, view.height_m)
+        ground = follow_ground(ranges_m, z_m, rays.slopes, rays.stretches, view.height_m)
         self._floor_m = np.where(ground.floor, ranges_m, np.nan)
 
         heights_m = depth_m * rays.up + view.height_m - ground.heights_m
         raw_m = depth_m * rays.across
         least_m = np.maximum(0.8 * noise_m(raw_m, view.height_m), config.min_height_m)
+        least_m += 0.15 * np.maximum(ground.heights_m, 0)  # A ramp is known less well.
         raised, passable = (heights_m > least_m) & rays.inside, heights_m < config.max_height_m
         solid = raised & passable & (raw_m < config.max_range_m) & _has_neighbours(depth_m)
         at = np.flatnonzero(solid & rays.distinct)
@@ -210,7 +219,7 @@ class Sight:
 
     def _put_near(self, too_near: Flags) -> Floats:
         rays, config = self._rays, self._rays.view.config
-        rows, columns = np.nonzero(too_near)
+        rows, columns = np.divmod(np.flatnonzero(too_near), too_near.shape[1])
         heights_m = rays.view.height_m + TOO_NEAR_M * rays.slopes[rows]
         return np.column_stack(
             [

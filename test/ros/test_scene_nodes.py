@@ -39,6 +39,13 @@ def noisy(picture):
     return cv2.add(picture, NOISE.integers(0, 3, picture.shape, np.uint8))
 
 
+def room(*people):
+    """Its far wall is lighter, or a picture with nobody in it would be blank."""
+    picture = squares(*people)
+    picture[:24] += 60
+    return picture
+
+
 def person_pasted(shot, shared):
     """COCO's largest whole, upright person, where the shot has its own."""
     labels = json.loads((shared / "coco/instances.json").read_text())
@@ -193,8 +200,8 @@ def test_two_cameras_with_two_models_keep_their_own_inputs_and_faults(robot, bac
     clear, crate = SMALL.render([]), SMALL.render([Thing(2.5, 0, None, 1, 1, 1)])
 
     def send(*people_behind):
-        front.send(replace(clear, stamp_ns=time.time_ns()), squares())
-        rear.send(replace(crate, stamp_ns=time.time_ns()), squares(*people_behind))
+        front.send(replace(clear, stamp_ns=time.time_ns()), room())
+        rear.send(replace(crate, stamp_ns=time.time_ns()), room(*people_behind))
 
     robot.until(lambda: ahead and scans and limits, send, 0.1)
     said = f"Camera rear: No CameraInfo has come. Remap `camera_info` (now {robot.namespace}/lens)"
@@ -217,7 +224,7 @@ def test_what_cannot_be_trusted_is_never_an_all_clear(robot, tmp_path):
     robot.run(square_detector(tmp_path), "-r", "camera_info:=lens", **pose, **settings)
     camera, limits = robot.camera(), robot.heard("speed_limit/people", SpeedLimit)
 
-    def sending(picture=squares, age_s=0):
+    def sending(picture=room, age_s=0):
         return lambda: camera.publish(
             stamped(image_message(picture()), time.time_ns() - age_s * 10**9, OPTICAL)
         )
@@ -241,15 +248,19 @@ def test_what_cannot_be_trusted_is_never_an_all_clear(robot, tmp_path):
     )
     camera_is("ok", "", sending())
     for bad, cause in (
-        (sending(squares().copy), "frames repeat"),
-        (sending(lambda: noisy(0 * squares())), "frames are black"),
-        (sending(age_s=60), "stamps are older"),
+        (sending(room().copy), "It sends the same frames"),
+        (sending(lambda: noisy(0 * squares())), "Its frames are black"),
+        (sending(age_s=60), "Its stamps are 60"),
     ):
         limit_becomes(100, sending())
         limit_becomes(15, bad)
-        assert f"Nothing goes to Nav2 from this camera. Its {cause}" in robot.log
+        assert cause in robot.log
 
-    assert "raise `people_stale_s`" in robot.log
+    limit_becomes(100, sending())
+    robot.spin(1.7)
+    robot.until(lambda: "raise `people_stale_s`" in robot.log, sending(), 0.05)
+    assert "would hide every person" in robot.set("postprocess", score=0.99).reason
+    assert robot.set("postprocess", score=0.4).successful
     assert "`classes` leaves out `person`" in robot.set("postprocess", classes=["crate"]).reason
     assert robot.set("postprocess", classes=["person"]).successful
 

@@ -6,6 +6,7 @@ import time
 import pytest
 import yaml
 from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import Twist, TwistStamped
 from nav2_msgs.msg import SpeedLimit
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import BatteryState
@@ -62,6 +63,13 @@ def test_it_starts_restricted_and_gives_the_lowest_limit_of_all(robot, guard):
     assert robot.node.count_publishers(f"{robot.namespace}/{lock['topic']}") and lock["timeout"]
     guard.stop()
     robot.until(lambda: guard.limits[-1].speed_limit == 10 and guard.locks[-1].data)
+
+
+@pytest.mark.parametrize("kind", [Twist, TwistStamped])
+def test_a_lock_comes_with_a_zero_of_the_type_that_is_read(robot, guard, kind):
+    zeros = robot.heard("cmd_vel_stop", kind)
+    guard.start().until(lambda: zeros)
+    assert getattr(zeros[-1], "twist", zeros[-1]) == Twist()
 
 
 def test_a_slow_zone_outlasts_a_kill_for_as_long_as_its_publisher(robot, guard):
