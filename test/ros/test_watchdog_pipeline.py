@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import Twist
 from nav2_msgs.msg import SpeedLimit
 from rclpy.duration import Duration
 from rosgraph_msgs.msg import Clock
@@ -190,6 +191,8 @@ def test_the_pipeline_stands_in_for_a_hung_or_dead_watchdog(robot, guard):
     limit_becomes(100, link.FROM_WATCHDOG)
     guard.process.send_signal(signal.SIGSTOP)
     limit_becomes(30, link.FROM_PIPELINE)
+    zeros = robot.heard("cmd_vel_stop", Twist)
+    robot.until(lambda: Twist() in zeros, guard.meanwhile, 0.04)
     code, said = check()
     assert code == 1 and "watchdog: failed" in said
 
