@@ -83,6 +83,9 @@ def planar(grid: Levels) -> str:
     if any(like > 0.6 * across(grid, lag) for lag in range(columns // 2, columns - 1)):
         return ""
     detail = grid - grid.mean(axis=1, keepdims=True)
+    thirds = [_spread(detail[start : start + rows]) for start in (0, rows, 2 * rows)]
+    if min(thirds) < max(thirds) / 3:  # Signs on a plain wall repeat across it, and not down it.
+        return ""
     like = difference(detail[rows:], detail[:-rows])
     if like > 0.8 * difference(detail[rows // 2 :], detail[: -(rows // 2)]):
         return ""

@@ -74,6 +74,8 @@ def _without_captions(grid: Levels, grain: float) -> Levels:
         words = is_screen and 4 * down > across[first:end].sum()
         lettered = words or len(lines) - 2 <= _LINE_SHARE * height
         ink = np.abs(lines - above).max()
+        # The background shows between letters. It does not through a strip of floor.
+        lettered &= bool((np.abs(grid[rows] - above) < stroke).mean() > 0.25)
         if lettered and ink > max(_INK, 3 * np.abs(below - above).mean()):
             shares = np.arange(1, len(lines) + 1, dtype=np.float32)[:, None] / (len(lines) + 1)
             lines[:] = above + (below - above) * shares

@@ -21,8 +21,9 @@ _BELIEVED = 0.9  # The sum of its scores, from which a body is remembered.
 _PERSON_RADIUS_M = 0.2
 _UNRANGED_M = 0.25  # Where a mover is put of which neither the foot nor the width has been seen.
 _ABSENT_S, _ABSENT_CUT_S = 1.0, 2.0  # Models miss a thing for a few frames, and part of one more.
-_TOO_CLOSE_M = 0.75  # Nearer than this, a model may not know a person at all.
+TOO_CLOSE_M = 0.75  # Nearer than this, a model may not know a person at all.
 _SIDE_RAD = math.radians(8)
+_LEAVING_RAD = math.radians(15)  # From the side of the view, where a model may lose a person.
 
 
 @dataclass(slots=True)
@@ -139,13 +140,13 @@ class Bodies:
                     for found in founds
                 )
                 patience_s = _ABSENT_S if range_m > nearest_m else math.inf
-                if body.moves and _TOO_CLOSE_M < range_m <= nearest_m:
+                if body.moves and TOO_CLOSE_M < range_m <= nearest_m:
                     patience_s = _ABSENT_CUT_S
                 looked = range_m < farthest_m and not hidden
                 body.absent_s = body.absent_s + step_s if looked else 0.0
                 left = body.absent_s >= patience_s
             at_side = abs(bearing_rad) + math.atan2(body.radius_m, distance_m) > (
-                view.bearings_rad[-1] - _SIDE_RAD
+                view.bearings_rad[-1] - _LEAVING_RAD
             )
             if left and body.person and (at_side or range_m < view.config.people_near_m):
                 body.vacated = True

@@ -13,6 +13,7 @@ from amr_trt.scene.records import Floats
 
 _ENCODINGS = {"16uc1": "u2", "mono16": "u2", "32fc1": "f4"}
 _KEEP = 16  # Half a second at 30 fps, for a slow model's results.
+_LEAST_SIDE = 8
 _DIGEST_ROWS = 16
 _SILENT_NS = 500 * 10**6
 WAIT_NS = 250 * 10**6  # How long after its image a depth may come, in the nodes and in replay.
@@ -96,6 +97,10 @@ class DepthBuffer:
         if abs(width * image.height / image.width - height) > 1:
             raise FrameError(
                 f"Depth is {width}x{height}, but the image is {image.width}x{image.height}. {fix}"
+            )
+        if min(width, height) < _LEAST_SIDE:
+            raise FrameError(
+                f"Depth is {width}x{height}. Send at least {_LEAST_SIDE} pixels a side."
             )
         if other_frame(depth.frame_id, frame):
             raise FrameError(

@@ -7,18 +7,20 @@ the robot. Samples that are not trusted are NaN.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from amr_trt.scene.records import Flags, Floats, Ints
 
 _SLOPE = 0.13  # A ramp of 5°, seen from a robot that pitches by 2°.
 _STRETCH_M = 0.12
+_PIT_M = 0.2
 _ROUGH_M = 0.06  # Sills, joints and noise.
 _MOST_RISE_M, _FIRST_RISE_M = 0.04, 0.08  # Over floor that was not seen. More could be a box.
 _LEAST_DROP_M = 0.075  # So that a step of 0.1 m shows through noise.
 _LEAST_GAP_M = 0.08  # A narrower gap is a lift's sill, or a drain.
 _STEEP = 0.22  # A flatter ray can pass over a whole ramp, which then looks like a step.
-_LOWER_M = 0.11  # More than a ramp can fall before the view begins.
+_LOWER_M = 0.085  # A level floor that is this far off is another floor, or of another scale.
 _NOISE = 0.02  # The most that noise moves a height, for each metre of range and below the camera.
 
 
@@ -77,10 +79,14 @@ def follow_ground(
         climb = np.maximum(ground_m, 0) / (reached_m + 1) * (2.5 / _SLOPE)
         rise_m = np.minimum(ahead_m, most_m + climb * ahead_m)
         # The shadow behind an edge is no stretch of floor over which it could have sloped down.
-        fall_m = ((ground_m - camera_m) * per_m[rows] - reached_m) * _SLOPE
+        crossing_m = (ground_m - camera_m) * per_m[rows]
+        fall_m = (crossing_m - reached_m) * _SLOPE
         below[rows] = low = off_m < -_ROUGH_M - np.minimum(np.maximum(fall_m, 0), ahead_m)
         floor[rows] = on = (off_m < _ROUGH_M + rise_m) & ~low
         heights_m[rows], done = ground_m, rows.stop
+        if low.any():  # Nor is the mouth of a pit.
+            pit = low[-1] & (off_m[-1] < -_PIT_M)
+            np.maximum(reached_m, np.minimum(crossing_m, range_m)[-1], out=reached_m, where=pit)
         count = on.sum(0, np.float32)
         if not count.any():
             continue
@@ -147,6 +153,15 @@ def find_drops(
     upright = resumes & (np.abs(at(ranges_m, first) - far_side_m) < 0.1 * far_side_m)
     upright &= ~(np.abs(at(ranges_m, above) - far_side_m) > 0.1 * far_side_m)
     mirrored |= upright & (crossings_m[first] > max(1.7 * camera_m, 1.5))
+    # And a box's reflection ends where the box does.
+    for group in _side_by_side(np.flatnonzero(found & upright), column):
+        ends = group[[0, -1]]
+        outside = column[ends] + (-4, 4)
+        beyond_m = ranges_m[above[ends], outside.clip(0, z_m.shape[1] - 1)]
+        shown = np.isfinite(beyond_m) & (outside >= 0) & (outside < z_m.shape[1])
+        if shown.any() and (beyond_m > 1.06 * far_side_m[ends])[shown].all():
+            near = (column > outside[0]) & (column < outside[1])
+            mirrored |= near & (at(ranges_m, middle) > 0.9 * far_side_m[group].min())
     # A bearing that leaves the picture's side shows too little to tell. It goes by the others.
     cut_short = (
         ~resumes & ~level & (last_rows[column] < min(last_rows.max(), np.argmax(crossings_m)))
@@ -157,28 +172,43 @@ def find_drops(
     return Drops(first[found], column[found], edge_m[found], unseen[found])
 
 
+def _side_by_side(runs: Ints, columns: Ints) -> list[Ints]:
+    return np.split(runs, np.flatnonzero(np.diff(columns[runs]) > 3) + 1) if len(runs) else []
+
+
 def starts_lower(z_m: Floats, crossings_m: Floats, first_rows: Ints) -> Flags:
     """The bearings whose nearest floor is level, and a step down. A ramp would slope on."""
     columns, rows = np.arange(z_m.shape[1]), np.minimum(first_rows + 1, len(z_m) - 1)
     farther = np.searchsorted(crossings_m, crossings_m[rows] + 0.6).clip(max=len(z_m) - 1)
     near_m, far_m = z_m[rows, columns], z_m[farther, columns]
     lower = (near_m < -_LOWER_M) & (near_m > -3 * _LOWER_M) & (np.abs(near_m - far_m) < 0.02)
-    steady: Flags = np.convolve(lower, np.ones(9), "same") > 6
+    steady: Flags = cv2.blur(lower[None].astype(np.float32), (9, 1))[0] > 0.7
     return steady
 
 
-def scale_error(z_m: Floats, inside: Flags, slopes: Floats, camera_m: float) -> float | None:
-    """How many times too far the floor is, if one level plane fills the view in its place."""
-    rows = np.flatnonzero(slopes < -_STEEP / 2)[::2]
-    seen_m = z_m[rows, ::4]
-    known = np.isfinite(seen_m)
-    if np.count_nonzero(known) <= 0.3 * np.count_nonzero(inside[rows, ::4]):
+def scale_error(
+    ranges_m: Floats, z_m: Floats, inside: Flags, slopes: Floats, camera_m: float
+) -> float | None:
+    """How many times too far the floor is, if one plane fills the view at another height.
+
+    A ramp or a pitching robot tilts the plane, and leaves its height under the camera as it is.
+    """
+    picked = np.s_[: int(np.searchsorted(slopes, -_STEEP / 2)) : 2, ::4]
+    known = np.isfinite(z_m[picked])
+    if np.count_nonzero(known) <= max(0.3 * np.count_nonzero(inside[picked]), 8):
         return None
-    ratios = 1 - seen_m / camera_m
-    ratio = float(np.median(ratios[known]))
-    if abs(ratio - 1) * camera_m < _LOWER_M or (np.abs(seen_m) < _ROUGH_M).mean() > 0.02:
+    range_m, seen_m = ranges_m[picked][known], z_m[picked][known]
+    least_m = min(_LOWER_M, 0.3 * camera_m)
+    if (np.abs(seen_m) < 0.6 * least_m).mean() > 0.02:
         return None
+    # They are in the order of their rows, so these are the nearest quarter and the next.
+    quarters = np.stack([range_m, seen_m])[:, : len(seen_m) // 4 * 2].reshape(2, 2, -1)
+    (near_m, far_m), (near_z_m, far_z_m) = np.median(quarters, 2).tolist()
+    tilt = (far_z_m - near_z_m) / max(far_m - near_m, 1e-9)
+    under_m = near_z_m - tilt * near_m
+    if abs(tilt) > 0.045 or abs(under_m) < least_m or under_m >= camera_m:
+        return None
+    on_plane = np.abs(seen_m - under_m - tilt * range_m) < 0.05 * (camera_m - under_m)
     # A table also fills the lower part of the view. Only the floor goes on towards the horizon.
-    on_plane = np.abs(ratios - ratio) < 0.05 * ratio
-    goes_on = ratio > 1 or on_plane[-2:].mean() > 0.2
-    return ratio if goes_on and on_plane.sum() > 0.5 * known.sum() else None
+    goes_on = under_m < 0 or on_plane[-2 * known.shape[1] :].mean() > 0.2
+    return 1 - under_m / camera_m if goes_on and on_plane.mean() > 0.5 else None

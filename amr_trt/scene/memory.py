@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.spatial import KDTree
 
-from amr_trt.scene.bodies import DOCK, Bodies, Body, Found
+from amr_trt.scene.bodies import DOCK, TOO_CLOSE_M, Bodies, Body, Found
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.marks import (
     MARK,
@@ -124,7 +124,8 @@ class Memory:
             passed = x + body.radius_m < -behind_m and self.odometer.driven_m > body.driven_m + 1
             range_m = max(math.hypot(x, y) - body.radius_m, 0)
             # One who is missed in full view has the limit's own hold.
-            if not passed and (not body.absent_s or range_m < look.view.config.people_near_m):
+            unseen = body.vacated or not body.absent_s
+            if not passed and (unseen or range_m < look.view.config.people_near_m):
                 nearest_m = min(nearest_m, range_m)
         return nearest_m
 
@@ -301,7 +302,7 @@ class Memory:
         """Gives each mover its marks: the tall ones within it, and the low ones right by those.
         A box at a person's feet is not theirs."""
         for body in self.bodies.all:
-            if not (body.moves and body.by_depth) or body.vacated:
+            if not (body.moves and body.by_depth and body.believed) or body.vacated:
                 continue
             apart_m = np.hypot(*(new["place_m"] - body.place_m).T)
             within = np.flatnonzero(apart_m < body.radius_m + _WITH_OWNER_M)
@@ -313,6 +314,9 @@ class Memory:
                 body.tall_m = min(0.6 * float(tops_m.max()), 0.55)
             close = beside(own, own.compress(tops_m >= body.tall_m), 2)
             new["owner"][within[close]] = body.id
+            range_m = math.dist(body.place_m, look.pose[:2, 2]) - body.radius_m
+            if close.any() and range_m < TOO_CLOSE_M:  # Depth sees whom the model no longer knows.
+                body.seen_s = self.odometer.time_s
 
     def _before_owner(self, old: Marks, new: Marks, at: Ints) -> Flags | None:
         """The marks that stood in a cell before a mover walked up to it, and so are not theirs."""

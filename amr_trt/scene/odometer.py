@@ -10,6 +10,8 @@ from amr_trt.scene.tracking.tracker import UNSTAMPED_STEP_S
 _FASTEST_MPS, _FASTEST_RAD_S = 4.0, 4.0
 _JUMP_M, _JUMP_RAD = 0.3, 0.4
 _LONGEST_STEP_S = 0.5  # A robot that is blind for longer stands, and its memories do not age.
+_LEAST_STEP_S = 0.01  # For a velocity.
+_ORIGIN_M, _ORIGIN_RAD = 0.15, 0.15  # How far a robot gets from a reset to the next frame.
 _CLOCK_JUMP_S = 1.0  # Cameras' stamps interleave by less.
 _STILL_M = 0.03  # Odometry that only shakes must not wear the memory out.
 _TURN_M = 0.2  # A radian of turning counts as this much driving.
@@ -17,7 +19,7 @@ _TURN_M = 0.2  # A radian of turning counts as this much driving.
 
 class Odometer:
     """Poses are 3 x 3, on the floor. The memory's frame is `odom` until odometry jumps, as at a
-    reset. The robot is then taken to have stood, so that each mark stays where it was around it.
+    reset. The robot is then taken to have gone on as before, so that each mark stays in its place.
     """
 
     def __init__(self) -> None:
@@ -25,6 +27,7 @@ class Odometer:
         self.driven_m = self.time_s = 0.0
         self._correction: Floats = np.eye(3)
         self._counted: Floats = np.eye(3)
+        self._velocity_mps: Floats = np.zeros(2)
         self._posed_ns = self._timed_ns = 0
 
     def pass_time(self, stamp_ns: int, repeated: bool) -> None:
@@ -43,10 +46,17 @@ class Odometer:
             return pose
         step_s = (stamp_ns - self._posed_ns) / 1e9
         newest = step_s >= 0 or step_s < -_CLOCK_JUMP_S
-        if _jumped(self.pose, pose, flat, min(abs(step_s), _LONGEST_STEP_S)):
-            pose = self.pose
+        span_s = min(max(step_s, -_LONGEST_STEP_S), _LONGEST_STEP_S)
+        expected = self.pose.copy()
+        expected[:2, 2] += self._velocity_mps * span_s * (abs(step_s) < _LONGEST_STEP_S)
+        was = np.linalg.inv(self._correction) @ expected
+        if _jumped(self.pose, pose, abs(span_s)) or _was_reset(was, flat):
+            pose = expected
+            self._velocity_mps = np.zeros(2)
             if newest:
                 self._correction = pose @ np.linalg.inv(flat)
+        elif step_s > _LEAST_STEP_S:
+            self._velocity_mps = (pose[:2, 2] - self.pose[:2, 2]) / step_s
         if newest:
             self.pose, self._posed_ns = pose, stamp_ns
             apart_m, turn_rad = _between(self._counted, pose)
@@ -78,10 +88,14 @@ def _between(one: Floats, other: Floats) -> tuple[float, float]:
     return math.dist(one[:2, 2], other[:2, 2]), abs(math.atan2(turn[1, 0], turn[0, 0]))
 
 
-def _jumped(before: Floats, pose: Floats, odometry: Floats, step_s: float) -> bool:
+def _jumped(before: Floats, pose: Floats, step_s: float) -> bool:
     apart_m, turn_rad = _between(before, pose)
-    at_origin = max(_between(np.eye(3), odometry)) < 0.01  # A reset, however short the way was.
-    step_s *= not at_origin
     return apart_m > _JUMP_M + _FASTEST_MPS * step_s or (
         turn_rad > _JUMP_RAD + _FASTEST_RAD_S * step_s
     )
+
+
+def _was_reset(expected: Floats, odometry: Floats) -> bool:
+    """However short the way was, a reset brings odometry suddenly nearer to its origin."""
+    (was_m, _), (now_m, now_rad) = (_between(np.eye(3), pose) for pose in (expected, odometry))
+    return now_m < _ORIGIN_M and now_rad < _ORIGIN_RAD and was_m > now_m + _ORIGIN_M

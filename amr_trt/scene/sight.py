@@ -169,7 +169,7 @@ class Sight:
         samples = np.count_nonzero(rays.inside)
         self.all_holes = np.count_nonzero(trusted | too_near) <= _MIN_COVER * samples
         self.walled = np.count_nonzero(too_near | (raised & (raw_m < WALL_M))) > 0.6 * samples
-        self.scale = scale_error(z_m, rays.inside, rays.slopes, view.height_m)
+        self.scale = scale_error(ranges_m, z_m, rays.inside, rays.slopes, view.height_m)
         usual_m = depth_m[::4, ::4][(valid & rays.inside)[::4, ::4]]
         self.usual_m = float(np.median(usual_m)) if len(usual_m) > samples / 160 else None
 

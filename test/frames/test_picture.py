@@ -110,6 +110,19 @@ def test_a_caption_is_no_shape_and_a_thing_is(noisy):
     assert fault_of(noisy(floor)) is None
 
 
+@pytest.mark.parametrize("rows", [40, 90, 130])
+def test_a_strip_of_tiled_floor_is_no_caption_and_signs_are_no_planes(noisy, rows):
+    room = np.full((480, 640, 3), 200.0)
+    room[-rows:] = (
+        120 + 14 * ((np.arange(640) // 90 + np.arange(rows)[:, None] // 30) % 2)[..., None]
+    )
+    assert fault_of(noisy(room)) is None
+    wall = np.full((480, 640, 3), 200.0)
+    wall[rows : rows + 60, 100:160] = wall[rows : rows + 60, 313:373] = 60
+    wall[rows : rows + 60, 526:586] = 60
+    assert fault_of(noisy(wall)) is None
+
+
 def test_no_picture_or_recording_of_ours_raises_an_alarm(shared):
     paths = [path for path in sorted(shared.rglob("*")) if path.suffix in (".jpg", ".png")]
     paths = [path for path in paths if not {"mask", "dept"} & {path.parent.name[:4], path.name[:4]}]

@@ -1,5 +1,7 @@
 """Where the floor ends, and all that only looks so."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -72,7 +74,7 @@ def test_an_edge_is_marked_from_an_angle_and_goes_when_a_bridge_is_laid():
     assert (np.abs(rig.marks()[:, 1] - 0.8) < 0.6).sum() == 0
 
 
-@pytest.mark.parametrize("depth_m", [0.13, 0.17, 1.2])
+@pytest.mark.parametrize("depth_m", [0.1, 0.17, 1.2])
 def test_a_robot_that_turns_to_an_edge_below_its_view_may_turn_back_but_not_go_on(depth_m):
     rig = rig_on(step_down(0.8, depth_m), yaw=np.pi / 2)
     rig.run(2, 0, -np.pi / 4)
@@ -140,6 +142,32 @@ def test_reflections_and_holes_in_a_shiny_floor_mark_nothing(spoil):
     for _ in range(5):
         rig.step()
         assert (rig.marks()[:, 0] > 5).all() and len(rig.marks()) <= 2
+
+
+@pytest.mark.parametrize("height_m", [0.4, 1.2])
+def test_the_reflection_of_a_box_marks_nothing(height_m):
+    box = Thing(3.4, 0.2, None, 0.6, height_m, 0.4)
+    rig = rig_on(None, things=[box, WALL])
+
+    def mirrored(depth):
+        image = CAMERA.render(
+            [replace(box, above_m=-height_m)], rig.pose, floor=((-9, -9), (99, -9))
+        )
+        floor = CAMERA.render([box], rig.pose).shown == -1
+        return np.where(floor & (image.shown == 0), image.depth_m, depth)
+
+    rig.spoil_depth = mirrored
+    for _ in range(8):
+        rig.run(0.1, 1.5)
+        assert rig.marks_at(box, 0.3) == len(rig.marks())
+
+
+@pytest.mark.parametrize("pitch_deg", [-2, 1, 2])
+@pytest.mark.parametrize("ahead_m", [0.3, 0.4, 0.8, 99])
+def test_a_tilted_floor_is_of_no_other_scale(ahead_m, pitch_deg):
+    floor = (-9, 0), (ahead_m, 0), (ahead_m + 50, -50 * RAMP)
+    for camera in (CAMERA, Camera(width=320, height=240, rpy_deg=(0, 0, 0))):
+        assert not rig_on(floor, camera, (), pitch_deg).run(0.2).blindness
 
 
 def test_a_reflection_hides_no_edge_behind_it():

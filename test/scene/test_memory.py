@@ -207,6 +207,46 @@ def test_a_person_beside_the_robot_holds_the_limit_until_passed_or_for_a_set_tim
     assert rig.run(7.5).speed_percent == 100 and rig.marks_at(person, 0.3) == 0
 
 
+@pytest.mark.parametrize("depth", [False, True])
+@pytest.mark.parametrize("y", [0.5, 0.8])
+def test_a_person_who_walks_up_beside_the_robot_holds_the_limit(y, depth):
+    rig = rig_among(depth=depth)
+    walk(rig, (3, y), (1.4, y), 1.1)
+    rig.missed = 1  # The model loses them as the picture's side cuts them.
+    walk(rig, (1.4, y), (0, y + 0.2), 1)
+    assert rig.run(7).speed_percent < 30
+
+
+def test_a_person_too_near_for_the_model_is_not_forgotten_while_depth_shows_them():
+    rig = rig_among()
+    walk(rig, (2, 0), (0.9, 0), 2)
+    rig.missed = 1
+    assert rig.run(16).speed_percent == 15
+
+
+def test_one_faint_box_of_a_mover_takes_no_marks_away():
+    rig = rig_among(low := box())
+    rig.run(1.8, 0.5)
+    marks = rig.marks_at(low)
+    rig.things = [replace(low, label="person"), WALL]
+    rig.run(0.1, 0, 3)
+    rig.things = [low, WALL]
+    rig.run(0.4, 0, 3)
+    assert rig.marks_at(low) >= marks
+
+
+@pytest.mark.parametrize("speed_mps", [0, 0.5])
+def test_a_reset_after_a_short_way_moves_no_mark(speed_mps):
+    rig = rig_among(box(1.5, height_m=0.2))
+    rig.run(0.8, 0.5)
+    rig.run(0.2, speed_mps)
+    start_m = rig.pose[0]
+    for _ in range(3):
+        rig.odometry = rig.pose[0] + speed_mps / 10 - start_m, 0, 0
+        rig.run(0.1, speed_mps)
+    assert rig.marks()[:, 0].min() == pytest.approx(1.3, abs=0.06)
+
+
 def test_turning_on_the_spot_passes_nobody():
     rig = rig_among(Thing(1.2, 0))
     assert rig.run(4, 0, 0.8).speed_percent < 30

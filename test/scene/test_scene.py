@@ -92,6 +92,7 @@ def test_with_no_geometry_nothing_is_given_and_the_cause_is_named(info, mount, w
         (replace(SHOT.depth(), stamp_ns=95 * 10**7), "50 ms from the image's stamp"),
         (replace(SHOT.depth(), frame_id="depth_optical"), "Depth is in `depth_optical`"),
         (Depth(np.ones((90, 160), np.uint16), 10**9), "Depth is 160x90, but the image is 160x120"),
+        (Depth(np.ones((3, 4), np.uint16), 10**9), "at least 8 pixels"),
         (Depth(np.zeros((120, 160), np.uint16), 10**9), "all holes"),
     ],
 )
