@@ -9,7 +9,7 @@ from support.nav2 import missing
 from support.navigators import Model, Real
 from support.scenarios import SCENARIOS, Trial, door_closes_behind, low_box, person_steps_aside
 
-pytestmark = pytest.mark.skipif(bool(missing()), reason=missing())
+pytestmark = [pytest.mark.skipif(bool(missing()), reason=missing()), pytest.mark.timeout(1200)]
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
