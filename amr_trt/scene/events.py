@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from amr_trt.frames.health import Problem
 from amr_trt.frames.picture import Glance
 from amr_trt.frames.results import Result
 from amr_trt.scene.calibration import CameraInfo
@@ -24,7 +23,7 @@ class Sighting:
     classes: frozenset[int] | None = None  # Those that the model was asked for.
     glance: Glance | None = None
     repeated_s: float | None = None  # For how long the camera has sent only earlier frames.
-    doubt: Problem | None = None  # What only the host can know, such as that the stamp is old.
+    age_s: float = 0.0  # From its stamp to its arrival, which a replay does not know.
     reused_ns: int | None = None
 
 

@@ -16,11 +16,13 @@ from amr_trt.frames.frame import Frame
 from amr_trt.frames.health import Fault, Problem
 from amr_trt.frames.picture import (
     BLANK,
+    LONGEST_LOOP,
     REPEATING,
     Checks,
     PictureRepeats,
     Repeats,
     glance,
+    judge_age,
     judge_picture,
 )
 from amr_trt.frames.results import Detections, Result, Selection
@@ -56,6 +58,7 @@ class CameraSetup:
     checks: Checks = field(default_factory=Checks)
     tracking: TrackConfig = field(default_factory=TrackConfig)
     reuse: ReuseConfig = field(default_factory=ReuseConfig)
+    loops: bool = False  # It is a video file, which is meant to start again.
 
 
 @dataclass
@@ -63,7 +66,7 @@ class _Route:
     """One model on one camera. The first three belong to the model's thread."""
 
     reuse: Reuse
-    repeats: PictureRepeats = field(default_factory=PictureRepeats)
+    repeats: PictureRepeats
     selection: Selection | None = None
     tracked_as: object = None
     waiting: deque[tuple[Sighting, Ints | None, float]] = field(
@@ -78,7 +81,10 @@ class _Camera:
     def __init__(self, setup: CameraSetup, transforms: TransformBuffer, memory: Memory) -> None:
         self.checks, reuse = setup.checks, setup.scene.bounded(setup.reuse)
         self.scene = Scene(setup.scene, setup.models, transforms, setup.tracking, memory)
-        self.routes = {model: _Route(Reuse(reuse)) for model in setup.models}
+        longest = 1 if setup.loops else LONGEST_LOOP
+        self.routes = {
+            model: _Route(Reuse(reuse), PictureRepeats(longest)) for model in setup.models
+        }
         self.limit = PeopleLimit(setup.scene)
         self.depth_repeats, self.fresh_depth_m, self.bad_depth = Repeats(), 0.0, ""
         self.measured_s, self.best_person = -math.inf, 0.0
@@ -165,11 +171,11 @@ class Perceiver:
     # For a model's own thread, while the frame's pixels last. They hold nothing up.
 
     def sighting(
-        self, result: Result, selection: Selection, at_s: float, doubt: Problem | None = None
+        self, result: Result, selection: Selection, at_s: float, age_s: float = 0.0
     ) -> Sighting:
         camera, frame = self._cameras[result.camera], result.frame
         route, scene = camera.routes[result.model], camera.scene
-        sighting = Sighting(result, at_s, selection.classes, doubt=doubt)
+        sighting = Sighting(result, at_s, selection.classes, age_s=age_s)
         if scene.config.track and not result.detections.masks:
             route.reuse.inferred(frame)
         if self.measures(result.camera, result.model):
@@ -259,7 +265,8 @@ class Perceiver:
     ) -> Outputs:
         scene, result = camera.scene, sighting.result
         assert sighting.glance
-        doubt = sighting.doubt or judge_picture(sighting.glance, camera.checks)
+        doubt = judge_age(sighting.age_s, camera.checks)
+        doubt = doubt or judge_picture(sighting.glance, camera.checks)
         if not doubt and _is_frozen(camera, sighting.repeated_s, route.fresh_m):
             doubt = REPEATING
         outputs = scene.process(result, ids, doubt, partial(self._judge_depth, camera))
@@ -272,7 +279,7 @@ class Perceiver:
         camera.measured_s = self._clock()
         whole_s = route.state[1] if route.state else -math.inf
         if blindness := outputs.blindness:
-            reasons = " ".join(problem.reason for problem in outputs.problems)
+            reasons = " ".join(p.reason for p in outputs.problems if p.fault is not Fault.NONE)
             route.state = Problem(blindness.fault, reasons), whole_s
         else:
             route.state = None, camera.measured_s

@@ -223,8 +223,10 @@ class Scene:
             lost = config.remembers and self.memory.odometer.pose is not None
             effects = [f"3D boxes are in `{config.base_frame}` and have no velocity"]
             effects *= config.detections_3d
-            if config.remembers:
-                effects.append("remembered obstacles have no place" if lost else _FORGETFUL)
+            if lost or (config.remembers and config.obstacles):
+                effects.append("what is remembered has no place" if lost else _FORGETFUL)
+            if not effects:  # The people limit alone does without.
+                return None
             reason = (
                 f"With no odometry, {', and '.join(effects)}. {error} "
                 "Check `odom_frame`, or make it empty."

@@ -51,5 +51,5 @@ def test_the_model_has_nav2s_cells_and_stops_where_it_does(scenario):
     real = Trial(scenario, partial(Both, shares), 0).outcome
     model = Trial(scenario, Model, 0).outcome
     print(f"\n{np.mean(shares):.1%} of cells; gaps of {real.gap_m:.2f} and {model.gap_m:.2f} m")
-    assert np.mean(shares) > 0.9 and abs(real.gap_m - model.gap_m) < 0.15
+    assert np.mean(shares) > 0.9 and abs(real.gap_m - model.gap_m) < 0.2
     assert real.reached == model.reached

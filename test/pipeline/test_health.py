@@ -139,10 +139,10 @@ def test_a_fault_is_named_in_time_blinds_and_clears(bench, inject, fault, timeou
 
 def test_a_ring_of_old_buffers_is_frozen_unless_it_is_a_file(bench):
     rig, ring = bench(), cycle(RING)
-    assert rig.run(2, lambda: rig.send(next(ring))) == {} and rig.feeds[""].doubt
+    assert rig.run(2, lambda: rig.send(next(ring))) == {}
     assert rig.run(3, lambda: rig.send(next(ring))).keys() == {Fault.FROZEN}
     rig.run(1)
-    assert rig.health.seeing and rig.feeds[""].doubt is None
+    assert rig.health.seeing
     rig.feeds[""].loops = True
     rig.monitor.restart()
     assert rig.run(8, lambda: rig.send(next(ring))) == {}
@@ -153,7 +153,6 @@ def test_a_scene_can_explain_a_blank_picture_and_no_other(bench):
     rig.feeds[""].scene = lambda: word[0]
     for picture in (wall, wall * 0):
         assert rig.run(5, lambda: rig.send(picture)) == {}  # noqa: B023
-        assert rig.feeds[""].doubt is None
     word[0] = Problem(Fault.NO_VIEW, "Nothing is in view.")
     assert rig.run(0.1, lambda: rig.send(wall * 0)).keys() == {Fault.COVERED}
     assert rig.part("camera").state is State.FAILED

@@ -254,7 +254,7 @@ def test_what_cannot_be_trusted_is_never_an_all_clear(robot, tmp_path):
     ):
         limit_becomes(100, sending())
         limit_becomes(15, bad)
-        assert cause in robot.log
+        robot.until(lambda cause=cause: cause in robot.log, bad, 0.05)
 
     limit_becomes(100, sending())
     robot.spin(1.7)

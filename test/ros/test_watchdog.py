@@ -68,7 +68,13 @@ def test_it_starts_restricted_and_gives_the_lowest_limit_of_all(robot, guard):
 @pytest.mark.parametrize("kind", [Twist, TwistStamped])
 def test_a_lock_comes_with_a_zero_of_the_type_that_is_read(robot, guard, kind):
     zeros = robot.heard("cmd_vel_stop", kind)
-    guard.start().until(lambda: zeros)
+    guard.start().limit_becomes(100, healthy=True)
+    guard.until(lambda: robot.node.count_publishers(f"{robot.namespace}/cmd_vel_stop"))
+    zeros.clear()
+    robot.spin(0.5, guard.meanwhile)
+    assert not zeros or any(lock.data for lock in guard.locks)
+    guard.meanwhile = lambda: None
+    guard.until(lambda: zeros)
     assert getattr(zeros[-1], "twist", zeros[-1]) == Twist()
 
 

@@ -189,6 +189,7 @@ def test_the_pipeline_stands_in_for_a_hung_or_dead_watchdog(robot, guard):
     guard.start("--ros-args", "-r", "speed_limit:=nav/limit", blind_speed_percent=30)
     robot.run(manifest(chain(guard.folder)), timeout_s=20.0, covered_s=0.0, frozen_s=0.0)
     limit_becomes(100, link.FROM_WATCHDOG)
+    robot.spin(2, guard.meanwhile)  # For the pipeline to hear the watchdog, too.
     guard.process.send_signal(signal.SIGSTOP)
     limit_becomes(30, link.FROM_PIPELINE)
     zeros = robot.heard("cmd_vel_stop", Twist)

@@ -81,6 +81,16 @@ def test_a_frozen_or_looping_input_is_blind_as_soon_as_the_robot_moves(kind, fau
         assert fault_of(rig) is fault
 
 
+@pytest.mark.parametrize(("age_s", "fault"), [(1.5, Fault.OLD_STAMPS), (-1.5, Fault.FUTURE_STAMPS)])
+def test_one_frame_whose_stamp_is_off_gives_nothing(age_s, fault):
+    rig = seeing()
+    rig.step(frames=False)
+    (sighting,) = rig.events()
+    sighting.age_s = age_s
+    (outputs,) = rig.perceiver.observe(sighting)
+    assert outputs.obstacles is None and outputs.blindness.fault is fault
+
+
 def test_depth_that_repeats_empties_nothing():
     rig = seeing(depth=True)
     rig.spoil_depth = old = looping(1)

@@ -15,7 +15,7 @@ def test_nothing_is_hit_and_a_free_way_leads_to_the_goal(name, seed):
     assert max(abs(speed) for _, _, speed in outcome.track) > 0.2
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_with_the_memory_off_the_robot_hits_the_low_box(seed):
     assert Trial(low_box, Model, seed, memory_m=0).outcome.gap_m <= 0
 

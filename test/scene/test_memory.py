@@ -293,7 +293,7 @@ def test_odometry_that_stops_is_blindness_and_none_at_all_is_named():
     rig.run(3.2, 0.5)
     rig.has_odometry = False
     outputs = rig.run(1)
-    assert outputs.obstacles is None and "have no place" in outputs.blindness.reason
+    assert outputs.obstacles is None and "has no place" in outputs.blindness.reason
     rig.has_odometry = True
     assert rig.run(0.3).obstacles and rig.marks_at(low) >= 5
 

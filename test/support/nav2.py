@@ -238,8 +238,8 @@ class Nav2(ExitStack):
         self._drain()
         self.until(self._next("costmap"))
         if self.status == "active":
-            self._spin(self._next("controller"), 8 / _RATE_HZ)
-        self._spin(self._next("base"), (8 if any(self.velocity) else 2) / _RATE_HZ)
+            self.spin(self._next("controller"), 8 / _RATE_HZ)
+        self.spin(self._next("base"), (8 if any(self.velocity) else 2) / _RATE_HZ)
         return self.velocity
 
     def follow(self, path_m, retry=True):
@@ -299,7 +299,7 @@ class Nav2(ExitStack):
 
     def until(self, condition, meanwhile=lambda: None):
         give_up_s = time.monotonic() + _PATIENCE_S
-        while not self._spin(condition, 0.1):
+        while not self.spin(condition, 0.1):
             assert time.monotonic() < give_up_s, self.log
             assert all(each.poll() is None for each in self._processes.values()), self.log
             meanwhile()
@@ -384,7 +384,7 @@ class Nav2(ExitStack):
             service = f"/{node}/change_state"
             self._clients[service] = self.node.create_client(ChangeState, service)
         self.until(lambda: all(each.service_is_ready() for each in self._clients.values()), tick)
-        self._spin(bool, 0.5)
+        self.spin(bool, 0.5)
         for step in (Transition.TRANSITION_CONFIGURE, Transition.TRANSITION_ACTIVATE):
             for node in managed:
                 service, transition = f"/{node}/change_state", Transition(id=step)
@@ -394,7 +394,7 @@ class Nav2(ExitStack):
         self.until(self._next("costmap"), tick)
         for _ in range(10):  # For the subscriptions that activation made to find us.
             tick()
-            self._spin(bool, 0.05)
+            self.spin(bool, 0.05)
 
     def _publish_maps(self):
         for topic, cells in (("/map", self._site), ("/zones", self._zones)):
@@ -437,7 +437,7 @@ class Nav2(ExitStack):
         for _ in range(len(self._counts) + 2):
             self.executor.spin_once(0)
 
-    def _spin(self, condition, wait_s):
+    def spin(self, condition, wait_s):
         end_s = time.monotonic() + wait_s
         while not condition() and (left_s := end_s - time.monotonic()) > 0:
             self.executor.spin_once(left_s)

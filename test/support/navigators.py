@@ -102,7 +102,7 @@ class Real(ExitStack):
 
     def __init__(self, rig, zone=None, changes=()):
         from amr_trt.ros.scene.publishers import Publishers
-        from support.nav2 import CELL_M, MAP_CORNER_M, Nav2
+        from support.nav2 import CELL_M, MAP_CORNER_M, Nav2, section
 
         super().__init__()
         maps = {}
@@ -110,6 +110,8 @@ class Real(ExitStack):
             maps = {"site": np.zeros((400, 400), np.int8), "zones": np.zeros((400, 400), np.int8)}
             first, last = (round((x - MAP_CORNER_M) / CELL_M) for x in zone[:2])
             maps["zones"][:, first:last] = zone[2]
+            # It runs by the wall clock, and no step waits for it.
+            changes = section("global_costmap", update_frequency=20.0), *changes
         self.nav2 = nav2 = self.enter_context(Nav2(*changes, pose=rig.pose, **maps))
         mount = rig.camera.mount
         nav2.mount(mount.child, mount.translation_m, mount.rotation)

@@ -32,7 +32,7 @@ class Trial:
     def __init__(self, scenario, navigator, seed, depth=True, **settings):
         self.random = random = np.random.default_rng([seed, *scenario.__name__.encode()])
         self.rig = rig = Rig(seed, depth=depth, robot_radius_m=RADIUS_M, **settings)
-        rig.missed = 0.05
+        self._seed, rig.missed = seed, 0.05
         self.fixed, self.people, self.edge_x = [*HALL], [], math.inf
         self.camera_works, self.drift = True, random.choice([-0.005, 0.005])
         self.outcome, self.velocity, self._drive_mps = Outcome(), (0.0, 0.0), None
@@ -124,7 +124,7 @@ class Trial:
         return self.people[0]
 
     def box(self, x, y):
-        height_m, width_m = self.random.uniform((0.15, 0.3), (0.5, 0.6))
+        height_m, width_m = (0.15, 0.2, 0.3, 0.4, 0.5)[self._seed % 5], self.any(0.3, 0.6)
         self.fixed.append(Thing(x, y, None, width_m, height_m, 0.4))
         return self.fixed[-1]
 

@@ -48,8 +48,6 @@ class CameraWatch:
         self._observe()
         config, name, received = self._config, self._feed.name, self._received
         stamps = self._stamps[0] and self._stamps[1]
-        # Repeats are no alarm yet, but they must not clear anything meanwhile.
-        self._feed.doubt = stamps or (None if self._repeated_s is None else REPEATING)
         scene = self._judge_scene()
         if received.still_s > max(config.timeout_s, 0 if received.total else _FIRST_FRAME_S):
             reason = f"No frames from {name} for {received.still_s:.1f} s."

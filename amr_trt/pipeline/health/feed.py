@@ -21,7 +21,6 @@ class Feed:
         self.received = self.malformed = self.backward = 0
         self.complaint = ""  # About the last malformed frame.
         self.wanted = 0  # How many of the next frames to keep.
-        self.doubt: Problem | None = None  # Why its frames may not show the present.
         # Set where its scene measures something. It gives None before the first result, True while
         # the scene sees, and else why it does not.
         self.scene: Callable[[], Problem | Literal[True] | None] | None = None

@@ -44,6 +44,9 @@ class RobotTopics:
         self._limit_out: Any = None
         self._sent_percent = 100.0
 
+    def now_ns(self) -> int:
+        return int(self._node.get_clock().now().nanoseconds)
+
     def read_tf(self) -> None:
         if not self._reads_tf:
             self._reads_tf = True
@@ -120,9 +123,7 @@ class RobotTopics:
                 )
                 message = self._limit_out.msg_type(percentage=True)
                 message.speed_limit = float(self._sent_percent)
-                self._limit_out.publish(
-                    stamped(message, self._node.get_clock().now().nanoseconds, "")
-                )
+                self._limit_out.publish(stamped(message, self.now_ns(), ""))
 
     def _receive(self, static: bool, message: TFMessage) -> None:
         self._heard_tf |= not static

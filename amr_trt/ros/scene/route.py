@@ -1,13 +1,12 @@
 """One camera's results from one model, on their way from the model's thread to the perceiver."""
 
 from collections import deque
+from time import monotonic_ns
 
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.frame import Frame
-from amr_trt.frames.health import Fault
 from amr_trt.frames.results import Result, Selection
 from amr_trt.model.description import Model
-from amr_trt.pipeline.health.feed import Feed
 from amr_trt.pipeline.routes import Lane, Route
 from amr_trt.ros.outlet import Outlet
 from amr_trt.ros.scene.robot import RobotTopics
@@ -18,9 +17,9 @@ class SceneRoute:
     """The scheduler never calls `publish` and the route's `reuse` at the same time."""
 
     def __init__(
-        self, lane: Lane, route: Route, feed: Feed, outlet: Outlet, robot: RobotTopics, reuses: bool
+        self, lane: Lane, route: Route, outlet: Outlet, robot: RobotTopics, reuses: bool
     ) -> None:
-        self._lane, self._feed, self._outlet = lane, feed, outlet
+        self._lane, self._outlet, self._robot = lane, outlet, robot
         self._perceiver, self._worker = robot.perceiver, robot.worker
         self._camera, self._model = self._names = route.camera.name, lane.config.name
         self.inference_ages_ns: deque[int] = deque(maxlen=256)
@@ -45,12 +44,15 @@ class SceneRoute:
         if not self._tracks:
             self._outlet.publish(result)
         if self._tracks or self._perceiver.measures(*self._names):
-            doubt, at_s = self._feed.doubt, result.frame.arrived_ns / 1e9
-            if doubt and doubt.fault is Fault.FROZEN:  # The perceiver judges that, as in a replay.
-                doubt = None
-            sighting = self._perceiver.sighting(result, self._lane.selection, at_s, doubt)
+            at_s, age_s = result.frame.arrived_ns / 1e9, self._age_s(result.frame)
+            sighting = self._perceiver.sighting(result, self._lane.selection, at_s, age_s)
             sighting.result = self._outlet.kept(result) if self._tracks else result
             self._worker.post(self._camera, sighting)
+
+    def _age_s(self, frame: Frame) -> float:
+        """At its arrival. The time that the model took counts neither for it nor against it."""
+        age_ns = self._robot.now_ns() - frame.stamp_ns
+        return min(age_ns, max(age_ns - (monotonic_ns() - frame.arrived_ns), 0)) / 1e9
 
     def _predict(self, frame: Frame) -> bool:
         labels, selection = self._lane.model.labels, self._lane.selection

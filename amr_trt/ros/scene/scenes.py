@@ -42,9 +42,16 @@ def open_scenes(
         for camera in scenes
     }
     setups = {}
-    for config in (intake.config for intake in intakes):
-        own, models = scenes[config.name], [*fed[config.name]]
-        setups[config.name] = CameraSetup(own.scene, models, config.checks, own.tracking, own.reuse)
+    for intake in intakes:
+        config, own = intake.config, scenes[intake.config.name]
+        setups[config.name] = CameraSetup(
+            own.scene,
+            [*fed[config.name]],
+            config.checks,
+            own.tracking,
+            own.reuse,
+            intake.feed.loops,
+        )
     robot = RobotTopics(node, Perceiver(setups, monotonic), pipeline.scheduler.fail)
     stack.callback(robot.close)
     cameras, routes = {}, {}
@@ -60,5 +67,5 @@ def open_scenes(
             feed.scene = topics.sight
         for model, (lane, route) in fed[camera].items():
             outlet, reuses = outlets[camera, model], settings.reuse.enabled
-            routes[camera, model] = SceneRoute(lane, route, feed, outlet, robot, reuses)
+            routes[camera, model] = SceneRoute(lane, route, outlet, robot, reuses)
     return robot, cameras, routes
