@@ -116,6 +116,7 @@ class Bodies:
 
     def miss(
         self,
+        camera: int,
         view: View,
         pose: Floats,
         seen: Sequence[Body],
@@ -143,8 +144,9 @@ class Bodies:
                 if body.moves and TOO_CLOSE_M < range_m <= nearest_m:
                     patience_s = _ABSENT_CUT_S
                 looked = range_m < farthest_m and not hidden
-                body.absent_s = body.absent_s + step_s if looked else 0.0
-                left = body.absent_s >= patience_s
+                if looked or body.camera == camera:
+                    body.absent_s = body.absent_s + step_s if looked else 0.0
+                left = looked and body.absent_s >= patience_s
             at_side = abs(bearing_rad) + math.atan2(body.radius_m, distance_m) > (
                 view.bearings_rad[-1] - _LEAVING_RAD
             )

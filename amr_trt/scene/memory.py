@@ -85,7 +85,8 @@ class Memory:
             seen = self.bodies.see(look.pose, founds, now_s)
             for body in seen:
                 self._stamp(body, look)
-            self.bodies.miss(look.view, look.pose, seen, founds, sight if clears else None, step_s)
+            fresh = sight if clears else None
+            self.bodies.miss(look.camera, look.view, look.pose, seen, founds, fresh, step_s)
         self._age(look)
         emptied_m: Floats = np.zeros((0, 2))
         if sight and look.view.config.obstacles:

@@ -240,6 +240,8 @@ class Scene:
         odometer, pose = self.memory.odometer, flattened(view.base_from_level)
         remembers = self.config.remembers and odometry is not None
         if remembers and odometry is not None:
+            if odometer.pose is None:  # What was seen before the first odometry has no place.
+                self.memory.forget(math.inf, None)
             pose = odometer.locate(odometry, frame.stamp_ns) @ pose
         elif self.config.remembers and odometer.pose is not None:
             return None

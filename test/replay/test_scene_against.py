@@ -11,7 +11,9 @@ from amr_trt.replay.fingerprint import fingerprint
 from amr_trt.replay.scene.ids import Sighting, Switches
 from amr_trt.replay.scene.measures import mask_change
 from amr_trt.replay.suite import read_jobs
-from replay.drives import CAMERA, DEPTH, PERIOD_NS, floor_model
+from replay.drives import CAMERA, DEPTH, PALLET, PERIOD_NS, entries, floor_model
+from support.bags import START_NS, write_bag
+from support.scenes import FLAT, Thing, step_down
 
 
 def said(outcome):
@@ -39,6 +41,48 @@ def test_the_same_scene_passes_with_noise_or_another_encoding(drive):
         assert (code, figures["reasons"], figures["notes"]) == (0, [], [])
         assert len(figures["scene"]) == 14
         assert all(check["frames"] == 16 for check in figures["scene"].values())
+
+
+def low_box_drive(drive, name, floor=FLAT):
+    """The box passes below the view."""
+    things = [Thing(1.9, 0, None, 0.5, 0.2, 0.3), PALLET]
+    shots = (
+        CAMERA.render(things, (n / 12, 0, 0), START_NS + n * PERIOD_NS, floor) for n in range(20)
+    )
+    return write_bag(drive.folder / name, entries(shots))
+
+
+def test_an_obstacle_that_is_no_longer_remembered(drive):
+    flags, bag = ("--obstacles", "--depth"), low_box_drive(drive, "box")
+    drive.golden(*flags, input=bag)
+    reasons, causes = said(drive.against(*flags, "--memory-m", 0, input=bag))
+    assert reasons.startswith("Obstacles that the golden run remembered are forgotten")
+    assert "`scene.memory_m`" in causes[0]
+
+
+def test_a_golden_run_from_before_the_memory_opens_and_a_difference_is_laid_to_that(drive):
+    def as_before(lines):
+        for line in lines:
+            del line["obstacles"]["recalls"]
+
+    flags, bag = ("--obstacles", "--depth", "--memory-m"), low_box_drive(drive, "box")
+    about = drive.golden(*flags, 0, input=bag) / "run.json"
+    run = json.loads(about.read_text())
+    del run["scene_rules"], run["scene"]["memory_m"]
+    about.write_text(json.dumps(run))
+    drive.edit_golden(as_before)
+    code, figures = drive.against(*flags, 10, input=bag)
+    assert code == 0 and "from before amr_trt remembered obstacles" in figures["notes"][0]
+    edge = low_box_drive(drive, "edge", step_down(3, 0.5))
+    _, causes = said(drive.against(*flags, 10, input=edge))
+    assert "from before amr_trt remembered obstacles" in causes[0]
+
+
+def test_a_failed_floor_model_costs_only_its_own_outputs(drive):
+    broken = floor_model(drive.folder, "broken", blue_is_floor=np.nan)
+    code, figures = drive("out", "--obstacles", "--floor-model", broken)
+    assert code == 1 and "The floor model gave no result" in figures["reasons"][0]
+    assert all("obstacles" in line and "scan" not in line for line in drive.lines("out"))
 
 
 def test_a_floor_model_that_overlooks_a_pallet(drive):

@@ -303,6 +303,15 @@ def test_odometry_that_stops_is_blindness_and_none_at_all_is_named():
     assert rig.outputs.obstacles and advice.fault is Fault.NONE and "is remembered" in advice.reason
 
 
+def test_what_was_seen_before_the_first_odometry_leaves_no_ghost():
+    rig = Rig(depth=True)
+    rig.things, rig.has_odometry = [low := box()], False
+    rig.run(0.3)
+    rig.has_odometry, rig.odometry = True, (3.0, 2.0, 0.0)
+    rig.run(0.3)
+    assert rig.marks_at(low) == len(rig.marks()) > 5
+
+
 def test_while_blind_nothing_is_published_and_nothing_is_lost():
     rig = rig_among(low := box(), person := Thing(2, 1))
     rig.run(3.2, 0.5)
@@ -371,9 +380,10 @@ def test_a_blind_camera_lets_a_recovery_forget_nothing():
     assert rig.perceiver.forget() == 0
 
 
-def test_one_camera_clears_what_another_marked():
-    front = Rig(depth=True, name="front")
-    rear = Rig(camera=Camera(width=160, height=120, rpy_deg=(0, 15, 180)), depth=True, name="rear")
+@pytest.mark.parametrize("depth", [False, True])
+def test_one_camera_clears_what_another_marked(depth):
+    front = Rig(depth=depth, name="front")
+    rear = Rig(camera=Camera(width=160, height=120, rpy_deg=(0, 15, 180)), depth=depth, name="rear")
     pose = {"camera_xyz_m": rear.camera.xyz_m, "camera_rpy_deg": rear.camera.rpy_deg}
     setups = {"front": front.setup, "rear": replace(rear.setup, scene=replace(rear.config, **pose))}
     perceiver = Perceiver(setups, lambda: front.now_s)
@@ -386,10 +396,12 @@ def test_one_camera_clears_what_another_marked():
                 rig.things = things
                 rig.run(0.1, 1.0)
 
-    drive(2, [low := box(y=0.7)])
+    drive(2, [low := replace(box(2.7, 0.7), label="pallet")])
     assert front.marks_at(low) > 5 and len(rear.outputs.obstacles.points_m) == 0
+    drive(2, [low])
+    assert front.marks_at(low) + len(rear.outputs.obstacles.points_m) > 5
     drive(3, [])
-    assert front.marks_at(low) == 0
+    assert front.marks_at(low) == len(rear.outputs.obstacles.points_m) == 0
 
 
 def test_the_memory_stays_bounded_over_a_kilometre():
