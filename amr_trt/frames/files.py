@@ -73,6 +73,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "amr_trt"
 
 
+def state_folder() -> Path:
+    """What must outlast a cleared cache."""
+    if chosen := os.environ.get("AMR_TRT_STATE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "amr_trt"
+
+
 def shipped_folder(name: str) -> Path:
     """`models` or `config`: beside the package in a checkout, else where it was installed."""
     package = Path(__file__).resolve().parents[1]
