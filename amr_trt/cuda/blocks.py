@@ -7,7 +7,7 @@ import numpy as np
 
 from amr_trt.frames.encodings import Layout
 from amr_trt.frames.errors import FrameError
-from amr_trt.frames.frame import MAX_SIDE, Image, chroma_step
+from amr_trt.frames.frame import MAX_SIDE, Image
 from amr_trt.frames.geometry import Placement
 from amr_trt.frames.results import MAX_CANDIDATES, MAX_DETECTIONS, Selection, not_finite
 from amr_trt.model.description import MAX_LOG_SIZE, Columns, MaskHead, Model, unknown_class
@@ -19,7 +19,7 @@ _C_TYPES = {
     "float32": "float",
 }
 _GEOMETRY = (
-    *("width", "height", "step", "chroma_step", "layout", "big_endian", "white"),
+    *("width", "height", "step", "chroma_step", "layout", "wide", "big_endian", "white"),
     *("sideways", "flip_x", "flip_y", "left", "top", "placed_width", "placed_height"),
 )
 
@@ -63,8 +63,9 @@ def spoilt_frame(bits: int, classes: int) -> FrameError:
 
 def frame_block(image: Image, placement: Placement, selection: Selection, classes: int) -> bytes:
     fields = (
-        *(image.width, image.height, image.step, chroma_step(image.width, image.step)),
-        *(image.layout, image.big_endian, image.white, placement.sideways, *placement.flips),
+        *(image.width, image.height, image.step, image.chroma_step),
+        *(image.layout.narrow, image.layout.is_wide, image.big_endian, image.white),
+        *(placement.sideways, *placement.flips),
         *(placement.left, placement.top, placement.width, placement.height),
         *(selection.score, selection.iou),
     )
@@ -86,7 +87,7 @@ def kernel_sources(model: Model) -> dict[str, tuple[str, str]]:
 def _for_preprocess(model: Model) -> str:
     preprocess = model.preprocess
     whole = {
-        **{layout.name: layout.value for layout in Layout},
+        **{layout.name: layout.value for layout in Layout if not layout.is_wide},
         "PAD": preprocess.pad,
         "RED_FIRST": preprocess.channels == "rgb",
     }

@@ -1,5 +1,6 @@
 """One camera frame: pixels whose layout has been checked, and the header that came with them."""
 
+import math
 import time
 from dataclasses import dataclass, field
 
@@ -46,8 +47,13 @@ class Image:
 
     @property
     def white(self) -> int:
-        """The largest value of a mono16 pixel."""
+        """The largest value of a sample that has two bytes."""
         return (1 << (self.bit_depth or 16)) - 1
+
+    @property
+    def chroma_step(self) -> int:
+        """The bytes in a row of the second plane."""
+        return _chroma_plane(self.layout, self.width, self.height, self.step)[1]
 
     @classmethod
     def checked(
@@ -67,7 +73,8 @@ class Image:
             raise FrameError(f"{found} is too small to demosaic. Send at least 3x3.")
         if layout in (Layout.YUYV, Layout.UYVY) and width < 2:
             raise FrameError(f"{found} has no whole pixel pair. Send at least 2 columns.")
-        if layout in TWO_PLANES and 2 * step == 3 * width and data.size == step * height:
+        tight = width * height + math.prod(_chroma_plane(layout, width, height, width))
+        if layout in TWO_PLANES and step > width and data.size == tight:
             step = width  # Some drivers count both planes in `step`, to keep step x height true.
         row_bytes = width * pixel_bytes(layout)
         if step < row_bytes:
@@ -75,9 +82,7 @@ class Image:
                 f"{found} has step {step}, but a row needs {row_bytes} bytes. "
                 "Correct the publisher's step or encoding."
             )
-        size = step * height
-        if layout in TWO_PLANES:
-            size += chroma_step(width, step) * ((height + 1) // 2)
+        size = step * height + math.prod(_chroma_plane(layout, width, height, step))
         if size > MAX_BYTES:
             raise FrameError(
                 f"{found} with step {step} is over the limit of {MAX_BYTES // 2**20} MiB. "
@@ -105,9 +110,11 @@ class Image:
         )
 
 
-def chroma_step(width: int, step: int) -> int:
-    """Row length of NV12's second plane, where an odd last column still has a whole pair."""
-    return max(step, width + width % 2)
+def _chroma_plane(layout: Layout, width: int, height: int, step: int) -> tuple[int, int]:
+    """The second plane's rows, and the bytes in each. An odd last column has a whole pair."""
+    if layout is Layout.NV24:
+        return height, 2 * step
+    return ((height + 1) // 2, max(step, width + width % 2)) if layout in TWO_PLANES else (0, 0)
 
 
 @dataclass(slots=True)

@@ -30,7 +30,7 @@ def across(rows: NDArray[np.generic], lag: int = 1) -> float:
 
 
 def swapped_bytes(wide: NDArray[np.uint16]) -> str:
-    """For rows of mono16. In the right order, noise is in the low byte and shapes in the high."""
+    """For 16-bit samples. In the right order, noise is in the low byte and shapes in the high."""
     swapped = wide.byteswap()
     step, swapped_step = across(wide), across(swapped)
     if step > 257 * _PLAIN and 2 * swapped_step * _spread(wide) < step * _spread(swapped):

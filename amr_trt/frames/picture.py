@@ -6,16 +6,20 @@ The health thread and the scene, in the nodes and in replay, all judge by this o
 import zlib
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import TypeVar
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from amr_trt.frames import garbling
+from amr_trt.frames.colour import to_levels
 from amr_trt.frames.encodings import BAYER, TWO_PLANES, Layout, pixel_bytes
 from amr_trt.frames.frame import Bytes, Image
 from amr_trt.frames.health import Fault, Problem
 from amr_trt.frames.structure import Levels, has_shapes
+
+Sample = TypeVar("Sample", bound=np.generic)
 
 BLANK = frozenset({Fault.COVERED, Fault.FEATURELESS})  # A near wall can explain these.
 LONGEST_LOOP = 64  # Frames. V4L2 has at most 32 buffers.
@@ -28,7 +32,7 @@ _SUSPECT_BITS = 12  # More look like a dim picture, in which a model still sees.
 _YUV = TWO_PLANES | {Layout.YUYV, Layout.UYVY}
 _YUV_BLACK, _YUV_WHITE = 16, 235
 _BGR = (0.114, 0.587, 0.299)
-_LUMA: dict[Layout, tuple[float, ...]] = {  # The weight of each byte of a pixel.
+_LUMA: dict[Layout, tuple[float, ...]] = {  # The weight of each sample of a pixel.
     Layout.BGR: _BGR,
     Layout.RGB: _BGR[::-1],
     Layout.BGRA: (*_BGR, 0),
@@ -44,7 +48,7 @@ _FEATURELESS = Problem(
 )
 _FEW_BITS = Problem(
     Fault.BIT_DEPTH,
-    "Its mono16 values stay below 4096, so the model gets a nearly black picture. "
+    "Its 16-bit values stay below 4096, so the model gets a nearly black picture. "
     "Set `bit_depth` to the camera's, such as 10 or 12, or to 16 if it uses them all.",
 )
 REPEATING = Problem(
@@ -89,11 +93,12 @@ class Glance:
     @cached_property
     def grid(self) -> Levels:
         """Each patch's brightness, as the model gets it."""
-        is_wide = self.layout is Layout.MONO16
+        is_wide = self.layout.is_wide
         values = (self.wide(self.patches) if is_wide else self.patches).astype(np.float32)
-        weights = (255 / self.white,) if is_wide else _LUMA.get(self.layout, (1,))
+        weights = _LUMA.get(self.layout.narrow, (1,))
         pixels = values.shape[2] // len(weights)
-        grid: Levels = values @ np.array([w / pixels for w in weights] * pixels, np.float32)
+        share = (255 / self.white if is_wide else 1) / pixels
+        grid: Levels = values @ np.array([w * share for w in weights] * pixels, np.float32)
         if self.layout in _YUV:
             grid = (grid - _YUV_BLACK) * (255 / (_YUV_WHITE - _YUV_BLACK))
         return grid.clip(0, 255)
@@ -103,17 +108,21 @@ class Glance:
         return (1 << (self.bit_depth or 16)) - 1
 
     def wide(self, samples: Bytes) -> NDArray[np.uint16]:
-        """Samples of mono16 as numbers."""
+        """Samples of two bytes as numbers."""
         return samples.view(">u2" if self.big_endian else "<u2").astype(np.uint16, copy=False)
 
+    def one_colour(self, samples: NDArray[Sample]) -> NDArray[Sample]:
+        """Rows of samples as one for each pixel: its luma, or one of its colours."""
+        layout = self.layout.narrow
+        size = 2 if layout in BAYER else pixel_bytes(layout)
+        first = size >= 3 or layout is Layout.UYVY
+        return np.ascontiguousarray(samples[..., int(first) :: size])
+
     def channel(self) -> Bytes:
-        """The strips as one byte for each pixel: its luma, or one of its colours."""
-        size = 2 if self.layout in BAYER else pixel_bytes(self.layout)
-        if self.layout is Layout.MONO16:
-            levels = cv2.convertScaleAbs(self.wide(self.strips), alpha=255 / self.white)
-            return np.asarray(levels, np.uint8)
-        first = size >= 3 or self.layout is Layout.UYVY
-        return np.ascontiguousarray(self.strips[..., int(first) :: size])
+        """One colour of the strips, as the model's levels."""
+        if not self.layout.is_wide:
+            return self.one_colour(self.strips)
+        return to_levels(self.one_colour(self.wide(self.strips)), self.white)
 
 
 def glance(image: Image) -> Glance:
@@ -156,7 +165,7 @@ def judge_picture(glance: Glance, checks: Checks) -> Problem | None:
     channel = glance.channel()
     if checks.covered_s and (mistake := _mistake(glance, channel)):
         return Problem(Fault.GARBLED, f"Its frames are no picture. {mistake}")
-    if glance.layout is Layout.MONO16 and (problem := _judge_bits(glance)):
+    if glance.layout.is_wide and (problem := _judge_bits(glance)):
         return problem
     if not checks.covered_s or _has_shapes(glance, glance.grid, _grain(channel)):
         return None
@@ -176,9 +185,9 @@ def _has_shapes(glance: Glance, grid: Levels, grain: float) -> bool:
 def _mistake(glance: Glance, channel: Bytes) -> str:
     if glance.tiny:
         return ""
-    layout, upper, mistake = glance.layout, glance.strips[0], ""
-    if layout is Layout.MONO16:
-        mistake = garbling.swapped_bytes(glance.wide(upper))
+    layout, upper, mistake = glance.layout.narrow, glance.strips[0], ""
+    if glance.layout.is_wide:
+        mistake = garbling.swapped_bytes(glance.one_colour(glance.wide(upper)))
     elif layout in (Layout.YUYV, Layout.UYVY):
         mistake = garbling.swapped_luma(upper, layout)
     return (
@@ -193,11 +202,13 @@ def _mistake(glance: Glance, channel: Bytes) -> str:
 
 def _judge_bits(glance: Glance) -> Problem | None:
     values = glance.wide(glance.patches)
+    if pixel_bytes(glance.layout.narrow) == 4:  # Alpha may be full, whatever the colours use.
+        values = np.delete(values, np.s_[3::4], axis=2)
     limit = glance.white if glance.bit_depth else 2**_SUSPECT_BITS - 1
     exceeds = np.count_nonzero(values > limit) > values.size / 100  # A few may be defects.
     if glance.bit_depth:
         reason = (
-            f"Its mono16 values reach {values.max()}, and `bit_depth` {glance.bit_depth} ends at "
+            f"Its 16-bit values reach {values.max()}, and `bit_depth` {glance.bit_depth} ends at "
             f"{limit}. Set `bit_depth` to the camera's, or to 16 if it fills the upper bits."
         )
         return Problem(Fault.BIT_DEPTH, reason) if exceeds else None
@@ -208,7 +219,7 @@ def _judge_bits(glance: Glance) -> Problem | None:
     if not steps.size or steps.min() >= 255:  # Eight bits that were widened, in a dark place.
         return None
     scale = 255 / max(int(values.max()), 255)
-    grain = _grain(glance.wide(glance.strips)) * scale
+    grain = _grain(glance.one_colour(glance.wide(glance.strips))) * scale
     grid = values.mean(axis=2, dtype=np.float32) * scale
     return _FEW_BITS if _has_shapes(glance, grid, grain) else None
 

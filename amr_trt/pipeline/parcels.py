@@ -11,7 +11,7 @@ from amr_trt.frames.frame import Frame, Image
 from amr_trt.frames.geometry import Placement
 from amr_trt.pipeline.copying import Copier, Helper, Rows
 
-SMALLEST_BUFFER = 8 * 2**20  # Holds 1080p in any layout.
+SMALLEST_BUFFER = 8 * 2**20  # Holds 1080p in any layout of 8 bits.
 
 
 class BufferPool:

@@ -97,13 +97,15 @@ def test_preprocess_on_every_encoding(bench_for, tmp_path, encoding):
                 assert levels.mean() < 0.3
 
 
+@pytest.mark.parametrize("encoding", ["mono16", "rgb16", "bgra16", "bayer_grbg16"])
 @pytest.mark.parametrize("big_endian", [False, True])
-def test_preprocess_at_every_bit_depth(bench_for, tmp_path, big_endian):
+def test_preprocess_at_every_bit_depth(bench_for, tmp_path, big_endian, encoding):
     """From one frame to the next only the depth changes, which the kernel must be told."""
     picture = noise(np.random.default_rng(5), 64, 64)  # The model's size, so nothing is blended.
     with bench_for(load_model(tiny_yolox(tmp_path))) as bench:
         for sent, stated in [(10, 10), (12, 12), (12, 10), (8, 8), (14, 14), (16, 16), (12, 0)]:
-            image = replace(images.in_bits(picture, sent, big_endian).image(), bit_depth=stated)
+            image = images.in_bits(picture, sent, big_endian, encoding).image()
+            image.bit_depth = stated
             assert bench.preprocess(image).max() < 0.01, (sent, stated)
 
 

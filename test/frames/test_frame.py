@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from amr_trt.frames.colour import to_bgr
-from amr_trt.frames.encodings import ENCODINGS
+from amr_trt.frames.encodings import ENCODINGS, is_depth
 from amr_trt.frames.errors import FrameError
 from amr_trt.frames.frame import Image
 from support import images
@@ -24,9 +24,16 @@ def test_each_encoding_gives_back_its_picture(encoding, size, padding, big):
     assert np.abs(decoded.astype(int) - expected).max() <= (0 if encoding in images.COLOUR else 20)
 
 
-def test_nv12_whose_step_counts_both_planes():
-    sent = images.encode(np.random.default_rng(0).integers(0, 255, (8, 12, 3)), "nv12")
-    assert (to_bgr(Image.checked(sent.data, 12, 8, 18, "nv12")) == to_bgr(sent.image())).all()
+@pytest.mark.parametrize(("encoding", "step"), [("nv12", 18), ("nv21", 24), ("nv24", 36)])
+def test_a_step_that_counts_both_planes(encoding, step):
+    sent = images.encode(np.random.default_rng(0).integers(0, 255, (8, 12, 3)), encoding)
+    assert (to_bgr(Image.checked(sent.data, 12, 8, step, encoding)) == to_bgr(sent.image())).all()
+
+
+def test_depth_is_told_by_its_encoding_or_format():
+    depth = "16UC1", "32fc1", "64FC1", "16UC1; compressedDepth rvl", "32FC1; png compressed"
+    assert all(map(is_depth, (*depth, "mono16; compressedDepth")))
+    assert not any(map(is_depth, (*images.ALL, "16UC12", "mono16; png compressed", "jpeg")))
 
 
 @pytest.mark.parametrize(
@@ -37,6 +44,10 @@ def test_nv12_whose_step_counts_both_planes():
         (100, (10, 10, 10, "bgr8"), "a row needs 30 bytes"),
         (0, (0, 0, 0, "bgr8"), "empty"),
         (200, (10, 10, 20, "16UC1"), "holds depth"),
+        (200, (10, 10, 20, "8UC2"), "does not say what its channels are"),
+        (1200, (10, 10, 120, "32FC3"), "which value is white"),
+        (300, (10, 10, 30, "rgb16"), "a row needs 60 bytes"),
+        (150, (10, 10, 10, "nv24"), "needs 300 bytes"),
         (300, (10, 10, 30, "bgr"), "Did you mean `bgr8`"),
         (9, (60000, 60000, 180000, "bgr8"), "over the limit"),
         (9, (10, 10, 2**31, "bgr8"), "over the limit"),

@@ -222,6 +222,17 @@ def test_few_bits_are_suspected_until_they_are_stated(noisy, big_endian):
     assert fault_of(sent(noisy(ROOM * 0 + 20), 10)) is Fault.COVERED
 
 
+@pytest.mark.parametrize("encoding", images.WIDE)
+def test_every_encoding_of_two_bytes_has_a_bit_depth(noisy, encoding):
+    room = noisy(ROOM)
+    image = images.in_bits(room, 12, encoding=encoding).image()
+    assert fault_of(image) is Fault.BIT_DEPTH
+    image.bit_depth = 12
+    narrow = images.encode(room, encoding.replace("16", "8")).image()
+    assert fault_of(image) is None and fault_of(replace(image, big_endian=True))
+    assert (to_bgr(image) == to_bgr(narrow)).all() and (sample(image) == sample(narrow)).all()
+
+
 @pytest.mark.parametrize("encoding", images.ALL)
 def test_any_size_can_be_judged_and_the_pixels_may_then_go(encoding):
     random = np.random.default_rng(0)

@@ -15,53 +15,65 @@ __device__ Bgr from_yuv(int y, int u, int v) {
           level(luma + 1.596f * cr)};
 }
 
+// A row's samples as levels from 0 to 255. With `WIDE`, each has two bytes.
+template <bool WIDE> struct Row {
+  const Frame& frame;
+  const byte* bytes;
+  __device__ Row(const Frame& frame, int y) : frame(frame), bytes(frame.pixels + y * frame.step) {}
+  __device__ int operator[](int at) const {
+    if (!WIDE) return bytes[at];
+    const int low = bytes[2 * at + frame.big_endian], high = bytes[2 * at + 1 - frame.big_endian];
+    return (min(high * 256 + low, frame.white) * 255 + frame.white / 2) / frame.white;
+  }
+};
+
 // Bilinear demosaicing. A border pixel repeats its inner neighbour.
-__device__ Bgr from_bayer(const Frame& frame, int x, int y) {
+template <bool WIDE> __device__ Bgr from_bayer(const Frame& frame, int x, int y) {
   x = clamp(x, 1, frame.width - 2);
   y = clamp(y, 1, frame.height - 2);
-  const byte* at = frame.pixels + y * frame.step + x;
-  const byte *up = at - frame.step, *down = at + frame.step;
+  const Row<WIDE> up(frame, y - 1), row(frame, y), down(frame, y + 1);
   const int red = frame.layout - BAYER_RGGB;  // Where red lies in the 2x2 tile, row by row.
   const bool red_column = (x & 1) == (red & 1), red_row = (y & 1) == (red >> 1);
-  const int across = at[-1] + at[1], along = up[0] + down[0];
+  const int own = row[x], across = row[x - 1] + row[x + 1], along = up[x] + down[x];
   if (red_column != red_row) {
     const int beside = (across + 1) >> 1, above = (along + 1) >> 1;
-    return red_row ? Bgr{above, at[0], beside} : Bgr{beside, at[0], above};
+    return red_row ? Bgr{above, own, beside} : Bgr{beside, own, above};
   }
   const int green = (across + along + 2) >> 2;
-  const int diagonal = (up[-1] + up[1] + down[-1] + down[1] + 2) >> 2;
-  return red_row ? Bgr{diagonal, green, at[0]} : Bgr{at[0], green, diagonal};
+  const int diagonal = (up[x - 1] + up[x + 1] + down[x - 1] + down[x + 1] + 2) >> 2;
+  return red_row ? Bgr{diagonal, green, own} : Bgr{own, green, diagonal};
 }
 
-__device__ Bgr pixel(const Frame& frame, int x, int y) {
-  const byte* row = frame.pixels + y * frame.step;
+template <bool WIDE> __device__ Bgr read(const Frame& frame, int x, int y) {
+  const Row<WIDE> row(frame, y);
   switch (frame.layout) {
     case BGR: return {row[3 * x], row[3 * x + 1], row[3 * x + 2]};
     case RGB: return {row[3 * x + 2], row[3 * x + 1], row[3 * x]};
     case BGRA: return {row[4 * x], row[4 * x + 1], row[4 * x + 2]};
     case RGBA: return {row[4 * x + 2], row[4 * x + 1], row[4 * x]};
     case MONO8: return {row[x], row[x], row[x]};
-    case MONO16: {
-      const int low = row[2 * x + frame.big_endian], high = row[2 * x + 1 - frame.big_endian];
-      const int grey = (min(high * 256 + low, frame.white) * 255 + frame.white / 2) / frame.white;
-      return {grey, grey, grey};
-    }
     case YUYV:
     case UYVY: {
       const int luma_first = frame.layout == YUYV;
-      const byte* u = row + 2 * (x & ~1) + luma_first;
+      const byte* u = row.bytes + 2 * (x & ~1) + luma_first;
       // An odd last pixel has no V of its own, so it takes its neighbour's.
       return from_yuv(row[2 * x + 1 - luma_first], u[0], (x | 1) < frame.width ? u[2] : u[-2]);
     }
     case NV12:
-    case NV21: {
+    case NV21:
+    case NV24: {
+      const int halved = frame.layout != NV24;
       const byte* pair = frame.pixels + frame.height * frame.step +
-                         (y >> 1) * frame.chroma_step + (x & ~1);
+                         (y >> halved) * frame.chroma_step + 2 * (x >> halved);
       const int v_first = frame.layout == NV21;
       return from_yuv(row[x], pair[v_first], pair[1 - v_first]);
     }
-    default: return from_bayer(frame, x, y);
+    default: return from_bayer<WIDE>(frame, x, y);
   }
+}
+
+__device__ Bgr pixel(const Frame& frame, int x, int y) {
+  return frame.wide ? read<true>(frame, x, y) : read<false>(frame, x, y);
 }
 
 struct Taps { int near, far; float weight; };

@@ -12,7 +12,7 @@ from amr_trt.scene.tracking.config import ReuseConfig
 
 COLUMNS, ROWS = 64, 48
 CHANGED_LEVELS = 24  # Of 255: above the noise of a camera in poor light.
-_SECOND_BYTE = frozenset({Layout.BGR, Layout.RGB, Layout.BGRA, Layout.RGBA, Layout.UYVY})
+_SECOND_SAMPLE = frozenset({Layout.BGR, Layout.RGB, Layout.BGRA, Layout.RGBA, Layout.UYVY})
 
 
 @dataclass(slots=True)
@@ -77,18 +77,19 @@ class Reuse:
 
 def sample(image: Image) -> Bytes:
     """A copy of the luma, or else the green, on a grid of about COLUMNS x ROWS pixels."""
-    layout, size = image.layout, pixel_bytes(image.layout)
+    layout, size = image.layout.narrow, pixel_bytes(image.layout.narrow)
     across, down = max(image.width // COLUMNS, 1), max(image.height // ROWS, 1)
     left, top = across // 2, down // 2
-    byte = layout in _SECOND_BYTE
+    second = layout in _SECOND_SAMPLE
     if layout in BAYER:
         across, down, top = across + across % 2, down + down % 2, top & ~1
         left = (left & ~1) + (layout in (Layout.BAYER_RGGB, Layout.BAYER_BGGR))
     rows = image.data[: image.step * image.height].reshape(image.height, image.step)
-    if layout is Layout.MONO16:
-        wide = rows[top::down, : 2 * image.width].view(">u2" if image.big_endian else "<u2")
-        return to_levels(wide[:, left::across], image.white)
-    return rows[top::down, left * size + byte : image.width * size : across * size].copy()
+    rows = rows[top::down, : image.width * pixel_bytes(image.layout)]
+    columns = slice(left * size + second, None, across * size)
+    if image.layout.is_wide:
+        return to_levels(rows.view(">u2" if image.big_endian else "<u2")[:, columns], image.white)
+    return rows[:, columns].copy()
 
 
 def _shape(image: Image) -> tuple[int, int, Layout]:
