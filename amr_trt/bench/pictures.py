@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import cast
 
 import cv2
-import numpy as np
 
 from amr_trt.frames.colour import to_bgr
 from amr_trt.frames.errors import UserError
@@ -27,25 +26,6 @@ def photographs() -> dict[str, Bytes]:
         ) from None
     folder = Path(skimage.__file__).with_name("data")
     return {name: to_bgr(read_image(folder / name)) for name in _PHOTOGRAPHS}
-
-
-def portraits(size: tuple[int, int]) -> list[Bytes]:
-    """Seven people in eight places, from a photograph in the public domain that Matplotlib has.
-
-    Unlike scikit-image, that is on every robot.
-    """
-    from matplotlib import get_data_path
-
-    if not (path := Path(get_data_path(), "sample_data/grace_hopper.jpg")).exists():
-        raise UserError("Matplotlib's sample photograph is not installed. Give `--images`.")
-    portrait = to_bgr(read_image(path))
-    framed = np.pad(portrait, ((60, 60), (60, 60), (0, 0)), constant_values=200)
-    pictures = []
-    for gap in range(8):
-        tiles = [np.full_like(framed, 200) if place == gap else framed for place in range(8)]
-        sheet = np.vstack([np.hstack(tiles[:4]), np.hstack(tiles[4:])[:, ::-1]])
-        pictures.append(cast(Bytes, cv2.resize(sheet, size)))
-    return pictures
 
 
 def load_pictures(path: Path | None, size: tuple[int, int]) -> list[Bytes]:

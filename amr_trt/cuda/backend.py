@@ -1,11 +1,16 @@
 """The TensorRT back end: one context, and each engine loaded once."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from amr_trt.cuda.choice import Target, choose_plan
+import numpy as np
+from numpy.typing import NDArray
+
+from amr_trt.cuda.choice import Target, choose_plan, fallbacks
 from amr_trt.cuda.device import Device
 from amr_trt.cuda.engine import Engine, inspect_engine
 from amr_trt.cuda.memory import Arena, PinnedBuffer
@@ -16,6 +21,9 @@ from amr_trt.cuda.runner import GpuRunner
 from amr_trt.cuda.versions import VERSION
 from amr_trt.frames.backend import Stages
 from amr_trt.model.description import EngineFacts, Model
+
+Floats = NDArray[np.float32]
+Outputs = dict[str, Floats]
 
 
 class GpuBackend:
@@ -58,6 +66,28 @@ class GpuBackend:
     ) -> CachedPlan:
         recipe = Recipe.of(settings or self._settings, precision, self._level)
         return choose_plan(model, recipe, self.target)
+
+    def fallbacks(self, model: Model, settings: BuildSettings, precision: str) -> list[CachedPlan]:
+        return fallbacks(model, Recipe.of(settings, precision, self._level), self.target)
+
+    @contextmanager
+    def loaded(self, model: Model, plan: CachedPlan) -> Iterator[Engine]:
+        """Afterwards it is freed, unless something else has come to use it."""
+        engine = self.engine(model, plan)
+        try:
+            yield engine
+        finally:
+            with self.device.current():
+                self._release(plan.key)
+
+    def answers(self, model: Model, plan: CachedPlan, inputs: Sequence[Floats]) -> list[Outputs]:
+        answers = []
+        with self.loaded(model, plan) as engine, self.device.current(), Arena() as arena:
+            plain = PlainGpuEngine(self.device, model, engine, arena)
+            for values in inputs:
+                plain.input[...] = values
+                answers.append({name: output.copy() for name, output in plain.run().items()})
+        return answers
 
     def engine(self, model: Model, plan: CachedPlan) -> Engine:
         """It stays loaded until `close`."""

@@ -1,7 +1,7 @@
 """Which plan a model runs on: the user's own, the winner of a tuning, or the one asked for."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from amr_trt.cuda.builder import build_recipe
 from amr_trt.cuda.own import OwnPlan
@@ -60,3 +60,13 @@ def choose_plan(model: Model, recipe: Recipe, target: Target) -> CachedPlan:
         )
         log.warning("%s", plan.warning)
     return plan
+
+
+def fallbacks(model: Model, recipe: Recipe, target: Target) -> list[CachedPlan]:
+    """The plans to try in turn, until one gives right answers. The last is plain FP32."""
+    exact = replace(recipe, precision="fp32", fp32_layers=(), dla_core=-1, build_route="")
+    plans = [choose_plan(model, recipe, target)]
+    for plan in (exact_plan(model, each, target) for each in (recipe, exact)):
+        if all(plan.key != earlier.key for earlier in plans):
+            plans.append(plan)
+    return plans

@@ -1,4 +1,7 @@
-"""The cache of built plans. A file is one line of JSON, and then the plan."""
+"""The cache of built plans. A file is one line of JSON, and then the plan.
+
+The verdict of a plan's check against a known answer is in a file beside it.
+"""
 
 import hashlib
 import json
@@ -84,7 +87,8 @@ class CachedPlan:
         self.guard: BuildGuard = lambda: nullcontext(bool)
         self.route = ""  # The tuned route that it was built by.
         self.winner: Path | None = None  # The file that chose that route.
-        self.warning = ""  # Why it stands in for a tuned plan.
+        self.warning = ""  # Why it stands in for another plan, or has not been checked.
+        self.rejected: list[CachedPlan] = []  # Those that were tried first, and failed their check.
         self.not_saved = ""  # Why the plan that `get` gave is not in the cache.
 
     def get(self, refused: tuple[bytes, str] | None = None) -> bytes:
@@ -112,6 +116,38 @@ class CachedPlan:
         """Empty unless a whole plan is in the cache."""
         plan, _ = self._read(None)
         return hashlib.sha256(plan).hexdigest() if plan else ""
+
+    @property
+    def files(self) -> list[Path]:
+        """What another board needs to make the same choice, with no build and no check."""
+        own = filter(None, (self.path, self._verdict_path, self.winner))
+        return [*filter(os.path.isfile, own), *(f for plan in self.rejected for f in plan.files)]
+
+    def stored_mismatch(self) -> str | None:
+        """How the stored plan failed its check. Empty if it passed, and None if it had none."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            verdict = json.loads(self._verdict_path.read_bytes())
+            if verdict["format"] == FORMAT and verdict["plan_sha256"] == self._named_sha256():
+                return str(verdict["mismatch"])
+        return None
+
+    def store_mismatch(self, mismatch: str) -> None:
+        """Where this cannot be saved, the next start checks the plan again."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            verdict = {"format": FORMAT, "plan_sha256": self._named_sha256(), "mismatch": mismatch}
+            with atomic_write(self._verdict_path) as file:
+                file.write(json.dumps({**verdict, "passed": not mismatch}).encode() + b"\n")
+
+    @property
+    def _verdict_path(self) -> Path:
+        return self.path.with_suffix(".check.json")
+
+    def _named_sha256(self) -> str:
+        """The hash in the header, which `get` holds the plan to."""
+        if self.not_saved:
+            raise FileNotFoundError("the plan in use is not the stored one")
+        with self.path.open("rb") as file:
+            return str(json.loads(file.readline(2**20))["sha256"])
 
     def _read(self, refused: tuple[bytes, str] | None) -> tuple[bytes, str]:
         """The plan, or else why there is none."""

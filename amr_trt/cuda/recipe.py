@@ -11,7 +11,7 @@ from amr_trt.frames.files import sha256_of
 
 Shape = tuple[int, ...]
 # The key holds the first two by themselves. The others do not change what a plan computes.
-_NOT_IN_SETTINGS = ("precision", "optimization_level", "timing_cache", "tuned")
+_NOT_IN_SETTINGS = ("precision", "optimization_level", "timing_cache", "tuned", "checked")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +29,7 @@ class BuildSettings:
     build_route: str = ""
     timing_cache: bool = True
     tuned: bool = True
+    checked: bool = True  # No user's setting. Only what judges an engine itself turns it off.
 
 
 @dataclass(frozen=True, kw_only=True)

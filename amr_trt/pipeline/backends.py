@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Callable
 from contextlib import closing, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from amr_trt.cuda.plans import BuildGuard, CachedPlan
 from amr_trt.cuda.presence import has_gpu
@@ -17,6 +18,7 @@ from amr_trt.model.description import EngineFacts, Model
 from amr_trt.model.load import load_model
 from amr_trt.model.trust import Trust
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
+from amr_trt.pipeline.known_answer import Waiting, checked_plan
 
 if TYPE_CHECKING:
     from amr_trt.cpu.backend import CpuBackend
@@ -69,10 +71,11 @@ def load_for(
     return load_model(settings.model, None if _on_cpu(config) else inspect, trust, perform)
 
 
-class Opening(NamedTuple):
+@dataclass
+class Opening:
     builds: bool  # Whether the cache lacks its plan.
     open: Callable[[], Runner]
-    plan: CachedPlan | None = None
+    plan: CachedPlan | None = None  # Once it is open, the one that passed its check.
 
 
 def opening(
@@ -82,24 +85,40 @@ def opening(
     stages: Stages,
     settings: ModelConfig,
     guard: BuildGuard,
+    waiting: Waiting = nullcontext,
 ) -> Opening:
     """`urgency` ranks this model among the others, from 0 up."""
     if backend.name == "cpu":
         return Opening(False, partial(cast("CpuBackend", backend).runner, model, stages))
     gpu = cast("GpuBackend", backend)
-    plan = gpu.plan(model, settings.precision, settings)
-    plan.guard = guard
-    builds = not (model.engine_path or plan.stored_sha256())
-    return Opening(builds, partial(gpu.runner, model, plan, urgency, stages), plan)
+    plans = _plans(gpu, model, settings)
+    for plan in plans:
+        plan.guard = guard
+
+    def open_checked() -> Runner:
+        with checked_plan(gpu, model, plans, waiting) as how.plan:
+            return gpu.runner(model, how.plan, urgency, stages)
+
+    first = next((plan for plan in plans if not plan.stored_mismatch()), plans[0])
+    how = Opening(not (model.engine_path or first.stored_sha256()), open_checked, first)
+    return how
+
+
+def _plans(gpu: "GpuBackend", model: Model, settings: ModelConfig) -> list[CachedPlan]:
+    if model.engine_path or not settings.checked:
+        return [gpu.plan(model, settings.precision, settings)]
+    return gpu.fallbacks(model, settings, settings.precision)
 
 
 def build_ahead(config: PipelineConfig, out: Path | None = None) -> dict[str, Any]:
     """Put a model's plan in the cache, and as a plain engine in `out`, having loaded it."""
     (settings,) = config.models
     model = load_for(config, settings)
-    with closing(open_gpu(config)) as backend:
-        plan = backend.plan(model, settings.precision)
-        fell_back = backend.engine(model, plan).fell_back
+    with (
+        closing(open_gpu(config)) as gpu,
+        checked_plan(gpu, model, _plans(gpu, model, settings)) as plan,
+    ):
+        fell_back = gpu.engine(model, plan).fell_back
     if plan.not_saved:
         raise UserError(plan.not_saved)
     if out:

@@ -67,16 +67,21 @@ class Pipeline(ExitStack):
         return self.backend.describe() | describe_tuning(plans)
 
     def precision(self, lane: Lane) -> str:
-        """What runs, which a tuned route or the CPU makes other than what was asked for."""
+        """What runs, which tuning, a failed check or the CPU makes other than what was asked."""
         plan = lane.variant.plan
-        floats = plan.key.precision if plan and plan.route else lane.config.precision
+        floats = plan.key.precision if plan else lane.config.precision
         return "int8+" * lane.model.quantized + (
             "fp32" if self.backend.name == "cpu" else str(floats)
         )
 
     def open_variant(self, model: Model, settings: ModelConfig, startup: Startup) -> Variant:
-        name = INT8 if model.quantized else settings.precision
-        return _variant(name, model, settings, self._opening(model, settings, startup), startup)
+        return _variant(
+            INT8 * model.quantized,
+            model,
+            settings,
+            self._opening(model, settings, startup),
+            startup,
+        )
 
     def open_int8(
         self,
@@ -226,7 +231,8 @@ class Pipeline(ExitStack):
             stages.pop("postprocess", None)
         guard: BuildGuard = partial(startup.building, settings.name, model.name)
         guard = never_build if self.config.never_build else guard
-        return opening(self.backend, model, urgency, stages, settings, guard)
+        waiting = partial(startup.on_cpu, settings.name, f"Checking {model.name}'s new engine.")
+        return opening(self.backend, model, urgency, stages, settings, guard, waiting)
 
     def _serve(self, lane: Lane) -> None:
         raise_thread(self.config.realtime_priority)
@@ -251,8 +257,10 @@ def _load_once(config: PipelineConfig) -> Load:
 def _variant(
     name: str, model: Model, settings: ModelConfig, how: Opening, startup: Startup
 ) -> Variant:
+    """With no `name`, it is called after the precision that it runs in."""
     with startup.on_gpu(settings.name, f"Loading {model.name}."):
         runner = how.open()
+    name = name or (how.plan.key.precision if how.plan else settings.precision)
     return Variant(name, model, runner, list(runner.slots), how.plan)
 
 

@@ -26,6 +26,9 @@ class Startup:
     def on_gpu(self, model: str, reason: str) -> AbstractContextManager[None]:
         return self._during(Step(model, State.STARTING, reason, may_hang=True))
 
+    def on_cpu(self, model: str, reason: str) -> AbstractContextManager[None]:
+        return self._during(Step(model, State.STARTING, reason))
+
     @contextmanager
     def building(self, model: str, name: str) -> Iterator[Callable[[], bool]]:
         """A build loads the GPU fully for minutes, so it waits for a cool board."""

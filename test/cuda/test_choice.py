@@ -48,6 +48,7 @@ def test_default_settings_leave_a_plans_name_and_header_alone():
 
 def test_every_setting_is_an_option_with_the_same_default():
     defaults = {field.name: field.default for field in fields(BuildSettings)}
+    assert defaults.pop("checked"), "no user can turn the check off"
     assert defaults == {key: option.default for key, option in BUILDER_OPTIONS.items()}
 
 

@@ -17,12 +17,13 @@ from amr_trt.bench.doctor.finding import (
     failure,
     refusal,
 )
-from amr_trt.bench.pictures import load_pictures, portraits
+from amr_trt.bench.pictures import load_pictures
 from amr_trt.cuda.presence import has_gpu
 from amr_trt.frames.errors import GpuFault, UserError
 from amr_trt.frames.frame import Bytes, Frame, Image
 from amr_trt.model.load import load_model
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
+from amr_trt.pipeline.known_answer import portraits
 from amr_trt.pipeline.serial import Failure, SerialPipeline
 from amr_trt.replay.boxes import SCORE_SLACK
 

@@ -84,8 +84,8 @@ def sample(image: Image) -> Bytes:
     if layout in BAYER:
         across, down, top = across + across % 2, down + down % 2, top & ~1
         left = (left & ~1) + (layout in (Layout.BAYER_RGGB, Layout.BAYER_BGGR))
-    rows = image.data[: image.step * image.height].reshape(image.height, image.step)
-    rows = rows[top::down, : image.width * pixel_bytes(image.layout)]
+    plane = image.data[: image.step * image.height].reshape(image.height, image.step)
+    rows: Bytes = plane[top::down, : image.width * pixel_bytes(image.layout)]
     columns = slice(left * size + second, None, across * size)
     if image.layout.is_wide:
         return to_levels(rows.view(">u2" if image.big_endian else "<u2")[:, columns], image.white)
