@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import cv2
@@ -13,6 +14,9 @@ if os.environ.get("ROS_DISTRO") == "humble":
 os.environ.pop("ROS_STATIC_PEERS", None)
 os.environ.pop("ROS_DISCOVERY_SERVER", None)
 os.environ["ROS_DOMAIN_ID"] = str(20 + os.getpid() % 80)
+# Nor may a test read this machine's updates and limits, or leave any.
+_STATE = tempfile.TemporaryDirectory(prefix="amr_trt_state_")
+os.environ["AMR_TRT_STATE"] = _STATE.name
 
 SHARED = Path(os.environ.get("AMR_TRT_TEST_DATA") or Path(__file__).parents[2] / "shared/data")
 
@@ -22,6 +26,13 @@ def pytest_collection_modifyitems(items):
         if item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.skipif(not has_gpu(), reason="needs an NVIDIA GPU"))
             item.add_marker(pytest.mark.timeout(1800))  # The first to need an engine builds it.
+
+
+@pytest.fixture(autouse=True)
+def own_state(monkeypatch):
+    with tempfile.TemporaryDirectory(dir=_STATE.name) as folder:
+        monkeypatch.setenv("AMR_TRT_STATE", folder)
+        yield Path(folder)
 
 
 @pytest.fixture(scope="session")

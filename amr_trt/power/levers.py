@@ -148,7 +148,7 @@ class Levers:
                 self._note(
                     "record",
                     f"Cannot write {self._record}: {error.strerror}. After a kill, the power "
-                    "settings would stay low. Set AMR_TRT_CACHE to a writable folder.",
+                    "settings would stay low. Set AMR_TRT_STATE to a writable folder.",
                 )
 
     def _note(self, key: str, problem: str) -> None:

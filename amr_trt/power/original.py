@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write, cache_folder
+from amr_trt.frames.files import atomic_write, state_folder
 from amr_trt.frames.options import Option, check_section
+from amr_trt.frames.state import migrated
 
 NO_MODE = -1
 _KEYS = {
@@ -27,7 +28,8 @@ class Original:
 
 
 def record_path(root: Path) -> Path:
-    return cache_folder() / "watchdog" / f"{hashlib.sha256(bytes(root)).hexdigest()[:16]}.json"
+    name = f"{hashlib.sha256(bytes(root)).hexdigest()[:16]}.json"
+    return migrated(state_folder() / "watchdog" / name)
 
 
 def load(path: Path) -> Original | None:

@@ -10,7 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from amr_trt.frames.files import atomic_write, cache_folder, sync_folder
+from amr_trt.frames.files import atomic_write, state_folder, sync_folder
+from amr_trt.frames.state import migrated
 
 _VERSION = 1
 _RETRY_S = 2.0
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 def state_path(kind: str, owner: str) -> Path:
     name = f"{kind}-{hashlib.sha256(owner.encode()).hexdigest()[:16]}.json"
-    return cache_folder() / "watchdog" / name
+    return migrated(state_folder() / "watchdog" / name)
 
 
 class StateFile:
@@ -85,7 +86,7 @@ class StateFile:
             self.write_problem = ""
         except OSError as error:
             self.write_problem = (
-                f"Cannot write {self._path}: {error.strerror}. Set AMR_TRT_CACHE to a writable "
+                f"Cannot write {self._path}: {error.strerror}. Set AMR_TRT_STATE to a writable "
                 "folder."
             )
             if content:

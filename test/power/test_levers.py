@@ -177,7 +177,7 @@ def test_a_damaged_or_unwritable_record_does_not_stop_the_cooling(tree, config, 
     assert "damaged" in problems(Levers(tree.root, config, tree.root / "copy.json"))
     levers = Levers(tree.root, config, tree.root / "record.json/below/record.json")
     levers.apply(4, 0)
-    assert "damaged" in caplog.text and "AMR_TRT_CACHE" in problems(levers)
+    assert "damaged" in caplog.text and "AMR_TRT_STATE" in problems(levers)
     assert setting(tree) == ("MAXN_SUPER", 408)
     levers.close(hot=False)
     assert setting(tree) == USUAL

@@ -135,7 +135,7 @@ def test_a_folder_that_cannot_be_written_is_no_proof_of_no_zone(watch):
     for _ in range(2):
         assert watch.start().after(100) == SLOW and "Cannot write" in watch.memory.faults()[0]
         assert watch.hear("zones", 25).after(1) == 25
-        assert "AMR_TRT_CACHE" in watch.memory.warnings()[0]
+        assert "AMR_TRT_STATE" in watch.memory.warnings()[0]
 
 
 def test_a_write_that_fails_is_named_distrusted_and_tried_again(watch, monkeypatch):

@@ -69,6 +69,7 @@ class Operator:
 @pytest.fixture
 def operator(robot, tmp_path, monkeypatch):
     monkeypatch.setenv("AMR_TRT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("AMR_TRT_STATE", str(tmp_path / "kept"))
     return Operator(robot, tmp_path)
 
 
@@ -113,7 +114,7 @@ def test_bad_updates_are_refused_while_detections_flow(robot, operator, tmp_path
     assert "Give the parameter `model`" in operator.update()[1]
     assert operator.roll_back() == (False, f"{stays} There is no update to roll back.")
     assert healths and all(unpack_health(health).seeing for health in healths)
-    assert not (tmp_path / "cache").exists() and "Traceback" not in robot.log
+    assert not (tmp_path / "kept").exists() and "Traceback" not in robot.log
 
 
 def test_an_update_and_its_rollback_both_survive_a_restart(robot, operator, tmp_path):
@@ -130,7 +131,7 @@ def test_an_update_and_its_rollback_both_survive_a_restart(robot, operator, tmp_
     robot.until(lambda: healths)
     running = unpack_health(healths[-1]).parts[-1]
     assert (running.file, running.sha256) == ("v2.yaml", sha256_of(operator.folder / "v2.onnx"))
-    (state,) = (tmp_path / "cache/state").iterdir()
+    (state,) = (tmp_path / "kept/state").iterdir()
     assert state.name == f"{robot.namespace[1:]}.inference.json"
     assert json.loads(state.read_text())["format"] == 1
 

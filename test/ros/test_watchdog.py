@@ -91,7 +91,7 @@ def test_a_slow_zone_outlasts_a_kill_for_as_long_as_its_publisher(robot, guard):
     guard.until(zones.get_subscription_count)
     robot.spin(0.5, guard.pipeline)
     zones.publish(SpeedLimit(speed_limit=40.0, percentage=True))
-    guard.until(lambda: list(guard.folder.glob("cache/watchdog/limits-*")))
+    guard.until(lambda: list(guard.folder.glob("state/watchdog/limits-*")))
     killed().start().says("speed_limit/zones is from before this start")
     robot.spin(3.5, guard.pipeline)
     assert max(message.speed_limit for message in guard.limits) == 40
@@ -99,7 +99,7 @@ def test_a_slow_zone_outlasts_a_kill_for_as_long_as_its_publisher(robot, guard):
     robot.node.destroy_publisher(zones)  # As when Nav2 has started anew, somewhere else.
     killed().start().limit_becomes(100)
 
-    next(guard.folder.glob("cache/watchdog/limits-*")).write_text('{"format_version": 1}')
+    next(guard.folder.glob("state/watchdog/limits-*")).write_text('{"format_version": 1}')
     status = killed().start().says("Cannot read")
     guard.limit_becomes(10, healthy=True)
     robot.spin(2.5, guard.pipeline)

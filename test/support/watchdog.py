@@ -33,6 +33,7 @@ class Guard:
         command = [sys.executable, "-c", script, "watchdog", "--root", self.tree.root]
         command += ["--config", config, *flags, "--ros-args", "-r", f"__ns:={self.robot.namespace}"]
         environment = {**os.environ, "AMR_TRT_CACHE": str(self.folder / "cache")}
+        environment["AMR_TRT_STATE"] = str(self.folder / "state")
         with (self.folder / "log").open("w") as log:
             self.process = process = subprocess.Popen(
                 command, cwd=ROOT, env=environment, stdout=log, stderr=log

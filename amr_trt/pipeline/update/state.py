@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write, cache_folder, sha256_of, sync_folder
+from amr_trt.frames.files import atomic_write, sha256_of, state_folder, sync_folder
 from amr_trt.frames.options import read_small
+from amr_trt.frames.state import migrated
 from amr_trt.model.load import locate
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 
@@ -47,7 +48,7 @@ def file_of(settings: ModelConfig, updates: Updates, int8: bool = False) -> str:
 
 def default_path(node: str) -> Path:
     """A robot may run several pipelines."""
-    return cache_folder() / "state" / f"{node.strip('/').replace('/', '.')}.json"
+    return state_folder() / "state" / f"{node.strip('/').replace('/', '.')}.json"
 
 
 class StateFile:
@@ -56,6 +57,8 @@ class StateFile:
         self.problem = ""
         self._configured = {settings.name: settings.model for settings in config.models}
         self._models: dict[str, _Record] = {}
+        if config.model_folder:
+            self.path = migrated(self.path)
         if not (config.model_folder and os.path.lexists(self.path)):
             return
         try:
