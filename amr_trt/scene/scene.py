@@ -36,6 +36,7 @@ from amr_trt.scene.velocity import Velocities
 from amr_trt.scene.view import View
 
 _NO_FLOOR = "The floor model finds neither floor nor an obstacle. Check `floor_classes`."
+_CHECK_ODOM = "Check `odom_frame`, or make it empty."
 _FORGETFUL = "no obstacle is remembered once it is out of view"
 _STAMP_STANDS = "The image's stamp stands still, so it may be old. Check the camera."
 
@@ -220,17 +221,18 @@ class Scene:
         try:
             return self._sensor.odometry(frame)
         except FrameError as error:
-            lost = config.remembers and self.memory.odometer.pose is not None
+            # A robot whose odometry has another name can drive, and would hit what we forget.
+            other = self.transforms.moves_in(config.base_frame)
+            misnamed = other not in ("", config.odom_frame.lstrip("/"))
+            lost = config.remembers and (misnamed or self.memory.odometer.pose is not None)
             effects = [f"3D boxes are in `{config.base_frame}` and have no velocity"]
             effects *= config.detections_3d
             if lost or (config.remembers and config.obstacles):
                 effects.append("what is remembered has no place" if lost else _FORGETFUL)
             if not effects:  # The people limit alone does without.
                 return None
-            reason = (
-                f"With no odometry, {', and '.join(effects)}. {error} "
-                "Check `odom_frame`, or make it empty."
-            )
+            fix = f"Set `odom_frame` to {other}." if misnamed else _CHECK_ODOM
+            reason = f"With no odometry, {', and '.join(effects)}. {error} {fix}"
             fault = Fault.NO_SCENE if lost or config.detections_3d else Fault.NONE
             outputs.note(Problem(fault, reason), blind=lost and config.obstacles)
             return None

@@ -86,6 +86,12 @@ class TransformBuffer:
         newest_ns = self.newest_ns(target, source)
         return newest_ns is not None and _MAX_AHEAD_NS < stamp_ns - newest_ns <= _MAX_GAP_NS
 
+    def moves_in(self, frame: str) -> str:
+        """The nearest frame above this one in which it moves, or an empty text."""
+        with self._lock:
+            links = map(self._links.get, self._ancestors(frame.lstrip("/")))
+            return next((link.parent for link in links if link and link.samples), "")
+
     def _ancestors(self, frame: str) -> list[str]:
         chain = [frame]
         while (link := self._links.get(chain[-1])) and link.parent not in chain:

@@ -303,6 +303,13 @@ def test_odometry_that_stops_is_blindness_and_none_at_all_is_named():
     assert rig.outputs.obstacles and advice.fault is Fault.NONE and "is remembered" in advice.reason
 
 
+def test_odometry_under_another_name_is_blindness():
+    """That robot can drive, and would hit what is not remembered."""
+    outputs = Rig(depth=True, odom_frame="wheels").run(0.3)
+    assert outputs.obstacles is None and outputs.blindness
+    assert "Set `odom_frame` to odom." in outputs.problems[0].reason
+
+
 def test_what_was_seen_before_the_first_odometry_leaves_no_ghost():
     rig = Rig(depth=True)
     rig.things, rig.has_odometry = [low := box()], False
