@@ -10,7 +10,16 @@ from amr_trt.frames.errors import FrameError
 from amr_trt.frames.frame import MAX_SIDE, Image
 from amr_trt.frames.geometry import Placement
 from amr_trt.frames.results import MAX_CANDIDATES, MAX_DETECTIONS, Selection, not_finite
-from amr_trt.model.description import MAX_LOG_SIZE, Columns, MaskHead, Model, unknown_class
+from amr_trt.model.description import (
+    MAX_FRACTION,
+    MAX_LOG_SIZE,
+    SAMPLED_ROWS,
+    Columns,
+    MaskHead,
+    Model,
+    not_fractions,
+    unknown_class,
+)
 
 _C_TYPES = {
     "uint64": "unsigned long long",
@@ -33,6 +42,7 @@ RESULT_BLOCK = np.dtype(
     [("count", "i4"), ("truncated", "i4"), ("not_finite", "i4"), ("rows", "f4", 6 * MAX_DETECTIONS)]
 )
 UNKNOWN_CLASS = 2  # A bit of `not_finite`, beside the 1 for NaN: either spoils the frame.
+NOT_FRACTIONS = 4  # Another, for boxes in pixels where they should be from 0 to 1.
 MASK_OFFSET = 128  # Those bits come before a mask, which then starts on a line of its own.
 
 
@@ -58,6 +68,8 @@ def mask_scratch_block(head: MaskHead) -> np.dtype[Any]:
 
 
 def spoilt_frame(bits: int, classes: int) -> FrameError:
+    if bits == NOT_FRACTIONS:
+        return not_fractions()
     return unknown_class(classes) if bits == UNKNOWN_CLASS else not_finite()
 
 
@@ -119,6 +131,10 @@ def _for_boxes(model: Model) -> str:
         "GRID": head.grid is not None,
         "SOFTMAX": head.softmax,
         "NMS": head.nms,
+        "EXPECTS_PIXELS": head.expects_pixels,
+        "EXPECTS_FRACTIONS": head.expects_fractions,
+        "SAMPLED_ROWS": SAMPLED_ROWS,
+        "NOT_FRACTIONS": NOT_FRACTIONS,
         "MAX_CANDIDATES": MAX_CANDIDATES,
         "MAX_DETECTIONS": MAX_DETECTIONS,
     }
@@ -126,6 +142,7 @@ def _for_boxes(model: Model) -> str:
         "BOX_SCALE_X": head.box_scale[0],
         "BOX_SCALE_Y": head.box_scale[1],
         "MAX_LOG_SIZE": MAX_LOG_SIZE,
+        "MAX_FRACTION": MAX_FRACTION,
     }
     structs = {"ResultBlock": RESULT_BLOCK, "Scratch": scratch_block(head.rows)}
     return _declarations(model, whole, real, structs)

@@ -31,7 +31,8 @@ def check_int8(key: str, settings: ModelConfig, model: Model, original: Model) -
         raise UserError(f"{key} is set, but {original.name} is quantized already. Remove it.")
     if model.accuracy.get("passed") is not True:
         raise UserError(f"{found} has not passed the accuracy gate (`accuracy.passed`). {fix}")
-    if model.accuracy.get("fp32_sha256") != original.sha256:
+    # A stored verdict may name a model with external weights by its ONNX file's hash alone.
+    if model.accuracy.get("fp32_sha256") not in (original.sha256, original.file_sha256):
         raise UserError(f"{found} was judged against another model (`accuracy.fp32_sha256`). {fix}")
     for trait in ("input_size", "preprocess", "labels"):
         if getattr(model, trait) != getattr(original, trait):

@@ -5,6 +5,7 @@ import re
 from rclpy.node import Node
 
 from amr_trt.frames.errors import UserError
+from amr_trt.sources.unpack import base_topic
 
 
 def topic_name(*parts: str) -> str:
@@ -21,7 +22,7 @@ def camera_info_topic(node: Node, camera: str, image_topic: str) -> str:
     own = topic_name(camera, "camera_info")
     if not image_topic or is_remapped(node, own):
         return own
-    return f"{image_topic.removesuffix('/compressed').rpartition('/')[0]}/camera_info"
+    return f"{base_topic(image_topic).rpartition('/')[0]}/camera_info"
 
 
 def check_names(names: tuple[str, ...], where: str) -> None:
