@@ -37,6 +37,7 @@ setup(
         "filelock>=3.11",
         "huggingface_hub",
         "jinja2",
+        "lz4",
         "matplotlib",
         "mcap",
         f"numpy>=1.26,<2; {JETSON}",
@@ -46,6 +47,7 @@ setup(
         "onnx",
         "onnxruntime",
         f"opencv-python-headless<5; {NOT_JETSON}",
+        "pillow",
         "prometheus-client",
         "psutil",
         "pycocotools",
@@ -53,7 +55,9 @@ setup(
         "rosbags",
         "safetensors",
         "scipy>=1.11",
+        "simplejpeg",
         "tqdm",
+        "zstandard",
     ],
     extras_require={
         "cuda12": [

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from amr_trt.cuda.recipe import BuildSettings
 from amr_trt.frames.geometry import ROTATIONS
@@ -32,6 +33,12 @@ class CameraConfig:
     frozen_s: float = Checks.frozen_s
     covered_s: float = Checks.covered_s
     max_age_s: float = Checks.max_age_s
+    exif: bool = True  # Whether picture files are turned as their EXIF tag says.
+
+    @classmethod
+    def stated(cls, **values: Any) -> "CameraConfig":
+        """From only those settings that the user gave. Any `rotation`, even 0, overrides EXIF."""
+        return cls(**values, exif="rotation" not in values)
 
     @property
     def checks(self) -> Checks:
@@ -89,7 +96,9 @@ CAMERA_OPTIONS = {
     "height": Option(int, 0, "Asked of a `source`; 0 for its own.", between=(0, 16384)),
     "fps": Option(float, 0.0, "Asked of a `source`; 0 for its own.", between=(0, 1000)),
     "rotation": Option(int, 0, "Degrees clockwise that turn the image upright.", ROTATIONS),
-    "bit_depth": Option(int, 0, "The bits that mono16 uses; 0 if unknown.", (0, *range(8, 17))),
+    "bit_depth": Option(
+        int, 0, "The bits that a 16-bit encoding uses; 0 if unknown.", (0, *range(8, 17))
+    ),
     "models": Option(str, (), "The models that see this camera; empty for all.", many=True),
     **_SHARING,
 }
@@ -160,5 +169,5 @@ FLEET_OPTIONS = {
     "never_build": Option(bool, False, "Refuse a model whose engine is not in the cache."),
     "trusted_keys": Option(str, (), "Public keys; with any, only signed models load.", many=True),
     "model_folder": Option(str, "", "Where updates may come from; empty for no updates."),
-    "model_state": Option(str, "", "The file that remembers updates; empty for one in the cache."),
+    "model_state": Option(str, "", "The file that remembers updates; empty for the state folder."),
 }

@@ -27,6 +27,10 @@ class Unreadable:
     reason: str
 
 
+class Turned(Frame):
+    """A photograph that was turned as its EXIF tag says."""
+
+
 class CutShort(Unreadable):
     """The missing end of a video."""
 
@@ -48,14 +52,12 @@ def is_bag(path: Path) -> bool:
         return False
 
 
-def read_image(path: Path) -> Image:
-    try:
-        return read_still(path)
-    except FrameError as error:
-        raise FrameError(f"{path}: {error}") from None
+def read_image(path: Path, exif: bool = True) -> Image:
+    """`exif` turns a photograph as its tag says."""
+    return _only_picture(path, exif).image
 
 
-def read_frames(path: Path) -> Iterator[Frame | Unreadable]:
+def read_frames(path: Path, exif: bool = True) -> Iterator[Frame | Unreadable]:
     """An input that cannot give a frame raises UserError here, not at the first iteration."""
     pictures = _pictures(path)
     if pictures is None:
@@ -67,8 +69,8 @@ def read_frames(path: Path) -> Iterator[Frame | Unreadable]:
             )
         return _video_frames(capture, path.name)
     if path.is_dir():
-        return map(_picture_frame, pictures)
-    return iter([Frame(read_image(path), source=path.name)])
+        return (_picture_frame(picture, exif) for picture in pictures)
+    return iter([_only_picture(path, exif)])
 
 
 def count_frames(path: Path) -> int | None:
@@ -126,11 +128,19 @@ def natural_order(path: Path) -> tuple[list[int | str], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
 
 
-def _picture_frame(path: Path) -> Frame | Unreadable:
+def _picture_frame(path: Path, exif: bool) -> Frame | Unreadable:
     try:
-        return Frame(read_still(path), source=path.name)
+        image, turned = read_still(path, exif)
     except FrameError as error:
         return Unreadable(path.name, str(error))
+    return (Turned if turned else Frame)(image, source=path.name)
+
+
+def _only_picture(path: Path, exif: bool) -> Frame:
+    frame = _picture_frame(path, exif)
+    if isinstance(frame, Unreadable):
+        raise FrameError(f"{path}: {frame.reason}")
+    return frame
 
 
 def _video_frames(capture: cv2.VideoCapture, name: str) -> Iterator[Frame | Unreadable]:

@@ -2,10 +2,14 @@
 
 libjpeg paints what is missing grey and only prints a warning, which OpenCV does not pass on. JPEG
 has no checksum, so damage that still decodes to a full picture, such as a changed bit, passes.
+
+A strict decoder refuses the padding that cameras add, so a JPEG of one scan, as cameras send, is
+checked here instead.
 """
 
 import cv2
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 
 from amr_trt.frames.frame import Bytes, check_size
@@ -16,7 +20,6 @@ MAGIC = b"\xff\xd8\xff"
 
 _FIRST_RESTART, _LAST_RESTART, _END = 0xD0, 0xD7, 0xD9
 _NOTES = frozenset({*range(0xE0, 0xF0), 0xFE})
-_TABLES_AND_SCANS = frozenset({0xC4, 0xDA, 0xDB, 0xDD})
 _BLANK_WORDS = 32
 _GREY = 128
 # Longer than libjpeg reads ahead, and free of markers.
@@ -28,12 +31,25 @@ Places = NDArray[np.intp]
 def decode_jpeg(data: Bytes) -> Bytes:
     jpeg = read_header(data)
     check_size(jpeg.width, jpeg.height)
+    if not jpeg.single_scan:
+        return _decode_strictly(data, jpeg)
     ends = _interval_ends(data, jpeg)
-    if jpeg.single_scan and not jpeg.zeros_are_flat:
+    if not jpeg.zeros_are_flat:
         _check_not_blanked(data[jpeg.scan_start : ends[-1]])
     pixels = decode_pixels(data, "JPEG", jpeg.width, jpeg.height)
     _check_filled(data, jpeg, ends, pixels)
     return pixels
+
+
+def _decode_strictly(data: Bytes, jpeg: Jpeg) -> Bytes:
+    """Later scans cover a gap in an earlier one, so only the decoder itself can tell."""
+    if data.tobytes().count(b"\xff\xda") > MAX_SEGMENTS:  # Each scan passes over every pixel.
+        raise damaged(f"made of over {MAX_SEGMENTS} scans")
+    try:
+        pixels: Bytes = simplejpeg.decode_jpeg(data, "GRAY" if jpeg.grey else "BGR", strict=True)
+    except ValueError as error:
+        raise damaged(f"cut short or corrupt ({error})") from None
+    return pixels[..., 0] if jpeg.grey else pixels
 
 
 def _interval_ends(data: Bytes, jpeg: Jpeg) -> Places:
@@ -47,14 +63,14 @@ def _interval_ends(data: Bytes, jpeg: Jpeg) -> Places:
         if at < resume:
             continue
         if code == _END:
-            restarts = np.flatnonzero(is_restart[:index] & jpeg.single_scan)
-            expected = (jpeg.units - 1) // jpeg.interval if jpeg.interval * jpeg.single_scan else 0
+            restarts = np.flatnonzero(is_restart[:index])
+            expected = (jpeg.units - 1) // jpeg.interval if jpeg.interval else 0
             in_order = (codes[restarts] == _FIRST_RESTART + np.arange(restarts.size) % 8).all()
             # Some encoders close the last interval too.
             if not (in_order and expected <= restarts.size <= expected + 1):
                 raise damaged("corrupt: part of its picture is missing")
             return np.append(places[restarts], at)[: expected + 1]
-        if code not in _NOTES and (jpeg.single_scan or code not in _TABLES_AND_SCANS):
+        if code not in _NOTES:
             raise damaged(f"corrupt at byte {at}")
         resume = at + 2 + int.from_bytes(data[at + 2 : at + 4].tobytes(), "big")
     raise damaged(f"cut short or corrupt: its {data.size} bytes have no end marker")
@@ -81,7 +97,7 @@ def _check_filled(data: Bytes, jpeg: Jpeg, ends: Places, pixels: Bytes) -> None:
     if not suspects.size:
         return
     # One scan decodes without its end marker, and libjpeg then prints nothing about the padding.
-    without_end = jpeg.single_scan and suspects[-1] == ends[-1]
+    without_end = suspects[-1] == ends[-1]
     first, *rest = np.split(data[: ends[-1]] if without_end else data, suspects)
     padded = np.concatenate([first, *(piece for part in rest for piece in (_PADDING, part))])
     again = cv2.imdecode(padded, cv2.IMREAD_UNCHANGED)

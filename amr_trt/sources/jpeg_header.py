@@ -8,6 +8,7 @@ from amr_trt.frames.frame import Bytes
 
 _BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
 _HUFFMAN_TABLES, _SCAN, _RESTART_INTERVAL = 0xC4, 0xDA, 0xDD
+_APP1, EXIF_NAME = 0xE1, b"Exif\0\0"
 _OTHER_CODINGS = frozenset(range(0xC3, 0xD0)) - {_HUFFMAN_TABLES}
 MAX_SEGMENTS = 4096
 
@@ -23,6 +24,8 @@ class Jpeg:
     interval: int
     scan_start: int
     single_scan: bool
+    grey: bool
+    exif: memoryview  # Empty if it has none.
     zeros_are_flat: bool  # Whether zero bytes are its code for a flat area.
 
     @property
@@ -48,6 +51,7 @@ def read_header(data: Bytes) -> Jpeg:
 def _read_header(view: memoryview) -> Jpeg:
     at, interval, frame_at, coding = 2, 0, 0, 0
     commonest: list[int] = []
+    exif = view[:0]
     for _ in range(MAX_SEGMENTS):
         lead, marker, length = struct.unpack_from(">BBH", view, at)
         if lead != 0xFF or marker in (0x00, 0xFF):  # Cameras pad between segments.
@@ -59,6 +63,8 @@ def _read_header(view: memoryview) -> Jpeg:
             raise FrameError("the JPEG is lossless or arithmetic-coded. Send a baseline JPEG.")
         elif marker == _HUFFMAN_TABLES:
             commonest += _commonest_ac_symbols(view[at + 4 : at + 2 + length])
+        elif marker == _APP1 and not exif and view[at + 4 : at + 10] == EXIF_NAME:
+            exif = view[at + 4 : at + 2 + length]
         elif marker == _RESTART_INTERVAL:
             (interval,) = struct.unpack_from(">H", view, at + 4)
         elif marker == _SCAN and frame_at:
@@ -75,6 +81,8 @@ def _read_header(view: memoryview) -> Jpeg:
                 interval=interval,
                 scan_start=at + 2 + length,
                 single_scan=coding != _PROGRESSIVE and view[at + 4] == channels,
+                grey=channels == 1,
+                exif=exif,
                 zeros_are_flat=set(commonest) == {0},
             )
         at += 2 + length

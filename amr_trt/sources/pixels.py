@@ -18,6 +18,12 @@ def check_bytes(size: int, what: str) -> None:
         )
 
 
+def corrupt(what: str) -> FrameError:
+    return FrameError(
+        f"the {what} is corrupt or cut short. Check the camera, its link, or the file's copy."
+    )
+
+
 def decode_pixels(data: Bytes, kind: str, width: int, height: int) -> NDArray[Any]:
     """`width` and `height` are the header's, so that the limit holds before any allocation."""
     check_size(width, height)
@@ -27,15 +33,12 @@ def decode_pixels(data: Bytes, kind: str, width: int, height: int) -> NDArray[An
     except cv2.error:
         pixels = None
     if pixels is None or pixels.shape[:2] != (height, width):
-        raise FrameError(
-            f"the {width}x{height} {kind} is corrupt or cut short. "
-            "Check the camera, its link, or the file's copy."
-        )
+        raise corrupt(f"{width}x{height} {kind}")
     return cast(NDArray[Any], pixels)
 
 
 def to_image(pixels: NDArray[Any], *, red_first: bool = False, mosaic: str = "") -> Image:
-    """`mosaic` is the Bayer encoding that a single channel holds, if any."""
+    """`mosaic` is the Bayer pattern that a single channel holds, if any, such as "bayer_rggb"."""
     height, width = pixels.shape[:2]
     channels = 1 if pixels.ndim == 2 else pixels.shape[2]
     if channels not in (1, 3, 4) or pixels.dtype not in (np.uint8, np.uint16):
@@ -43,12 +46,7 @@ def to_image(pixels: NDArray[Any], *, red_first: bool = False, mosaic: str = "")
             f"the picture has {channels} channels of {pixels.dtype}. "
             "Send grey or colour, in 8 or 16 bits."
         )
-    if pixels.dtype == np.uint16:
-        if channels == 1 and not mosaic:
-            data = pixels.astype("<u2", copy=False).reshape(-1).view(np.uint8)
-            return Image.checked(data, width, height, 2 * width, "mono16")
-        pixels = cv2.convertScaleAbs(pixels, alpha=1 / 257)
-    if channels == 1:
-        return Image.from_array(pixels, mosaic or "mono8")
     order = "rgb" if red_first else "bgr"
-    return Image.from_array(pixels, order + ("a8" if channels == 4 else "8"))
+    name = {1: mosaic or "mono", 3: order, 4: order + "a"}[channels]
+    data = np.ascontiguousarray(pixels).reshape(-1).view(np.uint8)
+    return Image.checked(data, width, height, data.size // height, f"{name}{8 * pixels.itemsize}")

@@ -6,7 +6,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
+from itertools import islice, pairwise
 from pathlib import Path
 
 from amr_trt.frames.errors import FrameError, UserError
@@ -15,9 +16,13 @@ from amr_trt.sources.bags.bag import Bag
 from amr_trt.sources.bags.images import choose_topic
 from amr_trt.sources.bags.message import Message
 from amr_trt.sources.bags.storage import ALL_TIME
-from amr_trt.sources.files import CutShort, Unreadable, count_frames, is_bag, read_frames
+from amr_trt.sources.files import CutShort, Turned, Unreadable, count_frames, is_bag, read_frames
 from amr_trt.sources.unpack import UNPACKERS, carry_nanoseconds
 from amr_trt.sources.video import is_video
+
+_STRAY_NS = 60 * 10**9  # What lies this long before all the rest is not yet the recording.
+_NO_CLOCK_NS = 10**9  # Likewise for time 0, which a recorder gives until its first /clock.
+_CLOCK_JUMP_NS = 86400 * 10**9  # As when a robot first finds the network.
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +47,11 @@ class Excerpt:
     def timed(self) -> bool:
         return self.start_s > 0 or self.end_s is not None
 
-    def times_ns(self, zero_ns: int) -> range:
+    @property
+    def times_ns(self) -> range:
+        """From the start of the recording."""
         ends_s = self.start_s, math.inf if self.end_s is None else self.end_s
-        return range(*(min(zero_ns + round(min(s, 1e11) * 1e9), ALL_TIME.stop) for s in ends_s))
+        return range(*(round(min(s, 1e11) * 1e9) for s in ends_s))
 
     def count(self, total: int | None) -> int | None:
         return None if total is None or self.timed else math.ceil(total / self.stride)
@@ -56,6 +63,7 @@ class Recording(ABC):
     path: Path
     topic: str = ""
     count: int | None
+    turned = False  # After reading: whether EXIF turned any picture.
 
     @abstractmethod
     def __iter__(self) -> Iterator[Frame | Unreadable]: ...
@@ -70,21 +78,26 @@ class Recording(ABC):
 
 
 def open_recording(
-    path: Path, topic: str = "", start_s: float = 0.0, end_s: float | None = None, stride: int = 1
+    path: Path,
+    topic: str = "",
+    start_s: float = 0.0,
+    end_s: float | None = None,
+    stride: int = 1,
+    exif: bool = True,
 ) -> Recording:
     """Times count from the start of the bag or video. Bad input raises UserError here."""
     excerpt = Excerpt(start_s, end_s, stride)
     if is_bag(path):
         return BagRecording(path, topic, excerpt)
-    recording = _Files(path, excerpt)
+    recording = _Files(path, excerpt, exif)
     if topic:
         raise UserError(f"{path} is not a bag, so it has no topics. Leave `--topic` out.")
     return recording
 
 
-def open_data(path: Path, topic: str) -> Recording:
+def open_data(path: Path, topic: str, exif: bool = True) -> Recording:
     """For work that samples frames, where a part of the recording will do."""
-    recording = open_recording(path, topic)
+    recording = open_recording(path, topic, exif=exif)
     if recording.cut_off:
         log.warning("%s Its readable frames are used.", recording.cut_off)
     return recording
@@ -95,9 +108,13 @@ class BagRecording(Recording):
         self.path, self.bag, self.stride = path, Bag(path), excerpt.stride
         self.images = choose_topic(self.bag, topic)
         self.topic, self.count = self.images.name, excerpt.count(self.bag.counts[self.images])
-        self.times_ns = excerpt.times_ns(self.bag.first_ns)
+        start_ns, end_ns = excerpt.times_ns.start, excerpt.times_ns.stop
+        self.times_ns = range(
+            self._time_after(start_ns) if start_ns else self.bag.first_ns,
+            self._time_after(end_ns) if excerpt.end_s else ALL_TIME.stop,
+        )
         if excerpt.timed and next(self.messages(), None) is None:
-            lasts_s = (self.bag.last_ns - self.bag.first_ns) / 1e9
+            lasts_s = (self.bag.last_ns - self.first_ns) / 1e9
             raise UserError(f"{self._nothing()} It lasts {lasts_s:.3f} s. {self.cut_off}".strip())
 
     def __iter__(self) -> Iterator[Frame | Unreadable]:
@@ -107,6 +124,27 @@ class BagRecording(Recording):
     def cut_off(self) -> str:
         return self.bag.cut_off
 
+    @cached_property
+    def first_ns(self) -> int:
+        """When the recording starts. Strays, such as a latched message at time 0, come before."""
+        times_ns: list[int] = []
+        frames_ns: set[int] = set()
+        for message in self.bag.messages(self.bag.counts):
+            if message.topic == self.images:
+                frames_ns.add(message.logged_ns)
+            if len(frames_ns) == 3:
+                break
+            times_ns.append(message.logged_ns)
+        # A slow camera's own gaps set nothing apart.
+        usual_ns = min((b - a for a, b in pairwise(sorted(frames_ns))), default=0)
+        first_ns = min(times_ns, default=self.bag.first_ns)
+        last_ns = max(frames_ns, default=first_ns)
+        for before_ns, time_ns in pairwise(sorted(t for t in times_ns if t <= last_ns)):
+            least_ns = _STRAY_NS if before_ns else _NO_CLOCK_NS
+            if time_ns - before_ns > max(least_ns, 2 * usual_ns, before_ns - first_ns):
+                first_ns = time_ns
+        return first_ns
+
     def messages(self) -> Iterator[Message]:
         return islice(self.bag.messages([self.images], self.times_ns), 0, None, self.stride)
 
@@ -115,13 +153,27 @@ class BagRecording(Recording):
             data = carry_nanoseconds(message.cdr())
             return UNPACKERS[self.images.type](data, self.topic, time.monotonic_ns())
         except FrameError as error:
-            at_s = (message.logged_ns - self.bag.first_ns) / 1e9
+            at_s = max(message.logged_ns - self.first_ns, 0) / 1e9
             return Unreadable(self.topic, f"at {at_s:.3f} s, {error}")
+
+    def _time_after(self, elapsed_ns: int) -> int:
+        """The recorder's time, that far into the recording. A jump of its clock takes no time."""
+        since_ns, time_ns = self.first_ns, self.first_ns + elapsed_ns
+        while self.bag.last_ns - time_ns > _CLOCK_JUMP_NS:
+            next_ns = next(self._times_in(range(time_ns, ALL_TIME.stop)), time_ns)
+            if next_ns - time_ns <= _CLOCK_JUMP_NS:
+                break
+            left_ns = time_ns - max(self._times_in(range(since_ns, time_ns)), default=since_ns)
+            since_ns, time_ns = next_ns, next_ns + left_ns
+        return min(time_ns, ALL_TIME.stop)
+
+    def _times_in(self, times_ns: range) -> Iterator[int]:
+        return (message.logged_ns for message in self.bag.messages(self.bag.counts, times_ns))
 
 
 class _Files(Recording):
-    def __init__(self, path: Path, excerpt: Excerpt) -> None:
-        self.path, self._excerpt, self._cut_off = path, excerpt, ""
+    def __init__(self, path: Path, excerpt: Excerpt, exif: bool) -> None:
+        self.path, self._excerpt, self._exif, self._cut_off = path, excerpt, exif, ""
         read_frames(path)
         self.count = excerpt.count(count_frames(path))
         if excerpt.timed and (path.is_dir() or not is_video(path)):
@@ -132,8 +184,8 @@ class _Files(Recording):
             raise self._nothing()
 
     def __iter__(self) -> Iterator[Frame | Unreadable]:
-        times_ns, number, stamp_ns = self._excerpt.times_ns(0), 0, 0
-        for item in read_frames(self.path):
+        times_ns, number, stamp_ns = self._excerpt.times_ns, 0, 0
+        for item in read_frames(self.path, self._exif):
             if isinstance(item, CutShort):
                 self._cut_off = f"{item.source}: {item.reason}"
                 yield item
@@ -143,6 +195,7 @@ class _Files(Recording):
                 return
             if stamp_ns >= times_ns.start:
                 if number % self._excerpt.stride == 0:
+                    self.turned |= isinstance(item, Turned)
                     yield item
                 number += 1
 

@@ -3,21 +3,37 @@
 import re
 import struct
 from pathlib import Path
+from typing import Any
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from amr_trt.frames.errors import FrameError
 from amr_trt.frames.frame import Bytes, Image
-from amr_trt.sources import compressed, jpeg
+from amr_trt.sources import compressed, jpeg, tiff
+from amr_trt.sources.jpeg_header import EXIF_NAME, read_header
 from amr_trt.sources.pixels import check_bytes, decode_pixels, to_image
 
-FORMATS = "JPEG, PNG, BMP, WebP, PGM or PPM"
+FORMATS = "JPEG, PNG, TIFF, BMP, WebP, PGM or PPM"
+# These are TIFFs by their first bytes, and their first page is a thumbnail.
+_CAMERA_RAW = frozenset({".dng", ".cr2", ".nef", ".arw"})
 # Pictures that we cannot read are listed too, so that a folder's are reported and not skipped.
 PICTURE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".pgm", ".ppm", ".pnm"}
     | {".tif", ".tiff", ".gif", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".j2k", ".exr", ".hdr"}
-    | {".pbm", ".pam", ".pfm", ".tga", ".qoi", ".psd", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
+    | {".pbm", ".pam", ".pfm", ".tga", ".qoi", ".psd", ".cr3", *_CAMERA_RAW}
 )
+# For each EXIF orientation but 1: whether to transpose, and then the code for `cv2.flip`, if any.
+_TURNS = {
+    2: (False, 1),
+    3: (False, -1),
+    4: (False, 0),
+    5: (True, None),
+    6: (True, 1),
+    7: (True, -1),
+    8: (True, 0),
+}
 _HEADER_BYTES = 1024
 _GAP = rb"(?:\s|#[^\r\n]*[\r\n])+"
 _PNM = re.compile(rb"P[2356]" + (_GAP + rb"(\d{1,9})") * 3 + rb"\s")
@@ -36,14 +52,48 @@ def is_picture(path: Path) -> bool:
         return False
 
 
-def read_still(path: Path) -> Image:
-    """A FrameError does not name the file, which the caller knows."""
+def read_still(path: Path, exif: bool = True) -> tuple[Image, bool]:
+    """The picture, and whether its EXIF tag turned it. A FrameError does not name the file."""
     data = _load(path)
     start = data[:_HEADER_BYTES].tobytes()
-    if start.startswith((jpeg.MAGIC, compressed.PNG_MAGIC)):
-        return compressed.decode(data)
-    kind, width, height = _measure(start)
-    return to_image(decode_pixels(data, kind, width, height))
+    if start.startswith(compressed.MAGICS) and path.suffix.lower() not in _CAMERA_RAW:
+        pixels = compressed.decode_picture(data)
+    else:
+        pixels = decode_pixels(data, *_measure(start))
+    turn = _TURNS.get(_orientation(data)) if exif else None
+    return to_image(_turned(pixels, *turn) if turn else pixels), turn is not None
+
+
+def _turned(pixels: NDArray[Any], transpose: bool, flip: int | None) -> NDArray[Any]:
+    pixels = cv2.transpose(pixels) if transpose else pixels
+    return pixels if flip is None else cv2.flip(pixels, flip)
+
+
+def _orientation(data: Bytes) -> int:
+    """Viewers show a picture whose EXIF is damaged as it is stored, and so do we."""
+    block = _exif_block(data)
+    block = block[len(EXIF_NAME) :] if block[: len(EXIF_NAME)] == EXIF_NAME else block
+    try:
+        return tiff.Tags(block).get(tiff.ORIENTATION, 1)
+    except FrameError:
+        return 1
+
+
+def _exif_block(data: Bytes) -> memoryview:
+    """Of a picture that decodes. OpenCV finds it only in some formats and versions."""
+    view, start = data.data, data[:12].tobytes()
+    if start.startswith(jpeg.MAGIC):
+        return read_header(data).exif
+    if start.startswith(compressed.PNG_MAGIC):
+        return next((c for name, c in compressed.png_chunks(view) if name == b"eXIf"), view[:0])
+    if start[8:] == b"WEBP":
+        at = len(start)
+        while at + 8 <= len(view):
+            name, length = struct.unpack_from("<4sI", view, at)
+            if name == b"EXIF":
+                return view[at + 8 : at + 8 + length]
+            at += 8 + length + length % 2
+    return view if start.startswith(tiff.MAGICS) else view[:0]
 
 
 def _load(path: Path) -> Bytes:

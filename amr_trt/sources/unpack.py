@@ -1,17 +1,27 @@
 """Serialized image messages to frames, reading the pixels where they lie."""
 
+import re
 import struct
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from amr_trt.frames.encodings import is_depth
 from amr_trt.frames.errors import FrameError
 from amr_trt.frames.frame import Bytes, Frame, Image
-from amr_trt.sources.compressed import DEPTH, decode
+from amr_trt.sources.compressed import decode
+from amr_trt.sources.compressed_depth import decode_depth, depth_values
+from amr_trt.sources.zstd_transport import encoding_of, is_zstd
 
 IMAGE, COMPRESSED_IMAGE = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
 CAMERA_INFO, TF = "sensor_msgs/msg/CameraInfo", "tf2_msgs/msg/TFMessage"
+# What image_transport adds to a raw topic's name. The earlier ones keep more of depth.
+TRANSPORTS = ("zstd", "compressedDepth", "compressed")
 MAX_TEXT_BYTES = 1024  # Each detection repeats the frame_id.
 _PLAIN_CDR = (b"\0\0", b"\0\1", b"\0\6", b"\0\7")  # Versions 1 and 2 lay these messages out alike.
+# A depth camera's pictures are often under a name with "depth" in it too.
+_NOT_DISTANCE = re.compile(r"(?<![a-z])(ir(?![a-z])|infra|amplitude|intensity|confidence)")
 
 
 class _Reader:
@@ -51,6 +61,12 @@ class _Reader:
             )
         return seconds * 10**9 + nanoseconds, self.text()
 
+    def image(self) -> tuple[Bytes, int, int, int, str, bool]:
+        """What follows an Image's header: data, width, height, step, encoding and byte order."""
+        height, width, encoding = self.word(), self.word(), self.text()
+        big_endian, step = self.flag(), self.word()
+        return self.data(), width, height, step, encoding, big_endian
+
     def _take(self, size: int) -> int:
         start, self._at = self._at, self._at + size
         if self._at > len(self._message):
@@ -61,10 +77,7 @@ class _Reader:
 def unpack_image(message: bytes | memoryview, topic: str, arrived_ns: int) -> Frame:
     reader = _Reader(message)
     stamp_ns, frame_id = reader.header()
-    height, width, encoding = reader.word(), reader.word(), reader.text()
-    big_endian, step = reader.flag(), reader.word()
-    image = Image.checked(reader.data(), width, height, step, encoding, big_endian)
-    return Frame(image, stamp_ns, frame_id, topic, arrived_ns)
+    return Frame(Image.checked(*reader.image()), stamp_ns, frame_id, topic, arrived_ns)
 
 
 def unpack_compressed(message: bytes, topic: str, arrived_ns: int) -> Frame:
@@ -72,6 +85,16 @@ def unpack_compressed(message: bytes, topic: str, arrived_ns: int) -> Frame:
     stamp_ns, frame_id = reader.header()
     format = reader.text()
     return Frame(decode(reader.data(), format), stamp_ns, frame_id, topic, arrived_ns)
+
+
+def unpack_depth(message: bytes, compressed: bool) -> tuple[NDArray[Any], int, str]:
+    """Integers in millimetres or floats in metres, and the stamp and frame_id."""
+    reader = _Reader(message)
+    stamp_ns, frame_id = reader.header()
+    if not compressed:
+        return depth_values(*reader.image()), stamp_ns, frame_id
+    format = reader.text()
+    return decode_depth(reader.data(), format), stamp_ns, frame_id
 
 
 def unpack_header(message: bytes) -> tuple[int, str]:
@@ -89,12 +112,26 @@ def carry_nanoseconds(message: bytes) -> bytes:
     return message[:4] + struct.pack(reader.order + "iI", *stamp) + message[12:]
 
 
-def holds_depth(message: bytes, type: str) -> bool:
+def holds_depth(message: bytes, type: str, topic: str = "") -> bool:
+    """Some drivers send millimetres as mono16, which only the topic's name tells from grey.
+
+    So leave `topic` out where the user chose it for pictures, and give "depth" where for depth.
+    """
     reader = _Reader(carry_nanoseconds(message))
     reader.header()
     if type == IMAGE:
         reader.word(), reader.word()
-    return DEPTH.search(reader.text()) is not None
+    encoding, name = reader.text(), topic.lower()
+    if type != IMAGE and is_zstd(encoding):
+        encoding = encoding_of(reader.data())
+    named = "depth" in name and not _NOT_DISTANCE.search(name)
+    return is_depth(encoding) or (named and encoding.lower().startswith("mono16"))
+
+
+def base_topic(name: str) -> str:
+    """The raw topic that image_transport made this one from, or else the name itself."""
+    base, _, last = name.rpartition("/")
+    return base if last in TRANSPORTS else name
 
 
 UNPACKERS = {IMAGE: unpack_image, COMPRESSED_IMAGE: unpack_compressed}

@@ -1,6 +1,10 @@
 """Open a video file, for replay and for a camera that plays one."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import cv2
 
@@ -19,20 +23,36 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
+@contextmanager
+def opencv_name(path: Path) -> Iterator[str]:
+    """A name by which OpenCV's FFmpeg back end can open or create `path`, within the block.
+
+    OpenCV crashes on a name that is not UTF-8, so such a file is reached through a link.
+    """
+    name = str(path.absolute())  # FFmpeg takes the start of "12:30.mp4" for a protocol.
+    if os.fsencode(name) == name.encode(errors="ignore"):
+        yield name
+        return
+    with TemporaryDirectory(dir="/tmp") as folder:  # TMPDIR may be such a name too.
+        link = Path(folder, "video" + path.suffix)
+        link.symlink_to(name)
+        yield str(link)
+
+
 def open_video(path: Path) -> cv2.VideoCapture:
     """The caller releases it."""
     try:
         if not path.is_file():
             raise UserError(f"{path} does not exist, or is not a file. Check the path.")
         path.open("rb").close()
+        with opencv_name(path) as name:
+            capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
     except OSError as error:
         raise UserError(
             f"{path} cannot be read: {error.strerror}. Check its permissions."
         ) from None
     if not cv2.videoio_registry.hasBackend(cv2.CAP_FFMPEG):
         raise UserError(f"{path} needs FFmpeg, which this OpenCV lacks. Install opencv-python.")
-    # An absolute path, as FFmpeg takes the start of "12:30.mp4" for a protocol.
-    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
     if not capture.isOpened():
         raise UserError(
             f"{path} cannot be opened as a video: it is damaged, unfinished or in an unknown "

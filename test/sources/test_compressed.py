@@ -61,8 +61,8 @@ def test_format_says_what_the_channels_hold(format, channels, layout):
     ("format", "channels", "layout"),
     [
         ("mono16; png compressed ", 1, Layout.MONO16),
-        ("rgb16; png compressed bgr16", 3, Layout.BGR),
-        ("bayer_bggr16; png compressed ", 1, Layout.BAYER_BGGR),
+        ("rgb16; png compressed bgr16", 3, Layout.BGR16),
+        ("bayer_bggr16; png compressed ", 1, Layout.BAYER_BGGR16),
     ],
 )
 def test_sixteen_bits_keep_their_brightness(format, channels, layout):
@@ -120,6 +120,21 @@ def test_a_jpeg_with_a_piece_lost_is_refused(settings, grey):
                 decode(damaged)
 
 
+@pytest.mark.parametrize("settings", [PROGRESSIVE, PROGRESSIVE + RESTARTS])
+@pytest.mark.parametrize("grey", [False, True])
+def test_a_progressive_jpeg_is_read_only_if_whole(settings, grey):
+    data = encode(".jpg", picture()[..., 0] if grey else picture(), *settings)
+    expected = cv2.imdecode(data, cv2.IMREAD_COLOR).astype(int)
+    for whole in (data, np.r_[data, np.zeros(100, np.uint8)]):
+        assert np.abs(to_bgr(decode(whole)) - expected).max() <= 1
+    for at in range(400, data.size - 600, 211):
+        blanked = data.copy()
+        blanked[at : at + 512] = 0
+        for damaged in (np.r_[data[:at], data[at + 512 :]], blanked):
+            with pytest.raises(FrameError, match="corrupt"):
+                decode(damaged)
+
+
 @pytest.mark.parametrize("settings", [(), RESTARTS])
 def test_a_gap_in_a_jpeg_never_gives_grey(settings):
     """What follows a gap can by chance decode to enough blocks, and then nothing shows it."""
@@ -171,7 +186,8 @@ def test_a_thumbnail_gives_neither_the_size_nor_the_end():
         decode(data[:-500])
 
 
-def test_exif_orientation_is_ignored():
+def test_exif_does_not_turn_a_camera_s_frame():
+    """Its calibration and its depth are of the pixels as they were sent."""
     data = encode(".jpg", picture())
     exif = b"Exif\0\0MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 0x112, 3, 1, 6, 0, 0)
     turned = with_segment(data, 0xE1, exif)

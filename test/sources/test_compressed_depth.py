@@ -32,7 +32,7 @@ def test_metres_come_back_from_their_inverse():
 @pytest.mark.parametrize(
     ("data", "format"),
     [
-        (np.zeros(40, np.uint8), "16UC1; compressedDepth rvl"),
+        (np.zeros(40, np.uint8), "16UC1; compressedDepth h264"),
         (packed(np.ones((2, 2), np.uint8)), "16UC1; png compressed"),
         (packed(np.ones((2, 2), np.uint16)), "32FC1; png compressed"),
     ],

@@ -1,5 +1,6 @@
 import os
 import struct
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ from amr_trt.frames.colour import to_bgr
 from amr_trt.frames.errors import FrameError, UserError
 from amr_trt.frames.frame import MAX_BYTES, Frame
 from amr_trt.sources.files import Unreadable, count_frames, read_frames, read_image
+from amr_trt.sources.video import opencv_name
 from sources.media import encode, number_of, picture, write_video
 
 JPEG = encode(".jpg", picture()).tobytes()
@@ -70,7 +72,7 @@ def test_a_folder_reports_bad_pictures_and_skips_the_rest(tmp_path):
         (tmp_path / name).write_bytes(JPEG)
     (tmp_path / "labels.txt").write_text("BMW")
     (tmp_path / "1.jpg").write_bytes(JPEG[:2000])
-    (tmp_path / "2.tiff").write_bytes(encode(".tiff", picture()))
+    (tmp_path / "2.dng").write_bytes(encode(".tiff", picture()))
     (tmp_path / "3.png").symlink_to("gone")
     os.mkfifo(tmp_path / "4.png")
     items = list(read_frames(tmp_path))
@@ -122,3 +124,16 @@ def test_real_files_are_all_accepted(shared):
     for path, count in ((shared / "coco/images", 148), (shared / "tracking/vtest.avi", 795)):
         assert [type(item) for item in read_frames(path)] == [Frame] * count
         assert count_frames(path) == count
+
+
+@pytest.mark.parametrize(
+    "name", ["entr\udce9e.avi", "\udce9/a.mp4", "%d.avi", "%03d/a.mp4", "12:30.avi", "a ! b.mkv"]
+)
+def test_a_video_may_have_any_name(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    path = Path(name)
+    path.parent.mkdir(exist_ok=True)
+    with opencv_name(path) as plain:
+        write_video(plain, frames=3, codec="mp4v")
+    assert path.is_file()
+    assert [number_of(to_bgr(frame.image)) for frame in read_frames(path)] == [0, 1, 2]

@@ -7,9 +7,18 @@ from typing import NamedTuple
 
 from amr_trt.frames.errors import FrameError, UserError
 from amr_trt.replay.scene.settings import SceneSettings
+from amr_trt.sources.bags.images import is_depth_topic
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.recording import BagRecording, Recording
-from amr_trt.sources.unpack import CAMERA_INFO, IMAGE, TF, UNPACKERS, holds_depth, unpack_header
+from amr_trt.sources.unpack import (
+    CAMERA_INFO,
+    IMAGE,
+    TF,
+    TRANSPORTS,
+    UNPACKERS,
+    base_topic,
+    unpack_header,
+)
 from amr_trt.sources.video import is_video
 
 
@@ -71,9 +80,11 @@ def find_topics(
         elif infos and measures:
             raise _several(recording, infos, "camera_info_topic")
     if depth_name is not None:
-        depths = [t for t in topics if t.type in UNPACKERS and _holds_depth(recording, t)]
+        depths = [
+            t for t in topics if t.type in UNPACKERS and _holds_depth(recording, t, depth_name)
+        ]
         depths = _own(recording, depths, depth_name, "depth")
-        depths = [topic for topic in depths if topic.type == IMAGE] or depths
+        depths = [topic for topic in depths if topic.type == IMAGE] or _best_twins(depths)
         if len(depths) > 1:
             raise _several(recording, depths, "depth_topic")
         depth = next(iter(depths), None)
@@ -110,13 +121,20 @@ def _frame_id(recording: BagRecording, topic: Topic) -> str | None:
     return None
 
 
-def _holds_depth(recording: BagRecording, topic: Topic) -> bool:
-    """Some drivers send millimetres as mono16, which only the topic's name tells from grey."""
-    with suppress(FrameError, StopIteration):
-        first = next(recording.bag.messages([topic])).cdr()
-        named = "depth" in topic.name and b"mono16" in first[:2048]
-        return topic != recording.images and (named or holds_depth(first, topic.type))
-    return False
+def _holds_depth(recording: BagRecording, topic: Topic, chosen: str) -> bool:
+    name = "depth" if topic.name.strip("/") == chosen.strip("/") else topic.name
+    return topic != recording.images and is_depth_topic(recording.bag, topic, name)
+
+
+def _best_twins(topics: list[Topic]) -> list[Topic]:
+    """Recording every topic gives the same depth once for each of image_transport's plugins."""
+    by_name = {topic.name: topic for topic in topics}
+
+    def best(topic: Topic) -> Topic:
+        twins = (by_name.get(f"{base_topic(topic.name)}/{way}") for way in TRANSPORTS)
+        return next(filter(None, twins), topic)
+
+    return [topic for topic in topics if topic == best(topic)]
 
 
 def _several(recording: BagRecording, topics: list[Topic], key: str) -> UserError:

@@ -11,7 +11,7 @@ from amr_trt.sources.unpack import UNPACKERS, holds_depth
 def choose_topic(bag: Bag, name: str) -> Topic:
     """The one of that name, or else the only one with pictures."""
     named = [topic for topic in bag.counts if name and topic.name.strip("/") == name.strip("/")]
-    if found := [topic for topic in named if not _unfit(bag, topic)]:
+    if found := [topic for topic in named if not _unfit(bag, topic, chosen=True)]:
         return found[0]
     reasons = {topic: _unfit(bag, topic) for topic in sorted(bag.counts, key=lambda t: t.name)}
     fit = [topic for topic, reason in reasons.items() if not reason]
@@ -35,18 +35,19 @@ def choose_topic(bag: Bag, name: str) -> Topic:
     raise UserError(f"{problem} {bag.cut_off}".strip())
 
 
-def _unfit(bag: Bag, topic: Topic) -> str:
+def _unfit(bag: Bag, topic: Topic, chosen: bool = False) -> str:
     if topic.type not in UNPACKERS or topic.encoding not in ("cdr", "ros1"):
         return f"holds {topic.type} as {topic.encoding}, not images"
     if not bag.counts[topic]:
         return "has no messages"
-    return "holds depth" if _is_depth(bag, topic) else ""
+    return "holds depth" if is_depth_topic(bag, topic, "" if chosen else topic.name) else ""
 
 
-def _is_depth(bag: Bag, topic: Topic) -> bool:
+def is_depth_topic(bag: Bag, topic: Topic, name: str) -> bool:
+    """By its first message. `name` is as for `holds_depth`."""
     try:
         first = next(bag.messages([topic]), None)
-        return first is not None and holds_depth(first.cdr(), topic.type)
+        return first is not None and holds_depth(first.cdr(), topic.type, name)
     except FrameError:
         return False
 
