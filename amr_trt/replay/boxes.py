@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amr_trt.replay.matches import Rows
+from amr_trt.scene.losses import SCORE_SLACK as SCORE_SLACK
+from amr_trt.scene.losses import Named as Named
+from amr_trt.scene.losses import overlaps as overlaps
 
-Named = tuple[str, float, Sequence[float]]  # Label, score and corners.
 Pair = tuple[int, int, float]  # A row of each side, and their IoU.
 
-# Two resizes differ by a grey level, which FP16 makes a few hundredths of a score.
-SCORE_SLACK = 0.1
 TWIN_IOU = 0.6  # Under NMS's limit: of two close candidates, either may be the one that is kept.
 
 
@@ -23,17 +23,6 @@ def numbered(*sides: Iterable[Named]) -> list[Rows]:
         for side in sides
     ]
     return [np.array(table, np.float32).reshape(-1, 6) for table in tables]
-
-
-def overlaps(first: Rows, second: Rows, by_class: bool = True) -> Rows:
-    """The IoU of each detection of `first` with each of `second`; 0 where their classes differ."""
-    a, b = first[:, None], second[None]
-    sides = np.minimum(a[..., 2:4], b[..., 2:4]) - np.maximum(a[..., :2], b[..., :2])
-    shared = np.maximum(sides, 0).prod(axis=2)
-    areas = (a[..., 2:4] - a[..., :2]).prod(axis=2) + (b[..., 2:4] - b[..., :2]).prod(axis=2)
-    iou: Rows = shared / np.maximum(areas - shared, 1e-9)
-    iou[(a[..., :4] == b[..., :4]).all(axis=2)] = 1  # Even a box with no area matches itself.
-    return iou * (a[..., 5] == b[..., 5]) if by_class else iou
 
 
 def twins(first: Rows, second: Rows) -> Rows:

@@ -18,7 +18,7 @@ from amr_trt.replay.store import line_of
 
 Differences = dict[str, dict[str, Any]]
 
-_SECTIONS = ("amr_trt", "input", "selection", "model", "settings", "hardware")
+_SECTIONS = ("amr_trt", "input", "selection", "model", "settings", "hardware", "exif_turned")
 _SCENE_SECTIONS = ("scene", "floor_model", "camera", "topics")
 _CURED = 0.25  # The share of the harm that may be left, for a trial to have found the cause.
 _MEANINGS = {
@@ -32,6 +32,7 @@ _MEANINGS = {
     "settings.score": "The score threshold changed",
     "settings.iou": "NMS's limit changed",
     "settings.rotation": "The rotation changed",
+    "exif_turned": "Only one run turned photographs by their EXIF tag (`--rotation` overrides it)",
     "settings.bit_depth": "The bit depth changed",
     "settings.covered_s": "A check on the picture changed",
     "settings.frozen_s": "A check on the picture changed",

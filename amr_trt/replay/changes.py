@@ -9,10 +9,10 @@ import numpy as np
 from amr_trt.replay.boxes import Named, left_over, numbered, overlaps, pair_up
 from amr_trt.replay.matches import Rows
 from amr_trt.replay.tolerances import Tolerances
+from amr_trt.scene.losses import NMS_MARGIN
 
 KINDS = ("missing", "new", "relabelled", "moved")
 _SAME_OBJECT_IOU = 0.5
-_NMS_MARGIN = 0.05
 
 
 class Change(NamedTuple):
@@ -74,8 +74,8 @@ def _on_nms_limit(row: int, own: Rows, other: Rows, limits: Limits) -> bool:
     box = own[row : row + 1]
     nearest = np.delete(overlaps(box, own), row).max(initial=0)
     covered = overlaps(box, other).max(initial=0)
-    least = max(limits.nms_iou - _NMS_MARGIN, _NMS_MARGIN)
-    return bool(covered > least and nearest < limits.nms_iou + _NMS_MARGIN)
+    least = max(limits.nms_iou - NMS_MARGIN, NMS_MARGIN)
+    return bool(covered > least and nearest < limits.nms_iou + NMS_MARGIN)
 
 
 def harm(changes: Sequence[Change]) -> float:

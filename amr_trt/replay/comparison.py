@@ -14,6 +14,7 @@ from amr_trt.replay.golden import Golden, Stored
 from amr_trt.replay.scene.check import Moment
 from amr_trt.replay.scene.comparison import SceneComparison
 from amr_trt.replay.tolerances import Tolerances
+from amr_trt.scene.losses import Flicker, Losses, Named, is_person
 
 _WORST_FRAMES = 6
 _SAME_SCENE_NS = 10**9
@@ -75,6 +76,9 @@ class Comparison:
         self.first_extra: Stored | None = None
         self.surest_loss: tuple[float, str, Stored] | None = None
         self.sure_losses = 0
+        self.people = Losses(self.limits.scores, self.limits.nms_iou, tolerances.score_margin)
+        self.surest_person: tuple[float, str, Stored] | None = None
+        self.flicker = Flicker()
         self.timeline = {name: array("H") for name in ("found", *KINDS)}
         self.stamps_ns = array("q")
         self._shifts = np.zeros(4)
@@ -92,6 +96,7 @@ class Comparison:
             changes = changes_between(before.found, now.found, self.limits, self.tolerances)
             for change in changes:
                 self._count(change, now)
+            self._count_people(before.found, now)
             self._exhibit(now, changes, frame)
         else:
             self.first_extra = self.first_extra or now
@@ -109,12 +114,20 @@ class Comparison:
         """Of the boxes that moved: right, down, wider and taller, as shares of their size."""
         return [float(part) for part in self._shifts / max(self.total.kinds["moved"], 1)]
 
+    def _count_people(self, before: list[Named], now: Stored) -> None:
+        for label, score, _ in self.people.add(before, now.found, self.scene.people):
+            if not self.surest_person or score > self.surest_person[0]:
+                self.surest_person = score, label, now
+
     def _count(self, change: Change, where: Stored) -> None:
         (kind, old, new), (label, score, _) = change, change.object
         self.total.add(change)
         self.classes[label].add(change)
+        self.flicker.seen += bool(old)
+        if kind == "flicker" and not (old and new):
+            self.flicker.add(score, self.limits.scores[not old], went=bool(old))
         # The robot does not slow down for a person who has another label.
-        lost = kind == "missing" or (kind == "relabelled" and label in self.scene.people)
+        lost = kind == "missing" or (kind == "relabelled" and is_person(label, self.scene.people))
         if lost and score > self.tolerances.sure_score:
             self.sure_losses += 1
             if not self.surest_loss or score > self.surest_loss[0]:

@@ -51,9 +51,6 @@ class Matches:
             by_class.setdefault(int(entry["category_id"]), []).append(entry)
         self._classes = {label: _gather(e, len(truth)) for label, e in by_class.items()}
 
-    def objects(self, label: int) -> int:
-        return int(self._classes[label].objects.sum()) if label in self._classes else 0
-
     def mean_ap(self, weights: Doubles) -> Doubles:
         """pycocotools' figure; NaN for a resample that holds no object."""
         total, classes = np.zeros(len(weights)), np.zeros(len(weights))

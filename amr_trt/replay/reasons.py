@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from amr_trt.frames.errors import one_line
 from amr_trt.replay.comparison import Comparison, Tally
 from amr_trt.replay.golden import Golden, Stored
 
@@ -14,7 +15,7 @@ _DIRECTIONS = (("right", "left"), ("down", "up"), ("wider", "narrower"), ("talle
 
 
 def where(frame: Stored) -> str:
-    return frame.source + (f" at {frame.stamp_ns / 1e9:.3f} s" if frame.stamp_ns else "")
+    return one_line(frame.source) + (f" at {frame.stamp_ns / 1e9:.3f} s" if frame.stamp_ns else "")
 
 
 def counted(number: int, noun: str) -> str:
@@ -55,12 +56,15 @@ def about_frames(comparison: Comparison, golden: Golden, run: dict[str, Any]) ->
             f"{counted(len(dropped), 'frame')} gave no result, against "
             f"{len(golden.about['dropped'])} before. {example['source']}: {example['reason']}"
         )
-    total_kinds = comparison.total.kinds
-    empty = total_kinds.total() == total_kinds["flicker"] and not comparison.scene.has_content
-    if comparison.compared and empty:
+
+
+def about_emptiness(comparison: Comparison, update: bool) -> Iterator[str]:
+    """An empty aisle guards against phantoms. Nobody should take its pass for more than that."""
+    compared = bool(comparison.compared) and not update
+    if not (comparison.total.golden if compared else comparison.total.now):
         yield (
-            "Nothing to compare: neither run finds an object clear of the score threshold. "
-            "Use a recording with objects in view."
+            f"{'The golden run' if compared or update else 'This run'} holds no object. It can "
+            "show that none appears, but not that any is still found."
         )
 
 
@@ -90,11 +94,30 @@ def about_objects(comparison: Comparison) -> Iterator[str]:
             f"{counted(comparison.sure_losses, 'object')} missing that had a score above "
             f"{limits.sure_score:g}, such as {label} ({score:.2f}) in {where(frame)}."
         )
+    yield from _about_people(comparison)
     yield from over("new", limits.max_new)
     swaps = [f"{old} to {new} {n:,}" for (old, new), n in comparison.relabels.most_common()]
     yield from over("relabelled", limits.max_relabelled, some(swaps))
     yield from over("moved", limits.max_moved, _shift(comparison.mean_shift()))
     yield from _about_scores(comparison)
+
+
+def _about_people(comparison: Comparison) -> Iterator[str]:
+    """And about flicker, which can take the faint ones away a few at a time."""
+    limits, people = comparison.tolerances, comparison.people
+    if comparison.surest_person and limits.sure_score < 1:
+        score, label, frame = comparison.surest_person
+        yield (
+            f"People are lost: {people.lost:,} of {people.clear:,} who were clearly seen, such as "
+            f"{label} ({score:.2f}) in {where(frame)}."
+        )
+    fade = people.fade(most := limits.max_one_way)
+    if most < 100 and (fade or comparison.flicker.one_way(most)):
+        name, flicker = ("people", people.flicker) if fade else ("objects", comparison.flicker)
+        yield (
+            f"Flicker goes one way: of {flicker.seen:,} {name}, {flicker.went:,} faint ones went "
+            f"and {flicker.came:,} came."
+        )
 
 
 def _about_scores(comparison: Comparison) -> Iterator[str]:

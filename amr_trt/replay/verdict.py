@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from amr_trt.frames.errors import one_line
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.causes import (
     Differences,
@@ -15,7 +16,13 @@ from amr_trt.replay.causes import (
     scene_causes,
 )
 from amr_trt.replay.comparison import Comparison
-from amr_trt.replay.reasons import about_frames, about_objects, about_the_run, counted
+from amr_trt.replay.reasons import (
+    about_emptiness,
+    about_frames,
+    about_objects,
+    about_the_run,
+    counted,
+)
 from amr_trt.replay.scene.reasons import about_problems, about_the_scene, older_rules, unchecked
 
 
@@ -54,7 +61,7 @@ class Verdict:
         causes += [f"Also: {cause}" for cause in self.causes[1:]]
         reasons = [f"- {'Accepted: ' * self.passed}{reason}" for reason in self.reasons]
         notes = [f"Note: {note}" for note in self.notes]
-        return "\n".join([self.headline(), *reasons, *causes, *notes])
+        return "\n".join(map(one_line, [self.headline(), *reasons, *causes, *notes]))
 
 
 def latency_figures(latencies_ms: Sequence[float]) -> dict[str, float]:
@@ -80,6 +87,8 @@ def judge(
     problems, fails = about_problems(run, comparison.tolerances)
     (blocking if fails else verdict.notes).extend(problems)
     verdict.notes += run.get("advice", [])
+    if not pipeline.model.masks:
+        verdict.notes += about_emptiness(comparison, update)
     if golden:
         objects = list(about_objects(comparison))
         scene = list(about_the_scene(comparison.scene, comparison.tolerances))

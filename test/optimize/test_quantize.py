@@ -61,6 +61,12 @@ def test_all_int8_is_refused_and_kept_marked_as_failed(quantize, tmp_path, metri
     assert load_model(str(tmp_path / "int8/model.yaml")).accuracy["passed"] is False
 
 
+def test_a_class_that_the_data_lacks_is_not_passed(quantize, tmp_path):
+    code, report = quantize("--critical", "crate")
+    assert code == 1 and report["accuracy"]["checks"][1]["verdict"] == "too few examples to tell"
+    assert load_model(str(tmp_path / "int8/model.yaml")).accuracy["passed"] is False
+
+
 def test_held_out_frames_play_no_part_in_the_model(quantize, tmp_path):
     _, first = quantize(out="first")
 

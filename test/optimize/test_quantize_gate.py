@@ -1,10 +1,11 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from amr_trt.frames.errors import UserError
-from amr_trt.optimize.quantize.gate import FAILED, PASSED, TOO_FEW, UNSURE, Gate, Judge
+from amr_trt.optimize.quantize.gate import FAILED, PASSED, TOO_FEW, UNSURE, Gate, Judge, conclusion
 from amr_trt.optimize.quantize.search import how_many
 from amr_trt.optimize.quantize.split import split
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
@@ -15,15 +16,15 @@ from amr_trt.replay.matches import Matches, Truth
 GATE = Gate(0.25, 0.65, (("person", 0),))
 
 
-def checks(scores, groups=None):
-    """One person in each frame, whom FP32 scores at 0.9."""
+def checks(scores, groups=None, fp32=0.3, gate=GATE):
+    """One person in each frame, whom FP32 only just finds."""
 
     def found(scores):
         return [np.float32([[0, 0, 9, 9, score, 0]]) for score in scores]
 
     count = len(scores)
     truth = [[Truth((0, 0, 9, 9), 0)]] * count
-    return Judge(GATE, groups or range(count), found([0.9] * count), truth).checks(found(scores))
+    return Judge(gate, groups or range(count), found([fp32] * count), truth).checks(found(scores))
 
 
 def test_recall_catches_the_faded_scores_that_map_cannot_see():
@@ -46,6 +47,27 @@ def test_recall_catches_the_faded_scores_that_map_cannot_see():
 )
 def test_the_verdict_says_how_sure_it_is(lost, count, verdict):
     assert checks([0.2] * lost + [0.9] * (count - lost))[1].verdict == verdict
+
+
+def test_too_few_examples_are_no_pass():
+    few = checks([0.3] * 49)
+    assert [(check.verdict, check.passed) for check in few] == [(TOO_FEW, False)] * 2
+    assert "mAP and recall of person" in conclusion([check.summary() for check in few])
+    assert all(check.passed for check in checks([0.3] * 50))
+
+
+def test_people_below_the_threshold_are_no_examples():
+    reference = [np.float32([[0, 0, 9, 9, 0.9, 1], [20, 0, 29, 9, 0.2, 0]])] * 100
+    agreement, recall = Judge(GATE, range(100), reference, None).checks(reference)
+    assert agreement.passed and (recall.examples, recall.verdict) == (0, TOO_FEW)
+
+
+def test_one_clearly_seen_person_fails_a_recall_that_is_within_its_limit():
+    scores = [0.2] + [0.9] * 399
+    recall = checks(scores, fp32=0.9)[1]
+    assert recall.drop < recall.limit and (recall.verdict, recall.has_room) == (FAILED, False)
+    assert "1 under recall of person" in conclusion([recall.summary()])
+    assert checks(scores, fp32=0.9, gate=replace(GATE, max_recall_drop=5))[1].passed
 
 
 def test_without_labels_each_lost_detection_costs_its_share():

@@ -383,7 +383,7 @@ def builds(monkeypatch, tmp_path):
     monkeypatch.setenv("AMR_TRT_CACHE", str(tmp_path / "cache"))
     built = []
 
-    def opening(backend, model, urgency, stages, settings, guard):
+    def opening(backend, model, urgency, stages, settings, guard, *rest):
         key = PlanKey(model.graph_sha256, settings.precision, 0, "none", "none")
         plan = CachedPlan(model.name, key, lambda _: built.append(model.name) or b"plan")
         plan.route = ROUTE if "tuned" in model.labels else ""

@@ -61,9 +61,47 @@ def test_frames_match_by_stamp_and_topic_not_by_place(replays):
     fails(replays.against(input=bag(replays, "rear", topic="/rear")), "Nothing to compare", "/rear")
 
 
-def test_no_objects_is_nothing_to_compare(replays):
-    replays.golden("--score", 1)
-    fails(replays.against("--score", 1), "Nothing to compare")
+def test_an_empty_scene_is_a_golden_run_that_says_so(replays):
+    for flags in (["--update"], []):
+        code, verdict = replays.against("--score", 1, *flags)
+        assert code == 0 and "The golden run holds no object" in verdict["notes"][0]
+        assert "holds no object" in (replays.folder / "new/report.html").read_text()
+    fails(replays.against(), "48 objects new")
+    assert not replays.against("--update")[1]["notes"]
+
+
+def haunted(replays, label, score, frames):
+    """The golden run has one more box in some frames, among many others that stay."""
+
+    def add(lines):
+        for line in lines[:frames]:
+            line["detections"].append({"label": label, "score": score, "box": [90, 90, 99, 99]})
+
+    replays.golden()
+    replays.edit_golden(add)
+
+
+@pytest.mark.parametrize(
+    ("label", "flags", "code"),
+    [
+        ("person", [], 1),
+        ("Pedestrian", [], 1),
+        ("picker", ["--people-classes", "picker"], 1),
+        ("picker", [], 0),
+        ("person", ["--sure-score", 1], 0),
+    ],
+)
+def test_one_lost_person_fails_where_one_object_would_not(replays, label, flags, code):
+    haunted(replays, label, 0.4, frames=1)
+    got, verdict = replays.against("--max-missing", 50, "--max-class-missing", 100, *flags)
+    assert got == code and ("People are lost: 1 of 49" in str(verdict["reasons"])) == code
+
+
+@pytest.mark.parametrize(("label", "name"), [("person", "people"), ("crate", "objects")])
+def test_flicker_that_goes_one_way_fails(replays, label, name):
+    haunted(replays, label, 0.3, frames=6)
+    fails(replays.against(), f"of 54 {name}, 6 faint ones went and 0 came")
+    assert replays.against("--max-one-way", 100)[0] == 0
 
 
 def test_a_frame_that_no_longer_gives_a_result(replays):
@@ -129,23 +167,6 @@ def test_update_records_and_then_replaces(replays):
     code, verdict = replays.against("--update")
     assert code == 0 and verdict["reasons"] and replays.against()[0] == 0
     assert {p.name for p in notes.parent.iterdir()} == {"notes.txt", "run.json", "detections.jsonl"}
-
-
-@pytest.mark.parametrize("step", range(4))
-def test_an_update_cut_short_leaves_the_old_golden_or_the_new(replays, monkeypatch, step):
-    golden, steps, replace = replays.golden("--score", 0.98), iter(range(99)), Path.replace
-
-    def failing(path, target):
-        if golden in path.parents and next(steps) == step:
-            raise KeyboardInterrupt
-        return replace(path, target)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Path, "replace", failing)
-        assert replays.against("--update")[0] == 130
-    code, verdict = replays.against("--score", 0.98 if step < 2 else 0.25, "--score-margin", 0)
-    assert code == 0 and not verdict["differences"]
-    assert replays.against("--update")[0] == 0 and len(list(golden.iterdir())) == 2
 
 
 @pytest.mark.parametrize(

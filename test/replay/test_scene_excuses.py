@@ -12,12 +12,13 @@ from support.bags import START_NS, write_bag
 from support.scenes import Thing
 
 FAR_BOX = [150, 30, 155, 42]
+ON_THE_THRESHOLD = 0.253  # Rounding may take such a box out of every frame.
 
 
 def faint(label, box):
     def edit(lines):
         for line in lines:
-            line["detections"].append({"label": label, "score": 0.26, "box": box})
+            line["detections"].append({"label": label, "score": ON_THE_THRESHOLD, "box": box})
 
     return edit
 
@@ -49,10 +50,30 @@ def test_a_flickering_person_takes_marks_rays_and_limit_along(drive, range_m):
     reasons = "\n".join(drive.against(*flags, input=without)[1]["reasons"])
     assert "`obstacles` grew" in reasons and "speed limit is higher" in reasons
     assert ("can see changed" in reasons) == (range_m < 2)
-    drive.edit_golden(lambda lines: rescore(lines, "person", 0.26))
+    drive.edit_golden(lambda lines: rescore(lines, "person", ON_THE_THRESHOLD))
     assert drive.against(*flags, input=without)[1]["reasons"] == []
     bolder = drive.against(*flags, "--people-min-percent", 90, input=without)[1]
     assert "speed limit is higher" in bolder["reasons"][0]
+
+
+def test_a_limit_that_falls_a_long_way_fails(drive):
+    flags = "--speed-limit", "--people-recover-s", 0.2
+    bag = still(drive, "with", Thing(3.5, 0.3), drives.PALLET)
+    drive.golden(*flags, input=bag)
+    assert drive.against(*flags, "--people-far-m", 4.3, input=bag)[0] == 0
+    timid = *flags, "--people-far-m", 20
+    code, figures = drive.against(*timid, input=bag)
+    assert code == 1 and "speed limit is lower" in figures["reasons"][0]
+    assert drive.against(*timid, "--max-speed-fall", 100, input=bag)[0] == 0
+
+
+def test_a_person_who_flickers_into_view_excuses_a_lower_limit(drive):
+    flags = "--speed-limit", "--people-recover-s", 0.2
+    drive.golden(*flags, input=still(drive, "without", drives.PALLET))
+    bag = still(drive, "with", Thing(2.0, 0.3), drives.PALLET)
+    assert "speed limit is lower" in drive.against(*flags, input=bag)[1]["reasons"][-1]
+    faint = "--score-margin", 1, "--max-one-way", 100
+    assert drive.against(*flags, *faint, input=bag)[1]["reasons"] == []
 
 
 @pytest.mark.parametrize("twin", [False, True], ids=["far away", "on the same person"])

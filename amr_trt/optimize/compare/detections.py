@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from amr_trt.frames.results import Result
+from amr_trt.frames.results import Result, Selection
 from amr_trt.pipeline.serial import Failure
 from amr_trt.replay.boxes import Named, left_over, numbered, overlaps, pair_up
 from amr_trt.replay.matches import Rows
+from amr_trt.scene.losses import Losses, named
 
 MIN_IOU = 0.5
 MAX_SCORE_CHANGE = 0.15
@@ -35,15 +36,15 @@ class Seen:
         return cls(*where, outcome.labels, outcome.detections.rows.copy())
 
     def named(self) -> list[Named]:
-        return [(self.labels[int(label)], score, box) for *box, score, label in self.rows.tolist()]
+        return named(self.rows.tolist(), self.labels)
 
 
 def difference(
-    reference: Sequence[Seen], candidate: Sequence[Seen], score: float
+    reference: Sequence[Seen], candidate: Sequence[Seen], score: float, iou: float = Selection.iou
 ) -> dict[str, Any]:
     """Both runs keep scores below `score` too, so that just crossing it is not a lost object."""
     totals, changes, ious = dict.fromkeys(_KINDS, 0), [], []
-    failed, frames = [], []
+    failed, frames, people = [], [], Losses((score, score), iou)
     for before, after in zip(reference, candidate, strict=True):
         where = {"source": before.source, "stamp_ns": before.stamp_ns}
         if before.failure or after.failure:
@@ -54,6 +55,7 @@ def difference(
                 if seen.failure
             ]
             continue
+        people.add(before.named(), after.named())
         first, second = numbered(before.named(), after.named())
         pairs = pair_up(first, second, overlaps(first, second), MIN_IOU, score)
         missing, extra = left_over(first, second, pairs, score)
@@ -67,7 +69,7 @@ def difference(
         }
         totals = {kind: totals[kind] + counts[kind] for kind in _KINDS}
         changes += moved
-        ious += [iou for _, _, iou in pairs]
+        ious += [overlap for _, _, overlap in pairs]
         frames.append((sum(counts.values()) - counts["same"], {**where, **counts}))
     frames.sort(key=lambda frame: -frame[0])
     total = sum(totals.values())
@@ -77,6 +79,7 @@ def difference(
         **totals,
         "mean_score_change": round(float(np.mean(changes)), 4) if changes else None,
         "mean_iou": round(float(np.mean(ious)), 4) if ious else None,
+        "people_lost": people.fault() or None,
         "worst_frames": [frame for wrong, frame in frames[:_WORST_FRAMES] if wrong],
         "failed_frames": failed,
     }

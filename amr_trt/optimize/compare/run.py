@@ -42,7 +42,9 @@ def compare(
     sides: list[Side] = []
     outcomes = []
     about: dict[str, dict[str, Any]] = {}
-    for name, config in (("reference", reference), ("model", candidate)):
+    for name, asked in (("reference", reference), ("model", candidate)):
+        # The very engine that was asked for, even one that its own check would replace.
+        config = replace(asked, models=(replace(asked.models[0], checked=False),))
         lenient = replace(config, models=(replace(config.models[0], score=score / 2),))
         with SerialPipeline(lenient) as pipeline:
             pipeline.model.require_boxes()
@@ -57,7 +59,7 @@ def compare(
             sides.append((replace(config, backend=chosen_backend), pipeline.model))
     if not outcomes[0]:
         raise UserError(f"{data.path} has no readable frame. Give other pictures.")
-    found = difference(outcomes[0], outcomes[1], score)
+    found = difference(outcomes[0], outcomes[1], score, candidate.models[0].iou)
     layers: dict[str, Any] = {"skipped": "`--layer-frames` is 0."}
     if settings.layer_frames:
         # A fault may show in one frame only, so the layers are read where the runs differ most.
@@ -81,6 +83,8 @@ def _reasons(found: dict[str, Any], min_agreement: float) -> list[str]:
         reasons.append("Neither side detects anything. Give other frames, or lower `--score`.")
     if found["agreement"] is not None and found["agreement"] < min_agreement:
         reasons.append(f"{found['agreement']}% of detections agree, under {min_agreement:g}%.")
+    if found["people_lost"] and min_agreement:
+        reasons.append(found["people_lost"])
     return reasons
 
 

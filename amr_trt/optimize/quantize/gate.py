@@ -1,7 +1,7 @@
 """Whether a variant is accurate enough on one half of the frames, and how sure that is."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from amr_trt.frames.errors import UserError, suggest
 from amr_trt.frames.results import Selection
 from amr_trt.model.description import Model
 from amr_trt.replay.matches import COCO_IOUS, Doubles, Matches, Rows, Truth
+from amr_trt.scene.losses import Losses, is_person
 
 PASSED = "passed"
 UNSURE = "passed, but the interval crosses the limit"
@@ -18,10 +19,10 @@ TOO_FEW = "too few examples to tell"
 FAILED = "failed"
 
 MIN_EXAMPLES = 50  # With fewer, one object is more than 2 points of recall.
-_DEFAULT_CRITICAL = "person"
 _MAP_SCORE = 0.01
 _AGREEMENT_IOUS = (0.5, 0.75)
 _RESAMPLES = 1000
+_BLAME = "`amr-trt compare` shows the layers to blame."
 
 log = logging.getLogger(__name__)
 
@@ -43,14 +44,26 @@ class Gate:
 
 @dataclass(frozen=True)
 class Check:
-    """`fp32` and `int8` hold the figure itself, and then its bootstrap resamples."""
+    """`fp32` and `int8` hold the figure itself, and then its bootstrap resamples.
+
+    `lost` counts what FP32 saw clearly and INT8 does not see. Faint finds elsewhere can make up
+    for those in the figure, and not on the floor.
+    """
 
     name: str
     limit: float
     examples: int
-    enough: bool
     fp32: Doubles
     int8: Doubles
+    lost: int = 0
+
+    @property
+    def enough(self) -> bool:
+        return self.examples >= MIN_EXAMPLES
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict in (PASSED, UNSURE)
 
     @property
     def drop(self) -> float:
@@ -65,6 +78,8 @@ class Check:
 
     @property
     def verdict(self) -> str:
+        if self.lost:
+            return FAILED
         if not self.enough:
             return FAILED if self.examples and self.interval[0] > self.limit else TOO_FEW
         if self.drop > self.limit:
@@ -74,8 +89,8 @@ class Check:
     @property
     def has_room(self) -> bool:
         """A choice that only just passed on one half would fail on the other as often as not."""
-        if not self.enough:
-            return self.verdict != FAILED
+        if self.lost or not self.examples:
+            return not self.lost
         return self.drop + float(np.nanstd(self.fp32 - self.int8)) <= self.limit
 
     def summary(self) -> dict[str, Any]:
@@ -85,7 +100,7 @@ class Check:
             figures = {key: round(float(value), 2) for key, value in values.items()}
             figures["interval"] = [round(end, 2) for end in self.interval]
         verdict = {"limit": self.limit, "examples": self.examples, "verdict": self.verdict}
-        return {"name": self.name, **figures, **verdict}
+        return {"name": self.name, **figures, "lost": self.lost, **verdict}
 
 
 class Judge:
@@ -98,7 +113,7 @@ class Judge:
         reference: Sequence[Rows],
         truth: Sequence[Sequence[Truth]] | None,
     ) -> None:
-        self._gate, self._weights = gate, _resamples(groups)
+        self._gate, self._weights, self._reference = gate, _resamples(groups), reference
         self._name, self._ious = ("mAP", COCO_IOUS) if truth else ("agreement", _AGREEMENT_IOUS)
         self._truth = truth or _as_truth(reference, gate.score)
         # FP32's weaker detections count here, so that a score can cross the threshold both ways.
@@ -109,7 +124,9 @@ class Judge:
                 "One half of `--data` has no object that the FP32 model detects, so accuracy "
                 "cannot be measured. Give frames that show its classes, or lower `--score`."
             )
-        self._fp32, self._examples = self._measure(reference)
+        labels = [thing.label for frame in self._truth for thing in frame if not thing.crowd]
+        self._examples = [labels.count(label) for _, label in gate.critical]
+        self._fp32 = self._measure(reference)
         if self._fp32[0][0] <= Gate.max_drop:
             raise UserError(
                 f"The FP32 model's own {self._name} is {self._fp32[0][0]:.2f}, so it has nothing "
@@ -117,30 +134,57 @@ class Judge:
             )
 
     def checks(self, found: Sequence[Rows]) -> list[Check]:
-        gate, (int8, _) = self._gate, self._measure(found)
-        checks = [Check(self._name, gate.max_drop, self._objects, True, self._fp32[0], int8[0])]
+        gate, int8 = self._gate, self._measure(found)
+        checks = [Check(self._name, gate.max_drop, self._objects, self._fp32[0], int8[0])]
         recalls = zip(gate.critical, self._examples, self._fp32[1:], int8[1:], strict=True)
-        for (name, _), count, *figures in recalls:
-            limit, enough = gate.max_recall_drop, count >= MIN_EXAMPLES
-            checks.append(Check(f"recall of {name}", limit, count, enough, *figures))
+        for (name, label), count, before, after in recalls:
+            # Whoever widens the limit has chosen to lose some.
+            lost = self._lost(label, found) if gate.max_recall_drop <= Gate.max_recall_drop else 0
+            limit = gate.max_recall_drop
+            checks.append(Check(f"recall of {name}", limit, count, before, after, lost))
         return checks
 
-    def _measure(self, found: Sequence[Rows]) -> tuple[list[Doubles], list[int]]:
-        """The main figure and each recall; and each critical class's count of objects."""
+    def _lost(self, label: int, found: Sequence[Rows]) -> int:
+        """A critical class is held to the rule for people."""
+        losses = Losses((self._gate.score, self._gate.score), self._gate.iou)
+        for sides in zip(self._reference, found, strict=True):
+            before, after = (
+                [("", score, box) for *box, score, _ in rows[rows[:, 5] == label].tolist()]
+                for rows in sides
+            )
+            losses.add(before, after, people=("",))
+        return losses.lost
+
+    def _measure(self, found: Sequence[Rows]) -> list[Doubles]:
+        """The main figure, and each recall."""
         matches = Matches(self._truth, found, self._ious)
         figure = matches.mean_ap if self._name == "mAP" else matches.pooled_ap
-        figures, counts = [figure(self._weights)], []
+        figures = [figure(self._weights)]
         if self._recall_truth is not self._truth:
             matches = Matches(self._recall_truth, found, self._ious[:1])
         for _, label in self._gate.critical:
-            counts.append(matches.objects(label))
             figures.append(matches.recall(label, self._gate.score, self._weights))
-        return figures, counts
+        return figures
+
+
+def conclusion(checks: Sequence[Mapping[str, Any]]) -> str:
+    """Why the summaries of these checks are no pass, and what to do. Empty for a pass."""
+    if lost := [f"{check['lost']} under {check['name']}" for check in checks if check["lost"]]:
+        return f"INT8 loses objects that FP32 sees clearly: {', '.join(lost)}. {_BLAME}"
+    if any(check["verdict"] == FAILED for check in checks):
+        return _BLAME
+    if few := [check["name"] for check in checks if check["verdict"] == TOO_FEW]:
+        return (
+            f"The held-out half has too few examples to judge {' and '.join(few)}. Give `--data` "
+            f"with over {2 * MIN_EXAMPLES} of each. If this model need find no people, name the "
+            "classes that matter with `--critical`."
+        )
+    return ""
 
 
 def critical_classes(model: Model, names: Sequence[str] | None) -> tuple[tuple[str, int], ...]:
     if names is None:
-        names = [_DEFAULT_CRITICAL] if _DEFAULT_CRITICAL in model.labels else []
+        names = [label for label in model.labels if is_person(label)]
         if not names:
             log.warning("%s has no `person`, so no recall is gated. See `--critical`.", model.name)
     for name in names:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from amr_trt.replay.boxes import TWIN_IOU, left_over, pair_up, twins
+from amr_trt.scene.losses import Losses, named
 
 # For each frame, rows of box, score and class; None where the model gave NaN.
 Found = Sequence[Sequence[Sequence[float]] | None]
@@ -31,6 +32,16 @@ def mismatch_percent(reference: Found, found: Found, score: float) -> float:
         pairs = pair_up(first, second, twins(first, second), TWIN_IOU, score)
         strays += sum(map(len, left_over(first, second, pairs, score)))
     return 100 * strays / max(count(reference, score) + count(found, score), 1)
+
+
+def people_lost(
+    reference: Found, found: Found, labels: Sequence[str], score: float, iou: float
+) -> str:
+    """Why the route is rejected, however few detections differ. Empty if it is not."""
+    losses = Losses((score, score), iou)
+    for theirs, ours in zip(reference, found, strict=True) if labels else ():
+        losses.add(named(theirs or (), labels), named(ours or (), labels))
+    return losses.fault()
 
 
 def noise_ms(*timings: Sequence[float]) -> float:

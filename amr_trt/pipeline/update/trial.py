@@ -1,68 +1,129 @@
 """A few recent frames, and what a new model must do with them before a robot drives on it."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
 from amr_trt.frames.errors import FrameError, UserError
 from amr_trt.frames.frame import Frame
 from amr_trt.frames.results import Detections, Mask, Result, Selection, check_scores
+from amr_trt.model.description import Model
 from amr_trt.pipeline.parcels import BufferPool
 from amr_trt.pipeline.routes import Lane, Route, Variant
 from amr_trt.pipeline.scheduler import Listener, Scheduler
 from amr_trt.pipeline.update.masks import check_masks, thinned
 from amr_trt.pipeline.variants import run_once
+from amr_trt.scene.config import SceneConfig
+from amr_trt.scene.losses import SCORE_SLACK, Losses, Named, is_person, named
 
 _KEPT, _APART_NS = 4, 2 * 10**9
 _SURE, _LEAST_SURE = 0.5, 3  # A score, and how many such detections cannot all be mistakes.
+_MOST_LOST = 1 / 3  # Two good models disagree on some of the people who are far off.
+_NEAR = 0.25  # A box's longer side, as a share of the picture's shorter one.
+_CHECK = (
+    "Check the manifest's `preprocess`, `family` and the order of its `labels`. If it is the old "
+    "model that errs, set `model` and restart."
+)
 
-Scored = tuple[tuple[str, float], ...]  # Labels, with their scores.
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Sample:
     frame: Frame
-    sure: Scored = ()  # What the model of that time was sure of.
+    people: Collection[str]  # The labels that its camera's scene takes for people.
+    found: Sequence[Named] = ()  # By the model of that time.
     masks: tuple[Mask, ...] = ()  # Its masks, thinned.
+
+    def shows_a_person(self, above: float) -> bool:
+        return any(
+            score > above and is_person(label, self.people) for label, score, _ in self.found
+        )
+
+
+class _Kept:
+    """The last few samples of one kind, spaced out in time."""
+
+    def __init__(self) -> None:
+        self.samples: deque[Sample] = deque(maxlen=_KEPT)
+        self.due_ns = 0
 
 
 class RecentFrames:
-    """They outlast a standby, since the dock is where robots are updated."""
+    """The last frames, and the last with a person in them.
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        routes = [
-            (r.camera.name, lane.config.name) for lane in scheduler.lanes for r in lane.routes
-        ]
-        self._kept: dict[tuple[str, str], deque[Sample]] = {r: deque(maxlen=_KEPT) for r in routes}
-        self._due_ns = dict.fromkeys(routes, 0)
+    They outlast a standby, since robots are updated at the dock, where nobody may be in view.
+    """
+
+    def __init__(self, scheduler: Scheduler, people: Mapping[str, Collection[str]]) -> None:
+        self._lanes = {lane.config.name: lane for lane in scheduler.lanes}
+        routes = [(r.camera.name, name) for name, lane in self._lanes.items() for r in lane.routes]
+        self._kept = {route: (_Kept(), _Kept()) for route in routes}
+        self._people = {name: people.get(name, SceneConfig.people_classes) for name, _ in routes}
         self._next = scheduler.listener
         scheduler.listener = Listener(self._result, self._failure, self._next.fault)
 
     def of(self, lane: Lane) -> list[tuple[Route, Sample]]:
-        name = lane.config.name
-        return [(r, s) for r in lane.routes for s in self._kept[r.camera.name, name].copy()]
+        routes = {
+            sample: route
+            for route in lane.routes
+            for kept in self._kept[route.camera.name, lane.config.name]
+            for sample in kept.samples.copy()
+        }
+        return [(route, sample) for sample, route in routes.items()]
 
     def _result(self, result: Result) -> None:
         self._next.result(result)
-        if result.frame.arrived_ns >= self._due_ns[result.camera, result.model]:
-            rows = result.detections.rows.tolist()
-            sure = tuple((result.labels[int(row[5])], row[4]) for row in rows if row[4] >= _SURE)
+        frame, rows, people = result.frame, result.detections.rows, self._people[result.camera]
+        latest, with_people = self._kept[result.camera, result.model]
+        due = [latest] if frame.arrived_ns >= latest.due_ns else []
+        if frame.arrived_ns >= with_people.due_ns:
+            clear = self._lanes[result.model].selection.score + SCORE_SLACK
+            for score, number in rows[:, 4:].tolist():
+                if score > clear and is_person(result.labels[int(number)], people):
+                    due.append(with_people)
+                    break
+        if due:
             masks = tuple(map(thinned, result.detections.masks))
-            self._keep((result.camera, result.model), Sample(result.frame, sure, masks))
+            _keep(due, Sample(frame, people, named(rows.tolist(), result.labels), masks))
 
     def _failure(self, frame: Frame, camera: str, model: str, error: FrameError) -> None:
         """A model that fails on every frame needs an update most."""
         self._next.failure(frame, camera, model, error)
-        if frame.arrived_ns >= self._due_ns[camera, model]:
-            self._keep((camera, model), Sample(frame))
+        latest, _ = self._kept[camera, model]
+        if frame.arrived_ns >= latest.due_ns:
+            _keep([latest], Sample(frame, self._people[camera]))
 
-    def _keep(self, route: tuple[str, str], sample: Sample) -> None:
-        frame = sample.frame
-        self._due_ns[route] = frame.arrived_ns + _APART_NS
-        if frame.image.data.flags.writeable:  # It may be a buffer that the next frame reuses.
-            frame = replace(frame, image=frame.image.stored_in(frame.image.data.copy()))
-        self._kept[route].append(replace(sample, frame=frame))
+
+def _keep(places: Sequence[_Kept], sample: Sample) -> None:
+    frame = sample.frame
+    if frame.image.data.flags.writeable:  # It may be a buffer that the next frame reuses.
+        image = frame.image.stored_in(frame.image.data.copy())
+        sample = replace(sample, frame=replace(frame, image=image))
+    for kept in places:
+        kept.samples.append(sample)
+        kept.due_ns = frame.arrived_ns + _APART_NS
+
+
+def check_labels(lane: Lane, new: Model, samples: Sequence[tuple[Route, Sample]]) -> None:
+    """What the labels alone show of a model that would lose people, with nobody in view."""
+    old, people = lane.model, {label for _, sample in samples for label in sample.people}
+    tested = any(s.shows_a_person(lane.selection.score + SCORE_SLACK) for _, s in samples)
+    for number in sorted(lane.selection.classes or range(len(old.labels))):
+        if not is_person(label := old.labels[number], people):
+            continue
+        places = [i for i, name in enumerate(new.labels) if name == label or name in people]
+        if not places:
+            raise UserError(
+                f"{new.name} has no label `{label}`, so the robot would no longer see people. Keep "
+                "that name in its `labels`, or set `model` and `people_classes` and restart."
+            )
+        reordered = new.sha256 == old.sha256 or sorted(new.labels) == sorted(old.labels)
+        if reordered and number not in places and not tested:
+            raise UserError(
+                f"{new.name} has `{label}` as class {places[0]}, where the model that runs has it "
+                f"as class {number}, and nobody has been in view to tell which is right. Check the "
+                "order of its `labels`. If that is right, walk past a camera and update again."
+            )
 
 
 def try_on(
@@ -97,17 +158,45 @@ def try_on(
             f"{limit_s * 1e3:g}. Raise that, or use a faster model."
         )
     wanted = {model.labels[i] for i in selection.classes or range(len(model.labels))}
-    earlier = (one for _, sample in samples for one in sample.sure)
+    now = [named(one.rows.tolist(), model.labels) for one in found]
+    earlier = (one for _, sample in samples for one in sample.found)
     # `classes` and `score` may have been set since.
-    sure = [label for label, score in earlier if label in wanted and score > selection.score]
-    seen = {model.labels[int(number)] for one in found for number in one.rows[:, 5]}
+    least = max(_SURE, selection.score)
+    sure = [label for label, score, _ in earlier if label in wanted and score >= least]
+    seen = {label for one in now for label, _, _ in one}
     if len(sure) >= _LEAST_SURE and seen.isdisjoint(sure):
         raise UserError(
             f"{model.name} finds {'only ' + ', '.join(sorted(seen)) if seen else 'nothing'} in "
             f"{len(samples)} recent frames, which held {len(sure)} sure detections of "
-            f"{', '.join(sorted(set(sure)))}. Check the manifest's `preprocess`, `family` and the "
-            "order of its `labels`. If the old model errs, point the camera elsewhere."
+            f"{', '.join(sorted(set(sure)))}. {_CHECK}"
         )
     check_masks(model.name, masks)
+    people = _check_people(model, selection, [sample for _, sample in samples], now)
     detections = "" if model.masks else f"detections: {count}; "
-    return f"Tried on recent frames: {len(samples)}; {detections}{took_s * 1e3:.1f} ms each."
+    return (
+        f"Tried on recent frames: {len(samples)}; {detections}{took_s * 1e3:.1f} ms each.{people}"
+    )
+
+
+def _check_people(
+    model: Model, selection: Selection, samples: Sequence[Sample], found: Sequence[list[Named]]
+) -> str:
+    """Says how it did, or raises."""
+    wanted = {model.labels[i] for i in selection.classes or range(len(model.labels))}
+    if not any(is_person(label, sample.people) for sample in samples for label in wanted):
+        return ""
+    losses, near = Losses((selection.score, selection.score), selection.iou), False
+    for sample, now in zip(samples, found, strict=True):
+        before = [one for one in sample.found if one[0] in wanted or one[0] not in model.labels]
+        least_px = _NEAR * min(sample.frame.image.width, sample.frame.image.height)
+        for _, score, (x1, y1, x2, y2) in losses.add(before, now, sample.people):
+            near |= score >= _SURE and max(x2 - x1, y2 - y1) >= least_px
+    seen = losses.flicker.seen
+    if near or losses.lost > _MOST_LOST * losses.clear or (seen > 1 and not losses.kept):
+        raise UserError(
+            f"{model.name} loses {seen - losses.kept} of the {seen} people who were seen in "
+            f"{len(samples)} recent frames{', one of them close by' * near}. {_CHECK}"
+        )
+    if not seen:
+        return " Nobody has been in view, so it was not tried on a person."
+    return f" It finds {losses.kept} of the {seen} people in them."

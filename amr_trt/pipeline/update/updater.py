@@ -7,7 +7,7 @@ frames flow, so neither can meet the other.
 import logging
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
@@ -27,7 +27,7 @@ from amr_trt.pipeline.routes import Lane, Route
 from amr_trt.pipeline.startup import Startup
 from amr_trt.pipeline.update.candidate import Candidate, Shelf, skipping
 from amr_trt.pipeline.update.state import Update, file_of
-from amr_trt.pipeline.update.trial import RecentFrames, Sample, try_on
+from amr_trt.pipeline.update.trial import RecentFrames, Sample, check_labels, try_on
 from amr_trt.pipeline.variants import warm_up
 
 _READ_S = 600.0
@@ -62,11 +62,13 @@ class Updater:
         pipeline: Pipeline,
         is_hot: Callable[[], bool] = bool,
         approve: Approve = lambda name, model, selection: None,
+        people: Mapping[str, Collection[str]] | None = None,
     ) -> None:
+        """`people` has the `people_classes` of each camera that has a scene."""
         self._pipeline, self._is_hot, self._approve = pipeline, is_hot, approve
         load = partial(load_for, pipeline.config, backend=pipeline.backend, perform=_in_child)
         self._shelf = Shelf(pipeline.config, load)
-        self._recent = RecentFrames(pipeline.scheduler)
+        self._recent = RecentFrames(pipeline.scheduler, people or {})
         # Not the one that health reads: the robot sees all along.
         self._progress = Startup(self._hot_unless_cancelled)
         self._cancelled, self._busy = threading.Event(), threading.Lock()
@@ -134,7 +136,7 @@ class Updater:
         *earlier, new = candidate.updates
         updates = (*(old for old in earlier if not _supersedes(new, old)), new)
         self._selection(lane, candidate.model)  # Every cheap check comes before a build.
-        self._samples(lane)
+        check_labels(lane, candidate.model, self._samples(lane))
         return self._change(lane, Candidate(candidate.model, candidate.int8, updates), tried=False)
 
     def _roll_back(self, lane: Lane) -> str:

@@ -51,9 +51,8 @@ class SceneComparison:
         self.with_velocity = self.lost_velocity = 0
         self.timeline: dict[str, array[float]] = {}
         self.sample: Moment | None = None
-        self.has_content = False  # Whether there was something to compare, other than boxes.
-        self._excuse = 0, math.inf
-        self._flickered_ns = -(2**63)
+        self._excuses = [(0, math.inf)] * 2  # For the golden run's limit, and for this one's.
+        self._flickered_ns = [-(2**63)] * 2
 
     def add(self, moment: Moment, changes: Sequence[Change]) -> None:
         before, now = moment.before, moment.now
@@ -112,7 +111,6 @@ class SceneComparison:
                 labels,
                 self._tolerances.max_mask_change,
             )
-            self.has_content = True
         return found
 
     def _spaces(
@@ -125,7 +123,6 @@ class SceneComparison:
             if name == "grid" and "scan" in shared:  # The grid marks the scan's own hits.
                 continue
             marks_m, boxed = old.spaces[name].marks_m, name == "obstacles"
-            self.has_content |= len(marks_m) > 0
             sides = [*space_change(marks_m, new.spaces[name].marks_m, shift_m, boxed)]
             if boxed:  # A box that flickers takes its marks with it.
                 sides = [flicker.unexplained(sides[side], side, shift_m) for side in (0, 1)]
@@ -144,28 +141,36 @@ class SceneComparison:
     def _speed(
         self, old: StoredScene, new: StoredScene, stamp_ns: int, flicker: Flicker
     ) -> dict[str, tuple[float, str]]:
-        """A limit that a flickering person set is excused, until it would have recovered."""
         if old.speed_percent is None or new.speed_percent is None:
             return {}
+        nearest = "nobody" if new.person_m is None else f"a person at {new.person_m:.1f} m"
+        detail = f"{new.speed_percent:g}% against {old.speed_percent:g}%, with {nearest} in view"
+        rise = self._slower_by(0, old, new, stamp_ns, flicker)
+        fall = self._slower_by(1, new, old, stamp_ns, flicker)
+        return {
+            "The speed limit is higher": (rise * (rise > self._tolerances.max_speed_rise), detail),
+            "The speed limit is lower": (fall * (fall > self._tolerances.max_speed_fall), detail),
+        }
+
+    def _slower_by(
+        self, side: int, own: StoredScene, other: StoredScene, stamp_ns: int, flicker: Flicker
+    ) -> float:
+        """A limit that a flickering person set is excused, until it would have recovered."""
+        assert own.speed_percent is not None and other.speed_percent is not None
         config, shift_m = self._config, self._tolerances.max_shift_m
-        old_m, new_m = (math.inf if s.person_m is None else s.person_m for s in (old, new))
-        farther = self._same_rule and new_m > old_m + shift_m
-        if farther and flicker.is_nearest(self.people, new_m, shift_m):
-            self._excuse = stamp_ns, old.speed_percent
-            self._flickered_ns = stamp_ns
+        own_m, other_m = (math.inf if s.person_m is None else s.person_m for s in (own, other))
+        nearer = self._same_rule and other_m > own_m + shift_m
+        if nearer and flicker.is_nearest(side, self.people, other_m, shift_m):
+            self._excuses[side] = stamp_ns, own.speed_percent
+            self._flickered_ns[side] = stamp_ns
         # That person may be remembered beside the robot, too.
-        lately = abs(stamp_ns - self._flickered_ns) <= config.keep_movers_s * 1e9
-        if lately and (old.unseen_person_m or math.inf) < (new.unseen_person_m or math.inf):
-            self._excuse = stamp_ns, old.speed_percent
-        then_ns, excused = self._excuse
+        lately = abs(stamp_ns - self._flickered_ns[side]) <= config.keep_movers_s * 1e9
+        if lately and (own.unseen_person_m or math.inf) < (other.unseen_person_m or math.inf):
+            self._excuses[side] = stamp_ns, own.speed_percent
+        then_ns, excused = self._excuses[side]
         recovering_s = max(abs(stamp_ns - then_ns) / 1e9 - config.people_hold_s, 0)
         excused += (100 - config.people_min_percent) * recovering_s / config.people_recover_s
-        rise = min(new.speed_percent, excused) - old.speed_percent
-        nearest = "nobody" if new_m == math.inf else f"a person at {new_m:.1f} m"
-        detail = f"{new.speed_percent:g}% against {old.speed_percent:g}%, with {nearest} in view"
-        return {
-            "The speed limit is higher": (rise * (rise > self._tolerances.max_speed_rise), detail)
-        }
+        return min(other.speed_percent, excused) - own.speed_percent
 
     def _ids(self, pairs: list[Pair]) -> dict[str, tuple[float, str]]:
         named = [(old.id, new.id, found) for found, old, new in pairs if old.id is not None]

@@ -45,15 +45,17 @@ class Flicker:
             blocked |= (feet.cut & (cosines >= np.cos(feet.half_angles_rad + _EDGE_RAD))).any(1)
         return blocked
 
-    def is_nearest(self, people: Collection[str], now_m: float, shift_m: float) -> bool:
-        """Whether the golden run's nearest person flickers, and no other within `now_m` is lost."""
-        had = [change for change in self._changes if change.old and change.old[0] in people]
+    def is_nearest(
+        self, side: int, people: Collection[str], other_m: float, shift_m: float
+    ) -> bool:
+        """Whether that side's nearest person flickers, and no other within `other_m` is changed."""
+        had = [c for c in self._changes if (found := (c.old, c.new)[side]) and found[0] in people]
         kinds = np.array([change.kind for change in had])
-        if "flicker" not in kinds.tolist() or not (feet := self._feet(had, 0)):
+        if "flicker" not in kinds.tolist() or not (feet := self._feet(had, side)):
             return False
         ranges_m = np.where(feet.cut, 0, np.nan_to_num(feet.ranges_m))
         ranges_m[feet.own] = np.inf
-        lost = np.isin(kinds, ("missing", "relabelled")) & (ranges_m + shift_m < now_m)
+        lost = np.isin(kinds, ("missing", "new", "relabelled")) & (ranges_m + shift_m < other_m)
         nearest = ranges_m[kinds == "flicker"].min() <= ranges_m.min() + shift_m
         return bool(nearest and not lost.any())
 
