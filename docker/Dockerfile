@@ -66,11 +66,13 @@ RUN /usr/bin/python3 -m venv --system-site-packages /opt/amr_trt \
  && pip install --no-cache-dir --no-deps -r "/tmp/pins/cuda$CUDA_MAJOR.txt"
 
 # On Arm, setup.py asks pip for neither TensorRT nor OpenCV. On x86, pip's OpenCV goes again, as it
-# has no GStreamer.
+# has no GStreamer. A clone's perception.yaml may hold a camera's address, so it stays out, and the
+# launch file gets one that leaves every default as it is.
 COPY . /tmp/amr_trt
 # hadolint ignore=DL3013,DL3042
 RUN --mount=type=cache,target=/root/.cache/pip \
-    pip install "/tmp/amr_trt[cuda$CUDA_MAJOR]" -c /tmp/pins/numpy1.txt \
+    echo '/**/inference: {ros__parameters: {backend: auto}}' >/tmp/amr_trt/config/perception.yaml \
+ && pip install "/tmp/amr_trt[cuda$CUDA_MAJOR]" -c /tmp/pins/numpy1.txt \
       -c "/tmp/pins/cuda$CUDA_MAJOR.txt" -c "/tmp/pins/tensorrt-cu$CUDA_MAJOR.txt" \
  && pip uninstall -y opencv-python-headless \
  && rm -rf /tmp/amr_trt /tmp/pins
@@ -81,11 +83,11 @@ RUN /entrypoint python -c "import cv2, cv_bridge.boost.cv_bridge_boost, amr_trt.
 # Fast DDS's shared memory passes frames only between processes of one user, so take the host's.
 ARG USER_ID=1000
 RUN useradd --non-unique --no-log-init --no-create-home --uid "$USER_ID" --gid users robot \
- && install -d -o "$USER_ID" /home/robot /cache
+ && install -d -o "$USER_ID" /home/robot /cache /state
 USER $USER_ID:users
 WORKDIR /home/robot
-ENV HOME=/home/robot AMR_TRT_CACHE=/cache HF_HOME=/cache/huggingface \
-    FASTRTPS_DEFAULT_PROFILES_FILE=/opt/amr_trt/share/amr_trt/config/fastdds.xml
+ENV HOME=/home/robot AMR_TRT_CACHE=/cache AMR_TRT_STATE=/state HF_HOME=/cache/huggingface \
+    ORT_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_TELEMETRY=1
 
 ENTRYPOINT ["/entrypoint"]
 CMD ["amr-trt", "run"]

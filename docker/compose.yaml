@@ -15,6 +15,10 @@ x-node: &node
   environment:
     AMR_TRT_NAMESPACE: ${NAMESPACE:-/}
     ROS_DOMAIN_ID: ${ROS_DOMAIN_ID:-0}
+    # Only if .env has them, or the shell.
+    ROS_AUTOMATIC_DISCOVERY_RANGE:
+    ROS_LOCALHOST_ONLY:
+    ROS_STATIC_PEERS:
   logging:
     driver: local  # It rotates, so a log cannot fill the robot's disk.
 
@@ -41,6 +45,7 @@ services:
       - ${CONFIG:-../config}:/config:ro
       - ${MODELS:-../models}:/models:ro
       - engines:/cache
+      - state:/state
 
   watchdog:
     <<: *node
@@ -52,8 +57,11 @@ services:
       disable: true  # The image's is about the pipeline.
     volumes:
       - ${CONFIG:-../config}:/config:ro
-      - watchdog:/cache
+      - watchdog:/cache  # It takes over the state that an older release left here.
+      - watchdog-state:/state
 
 volumes:
   engines:
-  watchdog:  # The board's original power settings, and what a restart must not forget.
+  state:  # Which updates the robot has taken.
+  watchdog:
+  watchdog-state:  # The board's original power settings, and what a restart must not forget.

@@ -5,7 +5,8 @@ from time import monotonic
 
 from rclpy.node import Node
 
-from amr_trt.frames.errors import printable
+from amr_trt.frames.errors import one_line
+from amr_trt.frames.redaction import redact_text
 
 REPEAT_S = 5.0
 
@@ -18,11 +19,12 @@ class RosHandler(logging.Handler):
         self._logger = node.get_logger()
 
     def emit(self, record: logging.LogRecord) -> None:
+        message = one_line(redact_text(record.getMessage()))
         # rclpy binds a severity to each line of source, so one call cannot serve both.
         if record.levelno >= logging.WARNING:
-            self._logger.warning(printable(record.getMessage()))
+            self._logger.warning(message)
         else:
-            self._logger.info(printable(record.getMessage()))
+            self._logger.info(message)
 
 
 class Problems:
@@ -34,7 +36,7 @@ class Problems:
         self._warned_s: dict[str, float] = {}
 
     def add(self, message: str) -> None:
-        self._message, self._seen_s = printable(message), monotonic()
+        self._message, self._seen_s = one_line(message), monotonic()
         # Each cause has its own limit, so that one does not hide another. Numbers are no cause.
         cause = "".join(letter for letter in self._message if not letter.isdigit())
         recent = {c: at for c, at in self._warned_s.items() if self._seen_s - at < REPEAT_S}

@@ -7,6 +7,7 @@ from typing import Any
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 
 from amr_trt.frames.errors import GpuFault, UserError
+from amr_trt.frames.redaction import redact_text
 
 UNCONFIGURED, INACTIVE, ACTIVE = "unconfigured", "inactive", "active"
 
@@ -44,7 +45,7 @@ class StageNode(LifecycleNode):
         except Exception as error:
             expected = isinstance(error, (UserError, GpuFault))
             self.get_logger().error(
-                f"Cannot {verb}: {error if expected else traceback.format_exc()}"
+                f"Cannot {verb}: {error if expected else redact_text(traceback.format_exc())}"
             )
             return TransitionCallbackReturn.FAILURE
         return TransitionCallbackReturn.SUCCESS

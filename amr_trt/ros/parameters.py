@@ -1,7 +1,8 @@
 """One node's parameters, declared from option tables and checked by them."""
 
 import array
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from rcl_interfaces.msg import ParameterDescriptor
@@ -10,7 +11,7 @@ from rclpy.parameter import Parameter
 
 from amr_trt.frames.errors import UserError, suggest
 from amr_trt.frames.options import Option
-from amr_trt.sources.camera import redact
+from amr_trt.frames.redaction import redact, redact_text
 
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
 
@@ -25,8 +26,9 @@ class Parameters:
         self.given = {key: _plain(p) for key, p in node._parameter_overrides.items()}
 
     def declare(
-        self, options: Mapping[str, Option], each: Sequence[str] = (), read_only: bool = False
+        self, options: Mapping[str, Option], each: Sequence[str] = (), fixed: Collection[str] = ()
     ) -> None:
+        """Those in `fixed` keep their value for the life of the process."""
         for name in dict.fromkeys(("", *each)):
             for short, option in options.items():
                 key = f"{name}.{short}" if name else short
@@ -36,15 +38,12 @@ class Parameters:
                     self.values[key] = self._checked(key, self.given[key], f"{self._origin(key)}: ")
                 elif not name:
                     self.values[key] = option.default
-                value = self.values.get(key)
                 # Dynamic typing lets `score: 1` and an empty list through, to our own check.
                 descriptor = ParameterDescriptor(
-                    description=option.help, dynamic_typing=True, read_only=read_only
+                    description=option.help, dynamic_typing=True, read_only=short in fixed
                 )
-                shown = (list(value) or [""]) if isinstance(value, tuple) else value
-                if short == "source" and shown:
-                    shown = redact(str(shown))  # Anyone on the network can read a parameter.
-                self.node.declare_parameter(key, shown, descriptor, ignore_override=True)
+                value = shown(key, self.values.get(key))
+                self.node.declare_parameter(key, value, descriptor, ignore_override=True)
 
     def changed(self, changes: Sequence[Parameter]) -> dict[str, Any]:
         """What `values` would be."""
@@ -53,10 +52,24 @@ class Parameters:
             key, value = change.name, _plain(change)
             if value is None:  # rclpy would undeclare it, for good.
                 raise UserError(f'`{key}` cannot be unset. Give a value; for an empty list, [""].')
-            values[key] = self._checked(key, value)
-            if key.rpartition(".")[2] == "source" and redact(value) != value:
-                raise UserError(f"`{key}` would show its password. Set it in a parameter file.")
+            checked = self._checked(key, value)
+            if value == shown(key, self.values.get(key)):  # As `ros2 param load` sends it back.
+                continue
+            if _is_source(key) and re.search("[@?]", value) and redact(value) != value:
+                raise UserError(
+                    f"`{key}` has a login or a query, and a password in it would cross the network "
+                    "for all to read. Set it in a parameter file."
+                )
+            values[key] = checked
         return values
+
+    def accept(self, values: dict[str, Any], changes: list[Parameter]) -> None:
+        """rclpy stores and announces what `changes` holds after this."""
+        self.values = values
+        for place, change in enumerate(changes):
+            value = shown(change.name, _plain(change))
+            if change.name in self.options and value != _plain(change):
+                changes[place] = Parameter(change.name, value=value)
 
     def _checked(self, key: str, value: Any, where: str = "") -> Any:
         option = self.options[key]
@@ -96,6 +109,19 @@ class Parameters:
 def values_for(name: str, options: Mapping[str, Option], values: dict[str, Any]) -> dict[str, Any]:
     """A camera's or a model's own values, and the shared ones where it has none."""
     return {key: values.get(f"{name}.{key}", values[key]) for key in options}
+
+
+def shown(key: str, value: Any) -> Any:
+    """As ROS is told it, since anyone on the network can read a parameter."""
+    if isinstance(value, (list, tuple)):
+        return [shown(key, item) for item in value] or [""]
+    if not isinstance(value, str):
+        return value
+    return redact(value) if _is_source(key) or "://" in value else redact_text(value)
+
+
+def _is_source(key: str) -> bool:
+    return key.rpartition(".")[2] == "source"
 
 
 def _plain(parameter: Parameter) -> Any:

@@ -21,9 +21,9 @@ from amr_trt.ros.logs import RosHandler
 from amr_trt.ros.node import ACTIVE, UNCONFIGURED, StageNode
 from amr_trt.ros.parameters import Parameters
 from amr_trt.ros.params_files import ParamsFiles
-from amr_trt.ros.ports import close_dead_ports
 from amr_trt.ros.reporter import Reporter
 from amr_trt.ros.settings import Settings
+from amr_trt.ros.transport import room_for_frames
 from amr_trt.ros.updates import serve_updates
 from amr_trt.ros.wiring import Wiring
 
@@ -58,12 +58,12 @@ class Perception:
         self._wiring: Wiring | None = None
         ros_args = sys.argv if ros_args is None else ros_args
         files = ParamsFiles([*ros_args, *(node_options.get("cli_args") or ())])
-        close_dead_ports()
         with ExitStack() as stack:
             made = []
             for name in STAGES:
                 try:
-                    made.append(StageNode(name, self._move, **node_options))
+                    with room_for_frames():
+                        made.append(StageNode(name, self._move, **node_options))
                 except InvalidParameterTypeException as error:
                     raise UserError(
                         f"{files.origin('use_sim_time')}: {error}. Correct it."
@@ -218,11 +218,12 @@ class Perception:
         with self._lock:
             try:
                 values = parameters.changed(changes)
+                self._settings.refuse_new_code(values)
                 if self._wiring:
                     self._apply(self._wiring, parameters, values)
             except UserError as error:
                 return SetParametersResult(successful=False, reason=str(error))
-            parameters.values = values
+            parameters.accept(values, changes)
             return SetParametersResult(successful=True)
 
     def _apply(self, wiring: Wiring, parameters: Parameters, values: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from rclpy.exceptions import InvalidTopicNameException
@@ -9,7 +10,10 @@ from rclpy.node import Node
 from rclpy.validate_topic_name import validate_topic_name
 
 from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import Option
+from amr_trt.frames.options import Option, read_yaml
+from amr_trt.frames.redaction import redact
+from amr_trt.model.load import locate
+from amr_trt.model.manifest import is_manifest
 from amr_trt.pipeline.config import (
     CAMERA_HEALTH_OPTIONS,
     CAMERA_OPTIONS,
@@ -37,6 +41,8 @@ _NAMES = Option(str, (), "Names, where there are several.", many=True)
 _CAMERA = CAMERA_OPTIONS | CAMERA_HEALTH_OPTIONS
 _MODEL = MODEL_OPTIONS | MODEL_HEALTH_OPTIONS
 _PROCESS = PROCESS_OPTIONS | PROCESS_HEALTH_OPTIONS | FLEET_OPTIONS
+# Any node can set a parameter. These say what may load, and which file we write.
+_TRUST = ("trusted_keys", "model_folder", "model_state", "plugins")
 
 log = logging.getLogger(__name__)
 
@@ -49,19 +55,40 @@ class Settings:
         self._cameras = self._names(self.preprocess, "cameras")
         self._models = self._names(self.inference, "models")
         self.preprocess.declare(_CAMERA, self._cameras)
-        self.inference.declare(_MODEL, self._models)
-        self.inference.declare(_PROCESS)
-        self.inference.declare(_WATCHDOG, read_only=True)
-        self.inference.declare(METRICS_OPTIONS, read_only=True)
-        self.inference.declare(INCIDENT_OPTIONS, read_only=True)
+        self.inference.declare(_MODEL, self._models, fixed=_TRUST)
+        self.inference.declare(_PROCESS, fixed=_TRUST)
+        self.inference.declare(_WATCHDOG, fixed=_WATCHDOG)
+        self.inference.declare(METRICS_OPTIONS, fixed=METRICS_OPTIONS)
+        self.inference.declare(INCIDENT_OPTIONS, fixed=INCIDENT_OPTIONS)
         self.postprocess.declare(SELECTION_OPTIONS, self._models)
         self.postprocess.declare(SCENE_PARAMETERS, self._cameras)
         for parameters in self.all:
-            parameters.declare(_AUTOSTART, read_only=True)
+            parameters.declare(_AUTOSTART, fixed=_AUTOSTART)
         for parameters in self.all:
             parameters.check_known(self.all)
+        self._at_start = [*self.preprocess.values.values(), *self.inference.values.values()]
+
+    def refuse_new_code(self, values: dict[str, Any]) -> None:
+        """Whoever starts the process may name code for it to run. Other nodes may not."""
+        signed = self.inference.values["trusted_keys"]
+        for key, value in values.items():
+            short = key.rpartition(".")[2]
+            if value in self._at_start:
+                continue
+            if short in ("model", "int8_model") and not signed and _has_own_family(value):
+                raise UserError(
+                    f"`{key}` names a manifest whose `family` is code, and without `trusted_keys` "
+                    "that runs only if it is given at start-up. Start again with it."
+                )
+            # Other settings than those that may be shown can write files and load libraries.
+            if short == "source" and value.lower().startswith("gst:") and redact(value) != value:
+                raise UserError(
+                    f"`{key}` is a GStreamer pipeline with settings that only start-up may give. "
+                    "Set it in a parameter file, and start again."
+                )
 
     def config(self) -> PipelineConfig:
+        self.refuse_new_code(self.inference.values)  # The file may be newer than the parameter.
         config = self.unchecked()
         for camera in config.cameras:
             self._check_camera(camera)
@@ -108,7 +135,7 @@ class Settings:
             log.warning("`image` is remapped, but no camera reads it. Set a camera's `topic`.")
 
     def _names(self, parameters: Parameters, key: str) -> tuple[str, ...]:
-        parameters.declare({key: _NAMES}, read_only=True)
+        parameters.declare({key: _NAMES}, fixed=[key])
         names: tuple[str, ...] = parameters.values[key]
         check_names(names, f"{self._origin(key)}: `{key}`")
         return names or ("",)
@@ -134,3 +161,10 @@ class Settings:
         for short in ("frame_id", "width", "height", "fps"):
             if getattr(camera, short) and not camera.source:
                 raise UserError(f"{key(short)} applies only to a `source`. Set one, or remove it.")
+
+
+def _has_own_family(model: str) -> bool:
+    with suppress(UserError, OSError):  # Loading it says what is wrong.
+        path = locate(model)
+        return is_manifest(path) and ":" in str(read_yaml(path).get("family"))
+    return False

@@ -10,7 +10,7 @@ import cv2
 
 from amr_trt.frames.errors import FrameError, UserError
 from amr_trt.frames.frame import check_size
-from amr_trt.sources.redaction import redact
+from amr_trt.frames.redaction import HIDDEN, redact
 from amr_trt.sources.video import is_video, open_video
 
 _FORMS = "/dev/videoN, /dev/v4l/by-id/NAME, csi://N, gst://PIPELINE, rtsp://HOST/PATH or a video"
@@ -67,6 +67,12 @@ def _split(source: str) -> tuple[Kind, str]:
 
 def _check_target(address: Address) -> None:
     kind, target, found = address.kind, address.target, f"The camera source {address.name!r}"
+    if kind is not Kind.FILE and re.search("[\ud800-\udfff]", target):  # OpenCV would crash.
+        raise UserError(f"{found} is not UTF-8 text. Type it again, or rename the device's link.")
+    if kind in (Kind.RTSP, Kind.GSTREAMER) and re.search(
+        rf"[/= ]{re.escape(HIDDEN)}(\s|$)", target
+    ):
+        raise UserError(f"{found} has parts hidden, as in `ros2 param dump`. Give all of it.")
     if kind is Kind.CSI and not re.fullmatch(r"[0-9]{1,3}", target):
         raise UserError(f"{found} needs the sensor's number, as in csi://0.")
     if kind is Kind.GSTREAMER and not target:
@@ -75,8 +81,8 @@ def _check_target(address: Address) -> None:
         raise UserError(f"{found} needs a host, as in rtsp://HOST:554/PATH.")
     if kind is Kind.FILE:
         # A mistyped URL lands here, and must not be shown whole.
-        if re.match(r"rtsp.*@", target, re.IGNORECASE):
-            raise UserError("The camera source is not a whole URL. Start it with rtsp://.")
+        if address.name != target:
+            raise UserError(f"{found} is no file, and not a whole URL. Give {_FORMS}.")
         if not is_video(Path(target)):
             raise UserError(f"{found} is not a camera or a video. Give {_FORMS}.")
         open_video(Path(target)).release()

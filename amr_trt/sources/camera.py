@@ -6,12 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from amr_trt.sources.address import Kind, check_source, parse
-from amr_trt.sources.capture import ADVICE
+from amr_trt.sources.capture import ADVICE, silence_libraries
 from amr_trt.sources.connection import Connection
-from amr_trt.sources.redaction import redact
 from amr_trt.sources.sink import Lease, Sink
 
-__all__ = ["Camera", "Lease", "Sink", "check_source", "redact"]
+__all__ = ["Camera", "Lease", "Sink", "check_source"]
 
 FIRST_RETRY_S = 0.25
 LAST_RETRY_S = 4.0
@@ -38,6 +37,8 @@ class Camera:
         fps: float = 0.0,
     ) -> None:
         self._address = parse(source, width, height, fps)
+        if self._address.name != source:
+            silence_libraries()
         self._sink, self._frame_id, self._now_ns = sink, frame_id, now_ns
         self._gate = threading.RLock()
         # Each run has its own event, so that a restart cannot revive the run before it.
@@ -47,7 +48,7 @@ class Camera:
 
     @property
     def name(self) -> str:
-        """The source, without its password."""
+        """The source, as it may be shown."""
         return self._address.name
 
     @property

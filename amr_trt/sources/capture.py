@@ -4,6 +4,7 @@ import os
 import re
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import cv2
 
@@ -32,6 +33,17 @@ ADVICE = {
     Kind.RTSP: "Check the address, the login and the network.",
     Kind.FILE: "Check the disk that it is on.",
 }
+
+
+def silence_libraries() -> None:
+    """OpenCV and FFmpeg write to stderr by themselves, and quote addresses and pipelines there.
+
+    Their levels are the whole process's. One that the user has set, to find a fault, stays.
+    """
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # Quiet. It is read at each open.
+    if "OPENCV_LOG_LEVEL" not in os.environ:
+        logging: Any = getattr(cv2.utils, "logging", cv2)  # Where it is depends on the version.
+        logging.setLogLevel(0)
 
 
 def open_capture(address: Address) -> cv2.VideoCapture:

@@ -13,10 +13,10 @@ import cv2
 
 from amr_trt.frames.errors import FrameError, UserError
 from amr_trt.frames.frame import Frame, check_size
+from amr_trt.frames.redaction import redact_text
 from amr_trt.sources.address import Address, Kind
 from amr_trt.sources.capture import open_capture, wrong_mode
 from amr_trt.sources.fill import Filler
-from amr_trt.sources.redaction import redact
 from amr_trt.sources.sink import Sink
 from amr_trt.sources.timing import Lag, Pacer
 from amr_trt.sources.video import declared_fps, declared_size
@@ -64,7 +64,7 @@ class Connection(threading.Thread):
         except UserError as error:
             self.failure = str(error)
         except Exception as error:  # A thread that died quietly would leave the robot blind.
-            self.failure = f"{self._address.name} failed: {redact(repr(error))}."
+            self.failure = f"{self._address.name} failed: {redact_text(repr(error))}."
 
     def _read(self, capture: cv2.VideoCapture) -> None:
         """Returns when closed, and at the end of a file, which then plays again."""

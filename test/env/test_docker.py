@@ -73,6 +73,7 @@ def checkout(tmp_path_factory):
 @pytest.fixture
 def host(tmp_path, checkout):
     (checkout / "docker/.env").unlink(missing_ok=True)
+    shutil.rmtree(checkout / "docker/robot", ignore_errors=True)
     return Host(tmp_path, checkout)
 
 
@@ -119,6 +120,8 @@ def test_compose_on_each_board(host, release, board, camera, argument):
         binds = [v for v in service["volumes"] if v["type"] == "bind" and not v.get("read_only")]
         writable[name] = [v["source"] for v in binds if v["source"] != "/tmp/argus_socket"]
         assert_parses(service["command"][1:])
+        mounted = {volume["target"]: volume["source"] for volume in service["volumes"]}
+        assert mounted["/state"] != mounted["/cache"] and mounted["/config"].endswith("/robot")
     assert writable == {"perception": [], "watchdog": [f"/{GPU}"] if release else []}
     assert watchdog.get("group_add") == (["987"] if release else None)
 
@@ -145,6 +148,8 @@ def test_the_image_installs_the_ros_packages_that_ros_core_lacks():
         ("# R35 (release), REVISION: 4.1", "image", "no image for L4T '35.4'"),
         (JETPACK_6, "/dev/video7", "/dev/video7 does not exist"),
         (JETPACK_6, "rtsp://camera/main", "`source` in perception.yaml"),
+        (JETPACK_6, "rtsp://me:hunter2@camera/main?a=b", "docker/robot"),
+        (JETPACK_6, "10.0.0.2/hunter2", "docker/robot"),
         (JETPACK_6, "two words", "usage"),
     ],
 )
@@ -152,6 +157,30 @@ def test_configure_explains_a_refusal(host, release, camera, said):
     host.tree.write("etc/nv_tegra_release", release)
     done = host.script("configure", camera)
     assert done.returncode == 2 and said in done.stderr and not (host.docker / ".env").exists()
+    assert "hunter2" not in done.stderr
+
+
+def test_a_robots_settings_are_private_and_stay_out_of_git(host, tmp_path):
+    assert host.script("configure", "image").returncode == 0
+    assert "CONFIG=./robot\n" in (host.docker / ".env").read_text()
+    own = host.docker / "robot/perception.yaml"
+    assert own.read_text() == (ROOT / "config/perception.yaml").read_text()
+    assert not own.parent.stat().st_mode & 0o077
+    git = ["git", f"--git-dir={tmp_path / 'git'}", f"--work-tree={host.docker.parent}"]
+    passes(*git, "init")
+    for name in "robot/perception.yaml", ".env":
+        passes(*git, "check-ignore", name, cwd=host.docker)
+    own.write_text("edited")
+    (host.docker / ".env").unlink()
+    assert host.script("configure", "image").returncode == 0 and own.read_text() == "edited"
+
+
+def test_the_image_takes_our_settings_by_name_and_no_robots():
+    rules = (ROOT / "docker/Dockerfile.dockerignore").read_text().splitlines()
+    taken = {rule[1:] for rule in rules if rule.startswith(("!config", "!models"))}
+    ours = {str(p.relative_to(ROOT)) for p in (*ROOT.glob("config/*"), *ROOT.glob("models/*.yaml"))}
+    assert taken == ours - {"config/perception.yaml"}
+    assert "*" in rules and not {"!docker", "!docker/robot", "!docker/.env"} & set(rules)
 
 
 def test_configure_keeps_a_users_settings(host):

@@ -2,9 +2,9 @@ import cv2
 import pytest
 
 from amr_trt.frames.errors import UserError
+from amr_trt.frames.redaction import redact
 from amr_trt.sources.address import check_source, parse
 from amr_trt.sources.capture import pipeline
-from amr_trt.sources.redaction import redact
 
 
 @pytest.fixture
@@ -19,6 +19,9 @@ def every_backend(monkeypatch):
         ("0", "/dev/videoN"),
         ("http://me:hunter2@127.0.0.1/a.mp4", "unknown kind"),
         ("rtsp:/me:hunter2@127.0.0.1/a", "not a whole URL"),
+        ("127.0.0.1/hunter2/a.mp4", "not a whole URL"),
+        ("rtsp://127.0.0.1/***", "parts hidden"),
+        ("rtsp://127.0.0.1/caf\udce9", "not UTF-8"),
         ("gone.mp4", "does not exist"),
         ("csi://left", "sensor's number"),
         ("gst:// ", "needs a pipeline"),

@@ -33,3 +33,9 @@ def test_a_bad_pipeline_is_reported(start, sink, monkeypatch, pipeline):
     monkeypatch.setattr(camera, "SILENCE_S", 1.0)  # Older OpenCV hangs on these.
     start(f"gst://{pipeline}")
     sink.problem_with("gst-launch-1.0")
+
+
+def test_opencv_quotes_no_setting_of_a_pipeline(start, sink, capfd):
+    start("gst://uridecodebin uri=hunter2")
+    sink.problem_with("gst-launch-1.0")
+    assert "hunter2" not in str((capfd.readouterr(), sink.problems))

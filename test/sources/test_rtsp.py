@@ -29,6 +29,13 @@ def test_a_wrong_login_is_reported(start, sink):
     assert not sink.frames
 
 
+def test_ffmpeg_is_silent_about_an_address_with_hidden_parts(start, sink, capfd):
+    with RtspServer("me:other", number=3) as server:
+        start(f"rtsp://{LOGIN}@127.0.0.1:{server.port}/live")
+        sink.problem_with("the login")
+    assert capfd.readouterr() == ("", "")
+
+
 def test_frames_that_fall_behind_are_dropped_until_they_catch_up(start, sink):
     with RtspServer(LOGIN, number=3) as server:
         start(f"rtsp://{LOGIN}@127.0.0.1:{server.port}/live")

@@ -12,7 +12,7 @@ from typing import Any
 from amr_trt import __version__
 from amr_trt.bench.doctor.finding import Finding
 from amr_trt.frames.errors import printable
-from amr_trt.sources.redaction import redact
+from amr_trt.frames.redaction import HIDDEN, redact_text
 
 FORMAT_VERSION = 1
 # Only these: any other may hold a secret, or name a machine.
@@ -23,8 +23,6 @@ _VARIABLES = (
 _PACKAGES = re.compile(r"cuda|tensorrt|nvtx|numpy|opencv|onnx|protobuf|rclpy|cv.bridge", re.I)
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|(^|_)(KEY|PASS)($|_)", re.I)
 _SHORTEST_SECRET = 6  # A switch's value, such as 1 or false, would blot out ordinary text.
-_URL_USER = re.compile(r"(://?)[^/\s]*@")  # pathlib makes one slash of two.
-_URL_QUERY = re.compile(r"""(\?)[\w.-]+=[^\s"']*""")
 
 
 def make_report(findings: Sequence[Finding], benchmark: dict[str, Any]) -> dict[str, Any]:
@@ -55,8 +53,8 @@ def without_secrets(value: Any) -> Any:
         return value
     for name, secret in os.environ.items():
         if _SECRET_NAME.search(name) and len(secret) >= _SHORTEST_SECRET:
-            value = value.replace(secret, "***")
-    value = _URL_QUERY.sub(r"\1***", _URL_USER.sub(r"\1***@", redact(value)))
+            value = value.replace(secret, HIDDEN)
+    value = redact_text(value)
     if (home := os.path.expanduser("~")) != "/":
         value = re.sub(rf"(?<![\w/]){re.escape(home)}(?=/)", "~", value)
     return printable(value)

@@ -20,7 +20,7 @@ METRICS: Table = {
     "truncated_results": (COUNTER, "Results that lost their weakest candidates to a limit."),
     "camera_frames": (COUNTER, "Frames that came from a camera."),
     "camera_malformed_frames": (COUNTER, "Frames that came, and could not be read."),
-    "camera_lost_frames": (COUNTER, "Frames that DDS lost on the way, as far as can be told."),
+    "camera_lost_frames": (COUNTER, "Frames lost on the way to us. Absent while unknown."),
     "model_info": (GAUGE, "The model that takes the next frame."),
     "backend_info": (GAUGE, "What runs the models."),
     "seeing": (GAUGE, "1 while the robot may drive on the results."),
