@@ -1,4 +1,4 @@
-"""Depth images, read in place, and matched to colour images by stamp."""
+"""Depth images, and their match to colour images by stamp."""
 
 import zlib
 from dataclasses import dataclass
@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amr_trt.frames.errors import FrameError
-from amr_trt.frames.frame import Bytes, Frame, check_size
+from amr_trt.frames.frame import Frame
 from amr_trt.scene.records import Floats
 
-_ENCODINGS = {"16uc1": "u2", "mono16": "u2", "32fc1": "f4"}
 _KEEP = 16  # Half a second at 30 fps, for a slow model's results.
 _LEAST_SIDE = 8
 _DIGEST_ROWS = 16
@@ -33,25 +32,6 @@ class Depth:
         """None where there is nothing but holes, which a working camera repeats exactly."""
         rows = np.ascontiguousarray(self.values[:: max(len(self.values) // _DIGEST_ROWS, 1)])
         return None if np.isnan(metres(rows[:, ::8])).all() else zlib.crc32(rows.data)
-
-
-def depth_values(
-    data: Bytes, width: int, height: int, step: int, encoding: str, big_endian: bool = False
-) -> NDArray[Any]:
-    """From the fields of a `sensor_msgs/Image`, without a copy."""
-    if encoding.lower() not in _ENCODINGS:
-        raise FrameError(
-            f"the depth image is {encoding[:40]!r}; expected 16UC1 in mm or 32FC1 in m. "
-            "Remap `depth` to a depth topic."
-        )
-    check_size(width, height)
-    kind = np.dtype((">" if big_endian else "<") + _ENCODINGS[encoding.lower()])
-    if step < width * kind.itemsize or data.size < step * height:
-        raise FrameError(
-            f"the {width}x{height} {encoding} depth image has step {step} and {data.size} bytes, "
-            "which is too few. Correct the publisher's size, step or encoding."
-        )
-    return np.ndarray((height, width), kind, data, strides=(step, kind.itemsize))
 
 
 def metres(values: NDArray[Any]) -> Floats:

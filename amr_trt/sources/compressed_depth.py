@@ -109,18 +109,20 @@ def _rvl_numbers(words: Bytes) -> NDArray[np.int32]:
     halves[::2], halves[1::2] = in_order >> 4, in_order & 15
     if halves[-1] >= 8:
         raise corrupt("RVL depth")
-    at = np.flatnonzero(halves < 8)
-    numbers = halves[at].astype(np.int32)
-    # Work back from each last digit. Before the first number, index -1 finds a last digit too.
-    longer = np.flatnonzero(halves[at - 1] >= 8)
-    at = at[longer] - 1
-    for _ in range(_MOST_DIGITS):
-        if not longer.size:
-            return numbers
-        numbers[longer] = numbers[longer] << 3 | halves[at] & 7
-        more = np.flatnonzero(halves[at - 1] >= 8)
-        longer, at = longer[more], at[more] - 1
-    raise corrupt("RVL depth")
+    # Work back from each last digit. Most numbers have one or two, so take those everywhere.
+    digits, goes_on = halves & 7, halves >= 8
+    is_second = np.roll(goes_on, 1)
+    pairs = digits + is_second * (7 * digits + np.roll(digits, 1))
+    ends = np.flatnonzero(~goes_on)
+    numbers = pairs.take(ends).astype(np.int32)
+    longer = np.flatnonzero((is_second & np.roll(goes_on, 2)).take(ends))
+    for back in range(2, _MOST_DIGITS):
+        at = ends[longer] - back
+        numbers[longer] = numbers[longer] << 3 | digits[at]
+        longer = longer[goes_on[at - 1]]  # Before the first number, -1 finds a last digit too.
+    if longer.size:
+        raise corrupt("RVL depth")
+    return numbers
 
 
 def _rvl_runs(numbers: NDArray[np.int32]) -> tuple[NDArray[np.intp], int]:

@@ -26,7 +26,7 @@ class Tags:
     """The first number of each tag of one page, by default the first page."""
 
     def __init__(self, data: memoryview, start: int = 0) -> None:
-        self._order = order = "<" if data[:2] == b"II" else ">"
+        self._order = order = "<" if bytes(data[:2]) == b"II" else ">"
         self._data = data
         self._places: dict[int, tuple[str, int]] = {}
         start = start or self._number("I", 4)
