@@ -13,8 +13,8 @@ from amr_trt.bench.pictures import photographs
 from amr_trt.bench.topics import linked
 from amr_trt.frames.drawing import draw
 from amr_trt.frames.errors import GpuFault, UserError
-from amr_trt.frames.files import atomic_write
 from amr_trt.frames.frame import Bytes
+from amr_trt.frames.output import check_file, default_file, write_file
 from amr_trt.model.load import DEFAULT_MODEL
 from amr_trt.ros.typed import image_message, read_detections, serialized
 
@@ -22,7 +22,9 @@ _HEIGHT = 400
 _SCORE = 0.7
 
 
-def demo(model: str, out: Path) -> None:
+def demo(model: str, out: Path | None, overwrite: bool) -> None:
+    out = out or default_file("demo.jpg", overwrite)
+    check_file(out, overwrite)
     pictures = {name: _fitted(picture) for name, picture in photographs().items()}
     messages = {name: serialized(image_message(picture)) for name, picture in pictures.items()}
     drawn = []
@@ -38,8 +40,7 @@ def demo(model: str, out: Path) -> None:
             labels = sorted({label for label, _, _ in found})
             rows = [[*box, score, labels.index(label)] for label, score, box in found]
             drawn.append(draw(pictures[name], np.array(rows, np.float32), labels))
-    with atomic_write(out) as file:
-        file.write(cv2.imencode(".jpg", np.hstack(drawn))[1].tobytes())
+    write_file(out, cv2.imencode(".jpg", np.hstack(drawn))[1].tobytes(), overwrite)
     print(f"\nThe boxes are drawn in {out}")
 
 
@@ -51,7 +52,8 @@ def _fitted(picture: Bytes) -> Bytes:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="./dev demo", description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--out", type=Path, default=Path("demo.jpg"))
+    parser.add_argument("--out", type=Path, help="Default: demo.jpg.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace a picture that is there.")
     try:
         demo(**vars(parser.parse_args()))
     except (UserError, GpuFault, OSError) as error:

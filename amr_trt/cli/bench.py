@@ -4,20 +4,22 @@ import argparse
 import json
 import re
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from amr_trt.bench.agreement import Disagreement
-from amr_trt.cli.console import log_to_stderr
+from amr_trt.cli.console import log_to_stderr, say
 from amr_trt.cli.flags import RUNNING, add_json, add_options, pipeline_config
 from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write, check_unused
 from amr_trt.frames.frame import Bytes
 from amr_trt.frames.options import Option
+from amr_trt.frames.output import OutFolder
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.process import settle_interpreter
 
 _PARTS = ("process", "topics", "overload")
+_FIGURES, _PLOT = _FILES = ("bench.json", "bench.png")
 _UPDATE_HZ = 200.0  # Faster than a camera, whose period would hide a short stall.
 _LIMITS = {"frames": (8, 10**6), "rate": (0.1, 10**5), "cameras": (1, 16), "soak": (1, 10**9)}
 
@@ -39,26 +41,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cameras", type=int, help="Also time this many JPEG cameras, on as many cores.")
     add("--soak", type=int, metavar="FRAMES", help="Also watch memory over this many frames.")
     add("--update", type=Path, metavar="MANIFEST", help="Only time the gaps in an update to this.")
-    add("--stock-dds", action="store_true", help="Keep Fast DDS's own small shared memory.")
+    add(
+        "--stock-dds",
+        action="store_true",
+        help="Use no DDS profile, as with a camera left as it is: frames go over UDP.",
+    )
     add("--out", type=Path, help="A folder for bench.json and bench.png.")
     add("--overwrite", action="store_true", help="Replace results that are there.")
     add_json(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from amr_trt.bench.pictures import load_pictures
-    from amr_trt.bench.suite import Plan, benchmark
-
     log_to_stderr()
     for name, limits in _LIMITS.items():
         if (value := getattr(arguments, name)) is not None:
             Option(type(value), None, between=limits).check(value, f"`--{name}`")
     if not (size := re.fullmatch(r"([0-9]{1,6})x([0-9]{1,6})", arguments.size)):
         raise UserError(f"`--size` is {arguments.size!r}; expected WIDTHxHEIGHT, as in 1280x720.")
-    if arguments.out:
-        check_unused(arguments.out, ("bench.json", "bench.png"), arguments.overwrite)
+    if arguments.out and arguments.update:
+        raise UserError("`--update` stores nothing, so remove `--out`. `--json` prints it all.")
+    out = arguments.out
+    with OutFolder(out, _FILES, arguments.overwrite) if out else nullcontext() as folder:
+        return _measure(arguments, (int(size[1]), int(size[2])), folder)
+
+
+def _measure(arguments: argparse.Namespace, size: tuple[int, int], out: OutFolder | None) -> int:
+    from amr_trt.bench.pictures import load_pictures
+    from amr_trt.bench.suite import Plan, benchmark
+
     config = pipeline_config(arguments)
-    pictures = load_pictures(arguments.images, (int(size[1]), int(size[2])))
+    pictures = load_pictures(arguments.images, size)
     if arguments.update:
         return _update(config, pictures, arguments)
     extras = arguments.beside, arguments.cameras or 0, arguments.soak or 0
@@ -70,36 +82,34 @@ def execute(arguments: argparse.Namespace) -> int:
     try:
         benchmark(config, pictures, plan, report)
     except Disagreement as error:
-        print(f"amr-trt: {error}", file=sys.stderr)
+        say(f"amr-trt: {error}", file=sys.stderr)
         return 1
     finally:
         if report.get("paths"):
-            _show(report, arguments)
+            _show(report, arguments.json, out)
     return 0
 
 
 def _update(config: PipelineConfig, pictures: list[Bytes], arguments: argparse.Namespace) -> int:
     from amr_trt.bench.update import gap_table, update_gaps
 
-    if arguments.out:
-        raise UserError("`--update` stores nothing, so remove `--out`. `--json` prints it all.")
     settle_interpreter()  # As the nodes do.
     report = update_gaps(config, arguments.update, pictures, arguments.rate or _UPDATE_HZ)
     print(json.dumps(report) if arguments.json else gap_table(report))
     return 0
 
 
-def _show(report: dict[str, Any], arguments: argparse.Namespace) -> None:
+def _show(report: dict[str, Any], as_json: bool, out: OutFolder | None) -> None:
     from amr_trt.bench.plot import plot_png
     from amr_trt.bench.table import ratios, table
 
     report["ratios"] = ratios(report)
-    print(json.dumps(report) if arguments.json else table(report), flush=True)
-    if arguments.out:
-        files = {"bench.json": json.dumps(report, indent=1).encode(), "bench.png": plot_png(report)}
-        for name, content in files.items():
-            try:
-                with atomic_write(arguments.out / name) as file:
-                    file.write(content)
-            except OSError as error:
-                raise UserError(f"Cannot write {name}: {error.strerror}. Change `--out`.") from None
+    print(json.dumps(report) if as_json else table(report), flush=True)
+    if out is None:
+        return
+    if not report["complete"] and (out.path / _FIGURES).exists():
+        say(f"This run is not complete, so {out.path} keeps the earlier one.", file=sys.stderr)
+        return
+    out.write(_FIGURES, json.dumps(report, indent=1).encode())
+    out.write(_PLOT, plot_png(report))
+    out.commit()

@@ -4,9 +4,10 @@ import argparse
 import json
 from pathlib import Path
 
-from amr_trt.cli.console import log_to_stderr
+from amr_trt.cli.console import log_to_stderr, say
 from amr_trt.cli.flags import BUILDER, ENGINE, add_json, add_options, given_options, pipeline_config
 from amr_trt.frames.errors import UserError
+from amr_trt.frames.output import check_file
 from amr_trt.pipeline.ahead import build_all
 from amr_trt.pipeline.backends import build_ahead
 
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--namespace", default="", help="With --config: the nodes', if its sections name one.")
     add("--also", nargs="+", default=[], metavar="MODEL", help="With --config: coming updates.")
     add("--out", type=Path, help="A plain .engine file; with --config, a folder for other boards.")
+    add("--overwrite", action="store_true", help="Replace what is in `--out`.")
     add_json(parser)
 
 
@@ -27,8 +29,10 @@ def execute(arguments: argparse.Namespace) -> int:
         return _build_config(arguments)
     if arguments.also or arguments.namespace:
         raise UserError("`--also` and `--namespace` go with `--config`. Add it, or remove them.")
+    if arguments.out:
+        check_file(arguments.out, arguments.overwrite)
     built = build_ahead(pipeline_config(arguments), arguments.out)
-    print(json.dumps(built) if arguments.json else built["plan"])
+    say(json.dumps(built) if arguments.json else built["plan"])
     return 0
 
 
@@ -36,6 +40,6 @@ def _build_config(arguments: argparse.Namespace) -> int:
     from amr_trt.ros.config_file import read_config
 
     config = read_config(arguments.config, arguments.namespace, given_options(arguments))
-    built = build_all(config, arguments.also, arguments.out)
-    print(json.dumps(built) if arguments.json else "\n".join([built["folder"], *built["files"]]))
+    built = build_all(config, arguments.also, arguments.out, arguments.overwrite)
+    say(*[json.dumps(built)] if arguments.json else [built["folder"], *built["files"]])
     return 0

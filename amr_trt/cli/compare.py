@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from amr_trt.cli.console import log_to_stderr, progress
+from amr_trt.cli.console import log_to_stderr, progress, say
 from amr_trt.cli.flags import (
     BUILDER,
     RUNNING,
@@ -65,9 +65,12 @@ def execute(arguments: argparse.Namespace) -> int:
     model = replace(model, model=name, precision=precision, **plain)
     reference = replace(candidate, models=(model,), backend=given["reference_backend"])
     settings = Settings(**given_settings(arguments, _SETTINGS))
-    data = open_data(arguments.data, arguments.topic)
+    data = open_data(arguments.data, arguments.topic, candidate.cameras[0].exif)
     report = compare(reference, candidate, data, settings, progress)
-    print(json.dumps(report) if arguments.json else "\n".join(_lines(report)))
+    if arguments.json:
+        print(json.dumps(report))
+    else:
+        say(*_lines(report))
     return 0 if report["passed"] else 1
 
 

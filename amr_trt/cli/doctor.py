@@ -9,10 +9,11 @@ from pathlib import Path
 
 from amr_trt.bench.doctor.report import make_report, without_secrets
 from amr_trt.bench.doctor.run import Examination, SelfTest
-from amr_trt.cli.console import log_to_stderr
+from amr_trt.cli.console import log_to_stderr, say
 from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write, check_unused, checked_root
+from amr_trt.frames.files import checked_root
 from amr_trt.frames.options import Option
+from amr_trt.frames.output import check_file, default_file, write_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,26 +37,22 @@ def execute(arguments: argparse.Namespace) -> int:
     for finding in examination.run():
         found, fix = without_secrets([finding.found, finding.fix])
         if not arguments.json:
-            _say(f"{finding.level:5}{finding.check:16}{found}" + bool(fix) * f"\n{'':21}Fix: {fix}")
+            _say(f"{finding.level:5}{finding.check:16}{found}", *bool(fix) * [f"{'':21}Fix: {fix}"])
     report = make_report(examination.findings, examination.benchmark)
     if arguments.json:
         _say(json.dumps(report))
     if out:
-        try:
-            with atomic_write(out) as file:
-                file.write(json.dumps(report, indent=1).encode())
-        except OSError as error:
-            raise UserError(f"Cannot write {out}: {error.strerror}. Change `--out`.") from None
-        print(f"The file to attach to a bug report is {out}.", file=sys.stderr)
+        write_file(out, json.dumps(report, indent=1).encode(), arguments.overwrite)
+        say(f"The file to attach to a bug report is {out}.", file=sys.stderr)
     if failed := dict.fromkeys(f.check for f in examination.findings if f.exit_code):
         print(f"amr-trt: failed: {', '.join(failed)}. Each is given with its fix.", file=sys.stderr)
     return int(report["exit_code"])
 
 
-def _say(text: str) -> None:
+def _say(*lines: str) -> None:
     """A reader that has had enough, as `head` soon has, must not cost the report."""
     try:
-        print(text, flush=True)
+        say(*lines)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -76,10 +73,7 @@ def _examination(arguments: argparse.Namespace) -> Examination:
 def _out(arguments: argparse.Namespace) -> Path | None:
     if not (arguments.out or arguments.self_test):
         return None
-    out: Path = arguments.out or Path(time.strftime("amr-trt-doctor-%Y%m%d-%H%M%S.json"))
-    if os.path.isdir(out):
-        raise UserError(f"`--out` is {out}, which is a folder. Give a file's name.")
-    if os.path.exists(out) and not arguments.overwrite:
-        raise UserError(f"{out} exists. Choose another `--out`, or add `--overwrite`.")
-    check_unused(out.parent, (), overwrite=True)
+    dated = time.strftime("amr-trt-doctor-%Y%m%d-%H%M%S.json")
+    out: Path = arguments.out or default_file(dated, arguments.overwrite)
+    check_file(out, arguments.overwrite)
     return out

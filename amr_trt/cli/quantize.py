@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from amr_trt.cli.console import log_to_stderr, progress
+from amr_trt.cli.console import log_to_stderr, progress, say
 from amr_trt.cli.flags import add_json, add_options, add_settings, given_settings, pipeline_config
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.options import Option
 from amr_trt.model.load import load_model
 from amr_trt.optimize.quantize import store
-from amr_trt.optimize.quantize.gate import Gate, critical_classes
+from amr_trt.optimize.quantize.gate import Gate, conclusion, critical_classes
 from amr_trt.optimize.quantize.run import quantize
 from amr_trt.optimize.quantize.samples import Data
 from amr_trt.optimize.quantize.split import MIN_FRAMES
@@ -34,13 +34,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--topic", default="", help="In a bag: the image topic, if there are several."
     )
-    parser.add_argument("--coco", type=Path, help="The images' labels, in COCO's JSON.")
+    parser.add_argument(
+        "--labels",
+        "--coco",
+        dest="coco",
+        metavar="LABELS",
+        type=Path,
+        help="The images' labels: COCO's JSON, or YOLO's folder or data.yaml.",
+    )
     parser.add_argument("--out", type=Path, required=True, help="The folder for the INT8 model.")
     parser.add_argument("--overwrite", action="store_true", help="Replace a model that is there.")
     add_options(parser, "model", "score", "iou", "rotation", "bit_depth")
     add_settings(parser, _SETTINGS)
     parser.add_argument(
-        "--critical", nargs="*", metavar="CLASS", help="Gate their recall. Default: person."
+        "--critical",
+        nargs="*",
+        metavar="CLASS",
+        help="Gate their recall. Default: the labels that mean a person.",
     )
     parser.add_argument(
         "--all-int8", action="store_true", help="Keep no layer in FP16. The gate still judges."
@@ -52,23 +62,30 @@ def execute(arguments: argparse.Namespace) -> int:
     log_to_stderr()
     config, given = pipeline_config(arguments), given_settings(arguments, _SETTINGS)
     (settings,), (camera,) = config.models, config.cameras
-    store.check_folder(arguments.out, settings.model, arguments.overwrite)
-    model = load_model(settings.model)
-    critical = critical_classes(model, arguments.critical)
-    gate = Gate(settings.score, settings.iou, critical, given["max_drop"], given["max_recall_drop"])
-    data = Data(arguments.data, _source(arguments), camera, given["max_frames"])
-    outcome = quantize(model, data, gate, arguments.all_int8, progress)
-    store.store(arguments.out, model, outcome)
+    with store.out_folder(arguments.out, settings.model, arguments.overwrite) as folder:
+        model = load_model(settings.model)
+        critical = critical_classes(model, arguments.critical)
+        gate = Gate(
+            settings.score, settings.iou, critical, given["max_drop"], given["max_recall_drop"]
+        )
+        data = Data(arguments.data, _source(arguments, camera.exif), camera, given["max_frames"])
+        outcome = quantize(model, data, gate, arguments.all_int8, progress)
+        store.store(folder, model, outcome)
     report = outcome.report
-    print(json.dumps(report) if arguments.json else "\n".join(_lines(report, arguments.out)))
+    if arguments.json:
+        print(json.dumps(report))
+    else:
+        say(*_lines(report, arguments.out))
     return 0 if report["accuracy"]["passed"] else 1
 
 
-def _source(arguments: argparse.Namespace) -> Dataset | Recording:
+def _source(arguments: argparse.Namespace, exif: bool) -> Dataset | Recording:
     if not arguments.coco:
-        return open_data(arguments.data, arguments.topic)
+        return open_data(arguments.data, arguments.topic, exif)
     if arguments.topic or is_bag(arguments.data):
-        raise UserError("`--coco` labels picture files, not a bag's topic. Give one or the other.")
+        raise UserError(
+            "`--labels` (`--coco`) is for picture files, not a bag's topic. Give one or the other."
+        )
     return Dataset(arguments.coco, arguments.data, "--data")
 
 
@@ -92,5 +109,5 @@ def _lines(report: dict[str, Any], out: Path) -> Iterator[str]:
     else:
         yield (
             f"Refused. The best result found is in {out}, marked as failed. "
-            "`amr-trt compare` shows the layers to blame."
+            + conclusion(accuracy["checks"])
         )

@@ -3,11 +3,11 @@
 import argparse
 import json
 import math
-import textwrap
+import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from amr_trt.cli.console import log_to_stderr
+from amr_trt.cli.console import log_to_stderr, say
 from amr_trt.cli.flags import (
     RUNNING,
     add_json,
@@ -17,11 +17,11 @@ from amr_trt.cli.flags import (
     given_settings,
 )
 from amr_trt.frames.errors import UserError, suggest
-from amr_trt.frames.files import atomic_write, check_unused
 from amr_trt.frames.options import Option
-from amr_trt.replay.job import JUNIT, REPORT, Job
+from amr_trt.frames.output import OutFolder, current, tidy, writing_to
+from amr_trt.replay.job import JUNIT, REPORT, REPORTS, Job
 from amr_trt.replay.junit import junit
-from amr_trt.replay.store import writing_to
+from amr_trt.replay.store import FILES
 from amr_trt.replay.suite import read_jobs
 from amr_trt.replay.workers import Order, Outcome, check_apart, run_locally, run_on_cluster
 
@@ -66,24 +66,25 @@ def execute(arguments: argparse.Namespace) -> int:
         for job in jobs
     ]
     check_apart(orders)
-    check_unused(out, (), overwrite=True)
-    used = any((out / name).exists() for name in (JUNIT, *(job.name for job in jobs)))
-    if used and not (arguments.overwrite or arguments.resume):
-        raise UserError(f"{out} holds results already. Add `--resume`, or `--overwrite`.")
-    with writing_to(out):
-        (out / JUNIT).unlink(missing_ok=True)  # An interrupted run must not leave an old pass.
-    finished: dict[str, Outcome] = {}
-    for outcome in (
-        run_on_cluster(orders, own["scheduler"])
-        if own["scheduler"]
-        else run_locally(orders, own["jobs"])
-    ):
-        finished[outcome.name] = outcome
-        if not arguments.json:
-            print(_text(outcome, out), flush=True)
-    verdicts = {job.name: finished[job.name].verdict for job in jobs}
-    with writing_to(out), atomic_write(out / JUNIT) as file:
-        file.write(junit(verdicts))
+    with OutFolder(out, (JUNIT,), overwrite=True) as folder:
+        _prepare(out, jobs, arguments.overwrite or arguments.resume)
+        finished: dict[str, Outcome] = {}
+        for outcome in (
+            run_on_cluster(orders, own["scheduler"])
+            if own["scheduler"]
+            else run_locally(orders, own["jobs"])
+        ):
+            finished[outcome.name] = outcome
+            if not arguments.json:
+                say(*_lines(outcome, out))
+        verdicts = {job.name: finished[job.name].verdict for job in jobs}
+        try:
+            folder.write(JUNIT, junit(verdicts))
+            folder.commit()
+        except UserError as error:
+            if not any(verdict.status == "updated" for verdict in verdicts.values()):
+                raise
+            say(f"The golden runs are stored, but {JUNIT} is not. {error}", file=sys.stderr)
     failed = [name for name, verdict in verdicts.items() if not verdict.passed]
     if arguments.json:
         bags = {n: {**asdict(v), "skipped": finished[n].skipped} for n, v in verdicts.items()}
@@ -95,6 +96,18 @@ def execute(arguments: argparse.Namespace) -> int:
     return int(bool(failed))
 
 
+def _prepare(out: Path, jobs: list[Job], may_replace: bool) -> None:
+    results = [out / JUNIT]
+    with writing_to(out):
+        for job in jobs:
+            results += [current(out / job.name, name) for name in (*FILES, *REPORTS, *job.extras())]
+        if not may_replace and any(path.exists() for path in results):
+            raise UserError(f"{out} holds results already. Add `--resume`, or `--overwrite`.")
+        (out / JUNIT).unlink(missing_ok=True)  # An interrupted run must not leave an old pass.
+        for folder in list(out.iterdir()):  # A killed suite may have had other bags.
+            tidy(folder)
+
+
 def _chosen(jobs: list[Job], only: tuple[str, ...]) -> list[Job]:
     names = [job.name for job in jobs]
     for name in (name for name in only if name not in names):
@@ -102,10 +115,10 @@ def _chosen(jobs: list[Job], only: tuple[str, ...]) -> list[Job]:
     return [job for job in jobs if job.name in (only or names)]
 
 
-def _text(outcome: Outcome, out: Path) -> str:
+def _lines(outcome: Outcome, out: Path) -> list[str]:
     name, verdict, skipped = outcome
-    headline, _, rest = verdict.text().partition("\n")
+    headline, *rest = verdict.text().split("\n")
     if verdict.status == "failed":
-        rest += f"\nSee {out / name / REPORT}"
+        rest.append(f"See {out / name / REPORT}")
     earlier = " (From an earlier run.)" * skipped
-    return f"{name}: {headline}{earlier}\n{textwrap.indent(rest, '  ')}".rstrip()
+    return [f"{name}: {headline}{earlier}", *(f"  {line}" for line in rest)]

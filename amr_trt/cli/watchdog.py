@@ -4,10 +4,11 @@ import argparse
 import json
 from pathlib import Path
 
-from amr_trt.cli.console import progress
+from amr_trt.cli.console import progress, say
 from amr_trt.cli.flags import add_json
 from amr_trt.frames.errors import UserError, suggest
-from amr_trt.frames.files import atomic_write, checked_root
+from amr_trt.frames.files import checked_root
+from amr_trt.frames.output import check_file, default_file, write_file
 from amr_trt.power.config import Config, load_config
 from amr_trt.power.sim.loop import SCENARIOS, guarded, unguarded
 
@@ -24,13 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"Run against a model of a board instead. Default: all of {', '.join(SCENARIOS)}.",
     )
     add("--out", type=Path, metavar="PNG", help="The simulation's plot. Default: watchdog.png.")
+    add("--overwrite", action="store_true", help="Replace a plot that is there.")
     add_json(parser)
     add("--ros-args", nargs=argparse.REMAINDER, default=[], help="Remappings and parameters.")
 
 
 def execute(arguments: argparse.Namespace) -> int:
     simulating = arguments.simulate is not None
-    for key in ("root", "dry_run", "ros_args") if simulating else ("out", "json"):
+    for key in ("root", "dry_run", "ros_args") if simulating else ("out", "overwrite", "json"):
         if getattr(arguments, key):
             word = "with" if simulating else "without"
             raise UserError(f"`--{key.replace('_', '-')}` does nothing {word} `--simulate`.")
@@ -48,20 +50,18 @@ def execute(arguments: argparse.Namespace) -> int:
 def _simulate(arguments: argparse.Namespace, config: Config) -> None:
     from amr_trt.power.sim.plot import plot_png
 
-    names, out = arguments.simulate or list(SCENARIOS), arguments.out or Path("watchdog.png")
+    names = arguments.simulate or list(SCENARIOS)
+    out = arguments.out or default_file("watchdog.png", arguments.overwrite)
     for name in set(names) - SCENARIOS.keys():
         raise UserError(f"Unknown scenario `{name}`. {suggest(name, SCENARIOS)}")
     if out.suffix.lower() != ".png":
         raise UserError(f"`--out` is {out}; expected a name that ends in .png.")
+    check_file(out, arguments.overwrite)
     runs = {
         name: (guarded(SCENARIOS[name], config), unguarded(SCENARIOS[name]))
         for name in progress(names, len(names), "Simulating")
     }
-    try:
-        with atomic_write(out) as file:
-            file.write(plot_png(runs, [rung.name for rung in config.rungs]))
-    except OSError as error:
-        raise UserError(f"Cannot write {out}: {error.strerror}. Change `--out`.") from None
+    write_file(out, plot_png(runs, [rung.name for rung in config.rungs]), arguments.overwrite)
     figures = {n: {"with": a.summary(), "without": b.summary()} for n, (a, b) in runs.items()}
     if arguments.json:
         print(json.dumps(figures, indent=2))
@@ -74,4 +74,4 @@ def _simulate(arguments: argparse.Namespace, config: Config) -> None:
             f"{name:15}{ours['peak_c']:7}{both['without']['peak_c']:9}{ours['lowest_rate_hz']:12}"
             f"{ours['moves']:7}{ours['retreats']:10}  {back}"
         )
-    print(f"The plot is {out}. The board is a model, with assumed constants.")
+    say(f"The plot is {out}. The board is a model, with assumed constants.")

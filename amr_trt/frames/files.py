@@ -1,11 +1,12 @@
 """Files that appear whole or not at all, and the folders that we keep ours in."""
 
+import fcntl
+import glob
 import hashlib
 import os
 import sys
-import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -14,18 +15,46 @@ from amr_trt.frames.errors import UserError
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, overwrite: bool = True) -> Iterator[BinaryIO]:
     """`path` keeps its old content unless the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    remove_abandoned(path)
+    partial, file = _locked_partial(path)
     try:
-        with partial.open("xb") as file:
+        with file:
             yield file
             file.flush()
             os.fsync(file.fileno())  # Robots lose power.
-        partial.replace(path)
+            if not overwrite:
+                try:
+                    os.link(partial, path)  # Unlike a rename, it refuses a name that is taken.
+                    return
+                except OSError:
+                    if path.exists():  # Otherwise, this file system has no links.
+                        raise
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _locked_partial(path: Path) -> tuple[Path, BinaryIO]:
+    """The lock tells a file that is being written from one whose writer was killed."""
+    while True:
+        partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+        file = partial.open("xb")
+        with suppress(OSError):  # Not every file system offers it.
+            fcntl.flock(file, fcntl.LOCK_EX)
+        if partial.exists():  # Another writer may have found it just before the lock.
+            return partial, file
+        file.close()
+
+
+def remove_abandoned(path: Path) -> None:
+    """What killed writers of `path` left beside it."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
+        with suppress(OSError), partial.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            partial.unlink()
 
 
 def sync_folder(folder: Path) -> None:
@@ -36,20 +65,6 @@ def sync_folder(folder: Path) -> None:
             os.fsync(handle)
         finally:
             os.close(handle)
-
-
-def check_unused(folder: Path, names: Iterable[str], overwrite: bool) -> None:
-    """For before the work, so that it is not done in vain."""
-    try:
-        nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-        if not nearest.is_dir():
-            raise UserError(f"{nearest} is a file. Give `--out` a folder.")
-        tempfile.TemporaryFile(dir=nearest).close()
-        used = any((folder / name).exists() for name in names)
-    except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error.strerror}. Change `--out`.") from None
-    if used and not overwrite:
-        raise UserError(f"{folder} holds results already. Choose another, or add `--overwrite`.")
 
 
 def checked_root(given: Path | None) -> Path:

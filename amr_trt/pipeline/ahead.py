@@ -1,5 +1,6 @@
 """All that a configuration can run, built ahead into a cache that identical boards can use."""
 
+import filecmp
 import os
 import shutil
 from collections.abc import Sequence
@@ -11,7 +12,8 @@ from typing import Any
 
 from amr_trt.cuda.plans import CachedPlan, describe_tuning
 from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write, cache_folder, check_unused
+from amr_trt.frames.files import atomic_write, cache_folder
+from amr_trt.frames.output import OutFolder, writing_to
 from amr_trt.model.description import Model
 from amr_trt.model.trust import Trust
 from amr_trt.pipeline.backends import Backend, load_for, open_backend, open_gpu, opening
@@ -22,13 +24,25 @@ from amr_trt.pipeline.update.state import Update
 Files = dict[Path, Path]  # By their place in a cache.
 
 
-def build_all(config: PipelineConfig, also: Sequence[str], out: Path | None) -> dict[str, Any]:
+def build_all(
+    config: PipelineConfig, also: Sequence[str], out: Path | None, overwrite: bool = False
+) -> dict[str, Any]:
+    with OutFolder(out, (), overwrite) if out else nullcontext() as folder:
+        built, files = _build_into_cache(config, also)
+        if folder:
+            _store(files, folder)
+        else:
+            for place, source in files.items():
+                _copy(source, cache_folder() / place)
+    where = str((out or cache_folder()).absolute())
+    return {**built, "folder": where, "files": sorted(map(str, files))}
+
+
+def _build_into_cache(config: PipelineConfig, also: Sequence[str]) -> tuple[dict[str, Any], Files]:
     """A rung can only choose a model's INT8 variant, so those cover every rung.
 
     Any of the models may be updated to one of `also`, so each is built with each one's settings.
     """
-    if out:
-        check_unused(out, (), overwrite=True)
     shelf, wanted = Shelf(config, partial(load_for, config)), []
     # Every cheap check comes before the first build.
     for settings in config.models:
@@ -43,11 +57,8 @@ def build_all(config: PipelineConfig, also: Sequence[str], out: Path | None) -> 
             plans.append(plan := _build(backend, model, settings))
             files |= {**model.downloads, **_files(plan)}
         facts = backend.describe() | describe_tuning(plans)
-    for place, source in files.items():
-        _copy(source, (out or cache_folder()) / place)
     models = list(dict.fromkeys(model.name for model, _ in wanted))
-    folder = str((out or cache_folder()).absolute())
-    return {**facts, "models": models, "folder": folder, "files": sorted(map(str, files))}
+    return {**facts, "models": models}, files
 
 
 def _coming(shelf: Shelf, settings: ModelConfig, name: str) -> Candidate:
@@ -72,8 +83,16 @@ def _build(backend: Backend, model: Model, settings: ModelConfig) -> CachedPlan 
 
 
 def _files(plan: CachedPlan | None) -> Files:
-    paths = filter(None, (plan.path, plan.winner) if plan else ())
-    return {path.relative_to(cache_folder()): path for path in paths}
+    return {path.relative_to(cache_folder()): path for path in (plan.files if plan else ())}
+
+
+def _store(files: Files, folder: OutFolder) -> None:
+    """A file that is there already, byte for byte, needs no `--overwrite`."""
+    with writing_to(folder.path):
+        for place, source in files.items():
+            if not ((there := folder.path / place).is_file() and filecmp.cmp(source, there, False)):
+                folder.copy(source, place)
+    folder.commit()
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -83,5 +102,5 @@ def _copy(source: Path, target: Path) -> None:
                 shutil.copyfileobj(original, copy)
     except OSError as error:
         raise UserError(
-            f"Cannot copy {source} to {target}: {error.strerror}. Free space, or change `--out`."
+            f"Cannot copy {source} to {target}: {error.strerror}. Free space there."
         ) from None

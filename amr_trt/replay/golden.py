@@ -1,27 +1,22 @@
-"""A stored run to compare with: read a frame at a time, and replaced whole or not at all."""
+"""A stored run to compare with, read a frame at a time."""
 
-import fcntl
 import json
 import math
 import os
-import shutil
 from array import array
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write
+from amr_trt.frames.output import current
 from amr_trt.replay.boxes import Named
 from amr_trt.replay.scene.stored import StoredScene
 from amr_trt.replay.store import FILES, FORMAT_VERSION, Line
 
-# Two files cannot be replaced at once. So an update takes effect when this folder appears, and
-# readers prefer what is in it until its files have been moved into place.
-_ACCEPTED = ".accepted"
+_TRIES = 5
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 _RESTORE = "Restore it, or delete the golden run and record it again with `--update`."
 
@@ -47,11 +42,6 @@ class Stored(NamedTuple):
         return hash(f"{self.stamp_ns} {self.source}")
 
 
-def current(folder: Path, name: str) -> Path:
-    pending = folder / _ACCEPTED / name
-    return pending if pending.exists() else folder / name
-
-
 def has_golden(folder: Path) -> bool:
     try:
         return any(current(folder, name).exists() for name in FILES)
@@ -70,9 +60,8 @@ class Golden(ExitStack):
                 "add `--update` to record one."
             )
         try:
-            with _locked(folder, fcntl.LOCK_SH):
-                self.about = _read_about(current(folder, "run.json"))
-                self._lines = self.enter_context(current(folder, "detections.jsonl").open("rb"))
+            about, self._lines = self._open(folder)
+            self.about = _read_about(about)
             keys, offsets = self._index()
         except OSError as error:
             self.close()
@@ -100,6 +89,19 @@ class Golden(ExitStack):
         offsets = self._offsets[self._left]
         return len(offsets), self._read(offsets.min()) if len(offsets) else None
 
+    def _open(self, folder: Path) -> list[BinaryIO]:
+        """Both files of one run, even if an update comes between them. It takes no lock, so that
+        a comparison neither waits for an update nor holds one up."""
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                files = [self.enter_context(current(folder, name).open("rb")) for name in FILES]
+                if os.path.samestat(os.fstat(files[0].fileno()), current(folder, FILES[0]).stat()):
+                    return list(files)
+            except FileNotFoundError:  # It may have been on its way into place.
+                if not tries_left:
+                    raise
+        raise UserError(f"{folder} keeps changing. Wait for the runs that update it.")
+
     def _read(self, offset: int) -> Stored:
         self._lines.seek(offset)
         return Stored.of(json.loads(self._lines.readline()))
@@ -119,9 +121,10 @@ class Golden(ExitStack):
         return keys, offsets
 
 
-def _read_about(path: Path) -> dict[str, Any]:
+def _read_about(file: BinaryIO) -> dict[str, Any]:
+    path = file.name
     with suppress(*_DAMAGE):
-        about: dict[str, Any] = json.loads(path.read_bytes())
+        about: dict[str, Any] = json.loads(file.read())
         if about["format_version"] > FORMAT_VERSION:
             raise UserError(
                 f"{path} has `format_version` {about['format_version']}, and this release reads "
@@ -133,43 +136,3 @@ def _read_about(path: Path) -> dict[str, Any]:
         if sound and isinstance(about.get("scene", {}), dict):
             return about
     raise UserError(f"{path} is not the record of a replay. {_RESTORE}")
-
-
-def accept(run: Path, golden: Path) -> None:
-    staging = golden / f"{_ACCEPTED}.partial"
-    try:
-        golden.mkdir(parents=True, exist_ok=True)
-        with _locked(golden, fcntl.LOCK_EX):
-            _move_into_place(golden)
-            shutil.rmtree(staging, ignore_errors=True)
-            try:
-                for name in FILES:
-                    with (run / name).open("rb") as source, atomic_write(staging / name) as copy:
-                        shutil.copyfileobj(source, copy)
-                staging.rename(golden / _ACCEPTED)
-            finally:
-                shutil.rmtree(staging, ignore_errors=True)
-            _move_into_place(golden)
-    except OSError as error:
-        raise UserError(
-            f"Cannot update {golden}: {error.strerror}. Make it writable, and update again."
-        ) from None
-
-
-def _move_into_place(golden: Path) -> None:
-    if (accepted := golden / _ACCEPTED).exists():
-        for path in list(accepted.iterdir()):
-            path.replace(golden / path.name)
-        accepted.rmdir()
-
-
-@contextmanager
-def _locked(folder: Path, how: int) -> Iterator[None]:
-    """The folder itself, as a lock file would end up in the user's repository."""
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # NFS cannot lock a folder.
-            fcntl.flock(handle, how)
-        yield
-    finally:
-        os.close(handle)

@@ -1,27 +1,30 @@
 """One recording, from its frames to its verdict and report."""
 
+import os
+import signal
+import threading
 from array import array
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write, check_unused
 from amr_trt.frames.options import Option
+from amr_trt.frames.output import OutFolder, writing_to
 from amr_trt.frames.results import Result
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.comparison import Comparison
-from amr_trt.replay.golden import Golden, Stored, accept, has_golden
+from amr_trt.replay.golden import Golden, Stored, has_golden
 from amr_trt.replay.junit import junit
 from amr_trt.replay.progress import Progress, silent
 from amr_trt.replay.report import report
 from amr_trt.replay.run import FrameRunner, replay
 from amr_trt.replay.scene.comparison import SceneComparison
 from amr_trt.replay.scene.settings import SceneSettings
-from amr_trt.replay.store import FILES, Line, store, write_json, writing_to
+from amr_trt.replay.store import FILES, Line, store, write_json
 from amr_trt.replay.tolerances import Tolerances
 from amr_trt.replay.verdict import Verdict, judge, latency_figures
 from amr_trt.replay.video import annotated_video
@@ -30,6 +33,7 @@ from amr_trt.sources.recording import Recording, open_recording
 
 VERDICT, REPORT, JUNIT = REPORTS = ("verdict.json", "report.html", "junit.xml")
 VIDEO, MCAP = "annotated.mp4", "detections.mcap"
+FINISHED = "finished.json"  # A suite's note for `--resume`.
 
 SELECTION_OPTIONS = {
     "topic": Option(str, "", "The bag's image topic, if it has several."),
@@ -60,18 +64,69 @@ class Job:
     scene: SceneSettings = field(default_factory=SceneSettings)
 
     def open(self) -> Recording:
-        return open_recording(self.input, self.topic, self.start, self.end or None, self.stride)
+        selection = self.topic, self.start, self.end or None, self.stride
+        return open_recording(self.input, *selection, exif=self.config.cameras[0].exif)
 
     def extras(self) -> list[str]:
         return [VIDEO] * self.video + [MCAP] * self.mcap
 
 
+class Folders(ExitStack):
+    """Those that a job writes to. They are its alone from before it starts until it is stored."""
+
+    def __init__(self, job: Job, out: Path, overwrite: bool) -> None:
+        super().__init__()
+        _check_places(job, out)
+        self._job, self._golden = job, None
+        with ExitStack() as held:
+            names = (*FILES, *REPORTS, *job.extras())
+            self.out = held.enter_context(OutFolder(out, names, overwrite))
+            if job.golden and job.update:
+                self._golden = held.enter_context(OutFolder(job.golden, FILES, True, "--against"))
+            self.push(held.pop_all())
+
+    def commit(self, verdict: Verdict, last: Callable[[], None] = lambda: None) -> None:
+        """Stores what `replay_into` staged, and what `last` adds once the golden run is final.
+
+        Once that has been replaced, nothing fails any more: trouble becomes a note of the verdict.
+        """
+        if not (self._golden and verdict.status == "updated"):
+            self._commit_out(last)
+            return
+        for name in FILES:
+            self._golden.copy(self.out.staging() / name, name)
+        with _uninterrupted():
+            self._golden.commit(self._outdated(self._golden.path))
+            try:
+                self._commit_out(last)
+            except UserError as error:
+                verdict.notes.append(f"Only the golden run was stored, and no report. {error}")
+
+    def _commit_out(self, last: Callable[[], None]) -> None:
+        with writing_to(self.out.path):
+            last()
+        self.out.commit(self._outdated(self.out.path))
+
+    def _outdated(self, folder: Path) -> list[str]:
+        """An earlier run's files would pass for this one's. With no verdict, they are not ours."""
+        names = (*REPORTS, VIDEO, MCAP, FINISHED) if os.path.exists(folder / VERDICT) else ()
+        return [name for name in names if (folder / name).resolve() != self._job.input.resolve()]
+
+
 def run_job(
     job: Job, out: Path, overwrite: bool, progress: Progress = silent
 ) -> tuple[dict[str, Any], Verdict]:
-    """What `run.json` holds, and the verdict. Every cheap check comes before the engine's build."""
-    _check_places(job, out)
-    check_unused(out, (*FILES, *REPORTS, *job.extras()), overwrite)
+    """What `run.json` holds, and the verdict."""
+    with Folders(job, out, overwrite) as folders:
+        run, verdict = replay_into(folders.out.staging(), job, out, progress)
+        folders.commit(verdict)
+    return run, verdict
+
+
+def replay_into(
+    staging: Path, job: Job, out: Path, progress: Progress = silent
+) -> tuple[dict[str, Any], Verdict]:
+    """Writes all that is meant for `out`. Every cheap check comes before the engine's build."""
     recording = job.open()
     with ExitStack() as stack:
         golden = None
@@ -83,11 +138,11 @@ def run_job(
         latencies_ms = array("d")
 
         def about() -> dict[str, Any]:
-            remove_old_reports(job, out)
             chosen = {key: getattr(job, key) for key in SELECTION_OPTIONS}
             return {
                 "input": str(job.input),
                 "selection": {**chosen, "topic": recording.topic},
+                **({"exif_turned": True} if recording.turned else {}),
                 **runner.describe(),
                 "complete": not recording.cut_off,
                 "cut_off": recording.cut_off or None,
@@ -96,21 +151,18 @@ def run_job(
 
         stack.enter_context(writing_to(out))
         with ExitStack() as files:
-            watch = _watcher(job, out, comparison, files)
+            watch = _watcher(job, staging, comparison, files)
             outcomes = progress(replay(runner, latencies_ms), recording.count, "")
-            run = store(out, outcomes, watch, about)
+            run = store(staging, outcomes, watch, about)
         verdict = judge(run, comparison, runner.pipeline, job.update)
-        pages = {
-            REPORT: report(run, verdict, comparison, latencies_ms),
-            JUNIT: junit({job.name: verdict}),
-        }
-        if job.golden and verdict.status == "updated":
-            accept(out, job.golden)
-            remove_old_reports(job, job.golden)
-        for name, content in pages.items():
-            with atomic_write(out / name) as file:
-                file.write(content)
-        write_json(out / VERDICT, asdict(verdict))
+        if golden and verdict.status == "updated" and not comparison.compared:
+            raise UserError(
+                f"{job.input} shares no frame with the golden run in {job.golden}, so that was not "
+                f"updated. Check the input. To start afresh, delete its {' and '.join(FILES)}."
+            )
+        (staging / REPORT).write_bytes(report(run, verdict, comparison, latencies_ms))
+        (staging / JUNIT).write_bytes(junit({job.name: verdict}))
+        write_json(staging / VERDICT, asdict(verdict))
     return run, verdict
 
 
@@ -147,9 +199,11 @@ def _check_places(job: Job, out: Path) -> None:
         raise UserError(f"This would overwrite its input, {job.input}. Choose another `--out`.")
 
 
-def remove_old_reports(job: Job, out: Path) -> None:
-    """They would pass for this run's."""
-    if (out / VERDICT).exists():
-        for path in (out / name for name in (*REPORTS, VIDEO, MCAP)):
-            if path.resolve() != job.input.resolve():
-                path.unlink(missing_ok=True)
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C comes too late here, and its exit code would deny what has been done."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # No other gets signals.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        yield

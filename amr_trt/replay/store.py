@@ -1,15 +1,13 @@
 """A replay's folder: `run.json`, and a line of `detections.jsonl` for each frame."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from amr_trt import __version__
 from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write
 from amr_trt.frames.results import Result
 from amr_trt.pipeline.config import BUILDER_OPTIONS, CameraConfig
 from amr_trt.pipeline.serial import SerialPipeline
@@ -70,19 +68,8 @@ def describe(pipeline: SerialPipeline) -> dict[str, Any]:
     }
 
 
-@contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(
-            f"Cannot write to {folder}: {error.strerror}. Free space, or choose another `--out`."
-        ) from None
-
-
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    with atomic_write(path) as file:
-        file.write(_encoded(content))
+    path.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
 
 
 def store(
@@ -91,12 +78,9 @@ def store(
     watch: Callable[[Result, Line], None],
     about: Callable[[], dict[str, Any]],
 ) -> dict[str, Any]:
-    """What `run.json` holds. `about` is asked last. An interrupted run leaves what was there."""
+    """What `run.json` holds. `about` is asked last."""
     summary = Summary()
-    with (
-        atomic_write(folder / "run.json") as run,
-        atomic_write(folder / "detections.jsonl") as lines,
-    ):
+    with (folder / "detections.jsonl").open("wb") as lines:
         for outcome in outcomes:
             if isinstance(outcome, Unreadable):
                 summary.dropped.append(asdict(outcome))
@@ -107,17 +91,12 @@ def store(
             summary.frames += 1
             summary.detections += len(result.detections.rows)
             summary.truncated += result.detections.truncated
-        if not summary.frames:
-            first = "; ".join("{source}: {reason}".format(**d) for d in summary.dropped[:1])
-            raise UserError(f"No frame gave a result. {first}")
-        content = {**about(), **asdict(summary)}
-        run.write(_encoded(content))
-        run.flush()  # So that a full disk shows before either file is replaced.
+    if not summary.frames:
+        first = "; ".join("{source}: {reason}".format(**d) for d in summary.dropped[:1])
+        raise UserError(f"No frame gave a result. {first}")
+    content = {**about(), **asdict(summary)}
+    write_json(folder / "run.json", content)
     return content
-
-
-def _encoded(content: dict[str, Any]) -> bytes:
-    return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2).encode() + b"\n"
 
 
 def line_of(result: Result) -> Line:

@@ -10,16 +10,15 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from amr_trt.frames.errors import UserError
-from amr_trt.pipeline.child import ChildFailed, run_child
+from amr_trt.pipeline.child import run_child
 from amr_trt.replay.fingerprint import fingerprint
-from amr_trt.replay.job import VERDICT, Job, remove_old_reports, run_job
-from amr_trt.replay.store import write_json, writing_to
+from amr_trt.replay.job import FINISHED, VERDICT, Folders, Job, replay_into
+from amr_trt.replay.store import write_json
 from amr_trt.replay.verdict import Verdict
 
-_FINISHED = "finished.json"
 _CONNECT_S = 10
 _WORKERS_S = 60
 
@@ -52,24 +51,28 @@ def check_apart(orders: Sequence[Order]) -> None:
 
 
 def run_order(order: Order) -> Outcome:
+    """The child only stages its results, so that a crash or a timeout changes nothing stored."""
+    job = order.job
     try:
-        # A child that is killed cannot delete its unpacked copy of the bag.
-        with tempfile.TemporaryDirectory(prefix="amr_trt_", ignore_cleanup_errors=True) as scratch:
-            return run_child(order.job.name, partial(_work, order, scratch), order.timeout_s)
-    except ChildFailed as error:
+        with (
+            Folders(job, order.out, overwrite=True) as folders,
+            # A child that is killed cannot delete its unpacked copy of the bag.
+            tempfile.TemporaryDirectory(prefix="amr_trt_", ignore_cleanup_errors=True) as scratch,
+        ):
+            staging = folders.out.staging()
+            work = partial(_work, order, staging, scratch)
+            run, verdict = run_child(job.name, work, order.timeout_s)
+            if run is not None:
+                folders.commit(verdict, partial(_note_finished, job, staging, run))
+    except UserError as error:
         return _error(order, str(error))
-    finally:
-        _sweep(order)
+    return Outcome(job.name, verdict, skipped=run is None)
 
 
 def run_locally(orders: Sequence[Order], jobs: int) -> Iterator[Outcome]:
     """As they finish. The threads only wait, and their children end with this process."""
-    try:
-        with ThreadPool(min(jobs, len(orders))) as threads:
-            yield from threads.imap_unordered(run_order, orders)
-    finally:
-        for order in orders:
-            _sweep(order)
+    with ThreadPool(min(jobs, len(orders))) as threads:
+        yield from threads.imap_unordered(run_order, orders)
 
 
 def run_on_cluster(orders: Sequence[Order], address: str) -> Iterator[Outcome]:
@@ -97,29 +100,22 @@ def run_on_cluster(orders: Sequence[Order], address: str) -> Iterator[Outcome]:
                 yield _error(futures[future], f"Dask could not run it: {error!r}")
 
 
-def _work(order: Order, scratch: str) -> Outcome:
+def _work(order: Order, staging: Path, scratch: str) -> tuple[dict[str, Any] | None, Verdict]:
+    """No run, if the stored one still holds."""
     job, out = order.job, order.out
     tempfile.tempdir = scratch
     if order.resume:
         with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-            if json.loads((out / _FINISHED).read_bytes())["fingerprint"] == fingerprint(job, out):
+            if json.loads((out / FINISHED).read_bytes())["fingerprint"] == fingerprint(job, out):
                 stored = json.loads((out / VERDICT).read_bytes())
                 del stored["format_version"]
-                return Outcome(job.name, Verdict(**stored), skipped=True)
-    with writing_to(out):
-        (out / _FINISHED).unlink(missing_ok=True)
-        remove_old_reports(job, out)
-        run, verdict = run_job(job, out, overwrite=True)
-        write_json(out / _FINISHED, {"fingerprint": fingerprint(job, out, run)})
-    return Outcome(job.name, verdict)
+                return None, Verdict(**stored)
+    return replay_into(staging, job, out)
+
+
+def _note_finished(job: Job, staging: Path, run: dict[str, Any]) -> None:
+    write_json(staging / FINISHED, {"fingerprint": fingerprint(job, staging, run)})
 
 
 def _error(order: Order, reason: str) -> Outcome:
     return Outcome(order.job.name, Verdict("error", [reason]))
-
-
-def _sweep(order: Order) -> None:
-    """What a killed child had half written."""
-    with suppress(OSError):
-        for path in list(order.out.glob(".*.partial*")):
-            path.unlink()

@@ -10,7 +10,7 @@ from amr_trt import __version__
 from amr_trt.frames.errors import UserError
 from amr_trt.model.description import Model
 from amr_trt.optimize.quantize.calibrate import calibrate
-from amr_trt.optimize.quantize.gate import FAILED, Check, Gate, Judge
+from amr_trt.optimize.quantize.gate import Check, Gate, Judge
 from amr_trt.optimize.quantize.layers import Layer, find_layers, prepared
 from amr_trt.optimize.quantize.qdq import Variants
 from amr_trt.optimize.quantize.samples import Data, Sample, detect, read_halves
@@ -46,7 +46,7 @@ def quantize(
         raise UserError(f"{model.name} has no convolution or linear layer to quantize. Use FP16.")
     truth = data.labels.truth(model.labels) if data.labels else None
     if truth is None:
-        log.info("With no `--coco` labels, accuracy means agreement with the FP32 model.")
+        log.info("With no `--labels`, accuracy means agreement with the FP32 model.")
 
     def share(chosen: Sequence[Layer]) -> float:
         return round(sum(layer.multiply_adds for layer in chosen) / multiply_adds, 4)
@@ -93,7 +93,7 @@ def quantize(
         graph = variants.graph({layer.name for layer in chosen})
         checks = verdict(graph)
     accuracy = {
-        "passed": all(check.verdict != FAILED for check in checks),
+        "passed": all(check.passed for check in checks),
         "fp32_sha256": model.sha256,
         "int8_layers": len(chosen),
         "int8_multiply_adds": share(chosen),

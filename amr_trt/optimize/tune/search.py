@@ -114,9 +114,12 @@ class _Search:
             record: Record = {"verdict": "failed", "reason": str(error)}
         else:
             record = dict(measured)
-            off = judge.mismatch_percent(self._reference["found"], record.pop("found"), self._score)
-            verdict = "accurate" if off <= self._rules.max_mismatch else "inaccurate"
-            record |= {"verdict": verdict, "mismatch_percent": off}
+            expected, found = self._reference["found"], record.pop("found")
+            off = judge.mismatch_percent(expected, found, self._score)
+            iou = self._trials.config.models[0].iou
+            lost = judge.people_lost(expected, found, record.pop("labels", ()), self._score, iou)
+            verdict = "accurate" if off <= self._rules.max_mismatch and not lost else "inaccurate"
+            record |= {"verdict": verdict, "mismatch_percent": off, "reason": lost}
         self._journal.add(route.name, record)
         log.info("  %s. %s", record["verdict"].capitalize(), record.get("reason", ""))
 

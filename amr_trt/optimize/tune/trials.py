@@ -67,9 +67,10 @@ class Trials:
             ]
             (rounds,) = time_in_turns([pipeline.lanes[""].runner.run_engine])
             path, sha256 = self.plan(pipeline)
+            labels = list(pipeline.model.labels)
         built = path.stat().st_mtime >= started
         plan = {"plan": str(path), "plan_sha256": sha256, "built": built}
-        return {"found": found, "rounds_ms": rounds, **plan}
+        return {"found": found, "labels": labels, "rounds_ms": rounds, **plan}
 
     def race(self, routes: Sequence[Changes]) -> list[Record]:
         with ExitStack() as stack:
@@ -91,12 +92,12 @@ class Trials:
         (settings,), own = self.config.models, dict(changes)
         level = own.pop("optimization_level", self.config.optimization_level)
         score = max(settings.score - SCORE_SLACK, settings.score / 2)
-        settings = replace(settings, **own, score=score, tuned=False)
+        settings = replace(settings, **own, score=score, tuned=False, checked=False)
         return replace(self.config, models=(settings,), optimization_level=level)
 
     def _frames(self) -> Iterator[Frame]:
         """Spread evenly, since a video's first frames are all of one scene."""
-        recording = open_recording(self.data, self.topic)
+        recording = open_recording(self.data, self.topic, exif=self.config.cameras[0].exif)
         count = max(recording.count or 0, self.frames)
         wanted = set(spread(0, count, self.frames))
         for index, frame in enumerate(islice(recording, max(wanted) + 1)):
