@@ -25,8 +25,7 @@ _OPTIONS = {**CAMERA_OPTIONS, **MODEL_OPTIONS, **SELECTION_OPTIONS, **PROCESS_OP
 
 def add_options(parser: argparse.ArgumentParser, *keys: str, **defaults: Any) -> None:
     """The pipeline's own. One that is not given stays out of the arguments."""
-    for key in keys:
-        _add(parser, key, _OPTIONS[key], argparse.SUPPRESS)
+    add_stated(parser, {key: _OPTIONS[key] for key in keys})
     add_settings(parser, {k: replace(_OPTIONS[k], default=v) for k, v in defaults.items()})
 
 
@@ -36,16 +35,23 @@ def add_settings(parser: argparse.ArgumentParser, options: Mapping[str, Option])
         _add(parser, key, option, option.default)
 
 
+def add_stated(parser: argparse.ArgumentParser, options: Mapping[str, Option]) -> None:
+    """As `add_settings`, but one that is not given stays out of the arguments."""
+    for key, option in options.items():
+        _add(parser, key, option, argparse.SUPPRESS)
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="Print the figures as JSON.")
 
 
 def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    return given_settings(arguments, {k: _OPTIONS[k] for k in vars(arguments) if k in _OPTIONS})
+    return given_settings(arguments, _OPTIONS)
 
 
 def given_settings(arguments: argparse.Namespace, options: Mapping[str, Option]) -> dict[str, Any]:
-    return {k: o.check(getattr(arguments, k), f"`{_flag(k)}`") for k, o in options.items()}
+    given = vars(arguments)
+    return {k: o.check(given[k], f"`{_flag(k)}`") for k, o in options.items() if k in given}
 
 
 def pipeline_config(arguments: argparse.Namespace) -> PipelineConfig:
@@ -55,7 +61,7 @@ def pipeline_config(arguments: argparse.Namespace) -> PipelineConfig:
         return {key: value for key, value in given.items() if any(key in t for t in tables)}
 
     return PipelineConfig(
-        (CameraConfig(**among(CAMERA_OPTIONS)),),
+        (CameraConfig.stated(**among(CAMERA_OPTIONS)),),
         (ModelConfig(**among(MODEL_OPTIONS, SELECTION_OPTIONS)),),
         **among(PROCESS_OPTIONS),
     )

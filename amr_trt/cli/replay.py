@@ -7,9 +7,10 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 from amr_trt.cli import live
-from amr_trt.cli.console import log_to_stderr, progress
-from amr_trt.cli.flags import add_json, add_settings, given_settings
+from amr_trt.cli.console import log_to_stderr, progress, say
+from amr_trt.cli.flags import add_json, add_stated, given_settings
 from amr_trt.frames.errors import UserError
+from amr_trt.replay.incident import compare_with_robot
 from amr_trt.replay.job import REPORT, run_job
 from amr_trt.replay.scene.section import summary
 from amr_trt.replay.store import Summary
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--against", type=Path, metavar="GOLDEN_DIR", help="An earlier replay's results to match."
     )
     parser.add_argument("--update", action="store_true", help="Make this run the golden one.")
-    add_settings(parser, SETTINGS)
+    add_stated(parser, SETTINGS)
     live.add_arguments(parser)
     add_json(parser)
 
@@ -37,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     settings = given_settings(arguments, SETTINGS)
     if arguments.live:
-        return _play(arguments)
+        defaults = {key: option.default for key, option in SETTINGS.items()}
+        return _play(argparse.Namespace(**defaults | vars(arguments)))
     log_to_stderr()
     path, out = arguments.input, arguments.out
     if out is None:
@@ -45,18 +47,22 @@ def execute(arguments: argparse.Namespace) -> int:
     job = make_job(path.absolute().name, path, arguments.against, settings)
     job = replace(job, update=arguments.update)
     run, verdict = run_job(job, out, arguments.overwrite, progress)
+    likeness = compare_with_robot(path, run, out)
     if arguments.json:
         figures = {key: run[key] for key in _FIGURES if key in run}
+        figures |= {"incident": asdict(likeness)} if likeness else {}
         print(json.dumps({**figures, **asdict(verdict)}))
     else:
-        print(
+        say(
             f"{run['detections']} detections in {run['frames']} frames ({len(run['dropped'])} "
             f"dropped, {run['truncated']} cut to their best), written to {out}"
         )
         if scene := summary(run):
             print(scene)
+        if likeness:
+            say(likeness.text)
         if verdict.status != "recorded" or verdict.notes:
-            print(f"{verdict.text()}\nSee {out / REPORT}")
+            say(*verdict.text().split("\n"), f"See {out / REPORT}")
     return int(not verdict.passed)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.options import Option, check_section, read_yaml
 from amr_trt.pipeline import config
+from amr_trt.replay.incident import with_recorded
 from amr_trt.replay.job import JUNIT, OUTPUT_OPTIONS, REPORT, SELECTION_OPTIONS, Job
 from amr_trt.replay.scene.settings import REPLAY_OPTIONS, SceneSettings
 from amr_trt.replay.tolerances import TOLERANCE_OPTIONS, Tolerances
@@ -43,13 +44,14 @@ _BAG_KEYS = {
 
 
 def make_job(name: str, path: Path, golden: Path | None, settings: Mapping[str, Any]) -> Job:
-    """`settings` are checked already, and any may be left out."""
+    """`settings` are those that the user gave, checked already. An incident supplies others."""
+    settings = with_recorded(path, settings, SETTINGS)
 
     def among(table: Mapping[str, Option]) -> dict[str, Any]:
         return {key: value for key, value in settings.items() if key in table}
 
     pipeline = config.PipelineConfig(
-        (config.CameraConfig(**among(_CAMERA)),),
+        (config.CameraConfig.stated(**among(_CAMERA)),),
         (config.ModelConfig(**among(_MODEL)),),
         **among(_PROCESS),
     )
@@ -76,7 +78,8 @@ def read_jobs(path: Path, overrides: Mapping[str, Any]) -> list[Job]:
         values = check_section(entry, options, where)
         bag, golden = (_path(values[key], folder, f"{where}: `{key}`") for key in ("bag", "golden"))
         name = values["name"] or bag.stem[-60:].lstrip(".")
-        settings = {**_anchored(values, folder), **_anchored(overrides, Path.cwd())}
+        stated = {key: values[key] for key in (*suite["defaults"], *entry)}
+        settings = {**_anchored(stated, folder), **_anchored(overrides, Path.cwd())}
         try:
             jobs.append(make_job(name, bag, golden, settings))
         except UserError as error:

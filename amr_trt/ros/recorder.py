@@ -20,7 +20,7 @@ from amr_trt.frames.errors import UserError
 from amr_trt.frames.health import Health
 from amr_trt.ros import link
 from amr_trt.ros.diagnostics import OK, PERIOD_S, WARN
-from amr_trt.ros.taps import tap
+from amr_trt.ros.taps import Taps
 from amr_trt.ros.wiring import Wiring
 from amr_trt.sources.bags.incidents import IncidentFolder, NoFrames
 from amr_trt.sources.bags.message import Topic
@@ -29,6 +29,7 @@ from amr_trt.sources.bags.ring import Ring
 
 SERVICE = "save_incident"
 _LAST_SAVE_S = 10.0  # A disk that hangs must not keep a dead pipeline from restarting.
+_SHORT = "Even with its frames thinned out, `incident_s` does not fit. Raise `incident_mib`."
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class Recorder:
         name = node.resolve_topic_name(link.HEALTH_TOPIC)
         self._health = Topic(name, "diagnostic_msgs/msg/DiagnosticArray")
         self._onsets = Onsets()
+        self._taps: Taps | None = None
         self._saver = ThreadPoolExecutor(1, "incident")
         self._saving: Future[Any] | None = None
         self._ending: threading.Thread | None = None
@@ -55,12 +57,14 @@ class Recorder:
             self._service: Any = _rclpy.Service(node.handle, Trigger, SERVICE, qos)
 
     def watch(self, wiring: Wiring) -> None:
-        tap(self._ring, wiring, self._nodes[0], self._nodes[2])
+        self._taps = Taps(self._ring, wiring, self._nodes[0], self._nodes[2])
 
     def observe(self, health: Health, message: DiagnosticArray) -> None:
         """Faults that begin during a save share the next file."""
         self._ring.add(self._health, serialize_message(message))
         self._ring.trim()
+        if self._taps:
+            self._taps.notice_changes()
         self._onsets.observe(health, monotonic())
         if monotonic() >= self._due_s:
             self._due_s = monotonic() + PERIOD_S
@@ -97,15 +101,16 @@ class Recorder:
     def _status(self) -> DiagnosticStatus:
         """Never ERROR, which means that the robot cannot see."""
         held_s, held_bytes = self._ring.fill()
+        trouble = self._trouble or _SHORT * self._ring.is_short
         values = {
             "held_s": f"{held_s:.1f}",
             "held_mib": f"{held_bytes / 2**20:.1f}",
             "newest": self._newest,
         }
         return DiagnosticStatus(
-            level=WARN if self._trouble else OK,
+            level=WARN if trouble else OK,
             name=f"{self._nodes[1].get_fully_qualified_name()}: incidents",
-            message=self._trouble or "OK",
+            message=trouble or "OK",
             values=[KeyValue(key=key, value=value) for key, value in values.items()],
         )
 
@@ -120,7 +125,10 @@ class Recorder:
 
     def _save(self, reason: str) -> Path | Exception:
         try:
-            path = self._folder.save(self._ring.snapshot(), reason)
+            entries = self._ring.snapshot()
+            setups = self._taps.setups(entries) if self._taps else []
+            setups.sort(key=lambda setup: f"camera {setup.camera}:" not in reason)
+            path = self._folder.save(entries, reason, setups)
         except Exception as error:  # An aid must not stop the detections.
             log.warning("%s", trouble := f"No incident was saved. {_text(error)}")
             if not isinstance(error, NoFrames):  # The camera's own status says that.

@@ -7,12 +7,12 @@ from typing import Any
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from sensor_msgs.msg import CameraInfo, Image
+from sensor_msgs.msg import CameraInfo
 from tf2_msgs.msg import TFMessage
 
 from amr_trt.ros.peer import Peer
+from amr_trt.ros.subscription import IMAGE_TYPES
 from amr_trt.sources.bags.message import Topic
-from amr_trt.sources.unpack import IMAGE
 
 _KINDS = {
     "camera_info": (CameraInfo, 1),
@@ -46,15 +46,11 @@ class SceneInputs:
         return roles
 
     def offer(self, role: str, recorded: Topic) -> bool:
-        """Whether it can be played."""
         if role != "depth":
             kind, qos = _KINDS[role]
             self._publishers[role] = self._node.create_publisher(kind, self._topics[role], qos)
-        elif recorded.type != IMAGE:
-            log.warning("%s is compressed, and the nodes read only raw depth.", recorded.name)
-            return False
         else:
-            self._offer_depth(recorded.name)
+            self._offer_depth(recorded)
         return True
 
     def send(self, role: str, data: bytes) -> None:
@@ -74,9 +70,10 @@ class SceneInputs:
         topic = self._topics["tf"]
         return bool(topic) and self._node.count_publishers(topic) > ("tf" in self._publishers)
 
-    def _offer_depth(self, recorded: str) -> None:
+    def _offer_depth(self, recorded: Topic) -> None:
         """Under each likely name. Only the one that the nodes take gets messages."""
-        names = f"{self._images.rpartition('/')[0]}/depth", "depth", f"/{recorded.lstrip('/')}"
+        own, kind = f"/{recorded.name.lstrip('/')}", IMAGE_TYPES[recorded.type]
+        names = f"{self._images.rpartition('/')[0]}/depth", "depth", own
         for name in dict.fromkeys(names):
             with suppress(InvalidTopicNameException):  # A bag's names need not be ROS 2's.
-                self._depths.append(self._node.create_publisher(Image, name, 1))
+                self._depths.append(self._node.create_publisher(kind, name, 1))

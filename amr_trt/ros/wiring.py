@@ -48,6 +48,7 @@ class Wiring:
     ) -> None:
         preprocess, inference, postprocess = nodes
         self.failures = Problems(inference)
+        self.scene_settings = scenes
         self.running = False
         self.runs = 0
         with ExitStack() as stack:
@@ -75,7 +76,8 @@ class Wiring:
             }
             self.updater: Updater | None = None
             if config.model_folder:
-                self.updater = Updater(self.pipeline, startup.is_hot, self.check)
+                people = {camera: one.scene.people_classes for camera, one in scenes.items()}
+                self.updater = Updater(self.pipeline, startup.is_hot, self.check, people)
                 stack.callback(self.updater.close)
             for intake in self.intakes:  # Even if `run` was cut short, none may fill freed memory.
                 stack.callback(intake.stop)

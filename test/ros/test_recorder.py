@@ -9,7 +9,9 @@ from itertools import count
 import cv2
 import numpy as np
 import pytest
+import yaml
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from nav2_msgs.msg import SpeedLimit
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import CompressedImage, LaserScan
 from std_srvs.srv import Trigger
@@ -19,8 +21,11 @@ from amr_trt.frames.health import Fault
 from amr_trt.ros.link import unpack_health
 from amr_trt.ros.typed import read_detections
 from amr_trt.sources.bags.bag import Bag
+from amr_trt.sources.bags.fields import fields_of
+from amr_trt.sources.bags.incidents import read_setups
+from amr_trt.sources.bags.writer import output_types
 from amr_trt.sources.recording import open_recording
-from sources.media import write_video
+from sources.media import numbered, write_video
 from support.bags import numbers_in
 from support.checkout import ROOT
 from support.detector import square_detector
@@ -84,6 +89,61 @@ def test_a_saved_incident_replays_to_the_results_in_it(robot, tmp_path):
     replayed = {round(found["box"][0]) for line in lines for found in line["detections"]}
     live = [found for data in messages(path, "/detections") for found in read_detections(data)]
     assert replayed == {round(box[0]) for _, _, box in live} == {0, 8, 16, 24}
+
+
+def replayed(path, capsys, *flags):
+    """With no flag but those given."""
+    out = path.with_name("out")
+    assert main(["replay", str(path), "--out", str(out), "--overwrite", "--json", *flags]) == 0
+    likeness = json.loads(capsys.readouterr().out)["incident"]
+    return likeness, json.loads((out / "run.json").read_text())
+
+
+def test_it_replays_with_the_settings_of_each_camera_as_they_last_were(robot, tmp_path, capsys):
+    cameras = {"cameras": ["front", "rear"], "front.rotation": 90, "rear.rotation": 180}
+    settings = {"incident_folder": str(tmp_path), "incident_s": 600, **cameras, **UNWATCHED}
+    robot.run(square_detector(tmp_path), classes=["person"], **settings)
+    front, rear = robot.camera("front/image"), robot.camera("rear/image")
+    robot.ask(front, square(0), "front/detections")
+    robot.set("postprocess", score=0.4)
+    robot.spin(0.5)
+    for number in range(3):
+        robot.ask(front, square(number), "front/detections")
+        robot.ask(rear, square(number), "rear/detections")
+    path = tmp_path / save(robot).message
+    likeness, run = replayed(path, capsys)
+    assert likeness["reproduced"] and "settings changed" in likeness["text"]
+    assert [run["settings"][key] for key in ("rotation", "score", "classes")] == [
+        90,
+        0.4,
+        ["person"],
+    ]
+    likeness, run = replayed(path, capsys, "--topic", f"{robot.namespace}/rear/image")
+    assert likeness["reproduced"] and run["settings"]["rotation"] == 180
+    likeness, run = replayed(path, capsys, "--rotation", "0", "--classes", "crate")
+    assert likeness["reproduced"] is False and run["settings"]["rotation"] == 0
+
+
+def test_it_carries_a_calibration_file_and_no_address(robot, tmp_path, capsys):
+    calibration = tmp_path / "lens.yaml"
+    height, width = numbered(0).shape[:2]
+    lens = {"image_width": width, "image_height": height, "distortion_coefficients": [0.0] * 5}
+    lens["camera_matrix"] = [77.0, 0, width / 2, 0, 77.0, height / 2, 0, 0, 1]
+    calibration.write_text(yaml.safe_dump(lens))
+    scene = {"calibration": str(calibration), "camera_xyz_m": [0.0, 0.0, 0.5], "odom_frame": ""}
+    scene |= {"speed_limit": True, "detections_3d": True, "track": True, "infer_every": 2}
+    video = write_video(tmp_path / "hunter2.avi", 30, fps=20)
+    settings = {"source": str(video), "incident_folder": str(tmp_path), **scene, **UNWATCHED}
+    heard = robot.run(square_detector(tmp_path), **settings).heard()
+    robot.until(lambda: len(heard) > 9)
+    path = tmp_path / save(robot).message
+    calibration.unlink()
+    likeness, run = replayed(path, capsys)
+    assert likeness["reproduced"] and run["camera"]["focal_px"] == [77, 77] and run["reuse"]
+    assert deserialize_message(messages(path, "/speed_limit/people")[-1], SpeedLimit).speed_limit
+    bag, _ = Bag(path), output_types()
+    assert all(fields_of(message) for message in bag.messages(bag.counts))
+    assert messages(path, "/detections_3d") and "hunter2" not in str(read_setups(path))
 
 
 def test_a_camera_that_falls_silent_is_saved_once(robot, tmp_path):
@@ -157,7 +217,7 @@ def test_the_cap_holds_and_a_full_disk_is_a_warning_until_a_save_works(robot, tm
     assert len(frames) in (2, 3) and frames[-1].stamp_ns // 10**9 == message.header.stamp.sec
 
 
-def test_it_holds_masks_and_what_the_scene_reads(robot, tmp_path):
+def test_it_holds_masks_and_what_the_scene_reads(robot, tmp_path, capsys):
     models = {"models": ["floor", "things"], "things.model": str(square_detector(tmp_path))}
     scene = {"floor_model": "floor", "floor_classes": ["green"], "depth": True, "obstacles": True}
     settings = {"incident_folder": str(tmp_path), "incident_s": 3, **models, **scene, **UNWATCHED}
@@ -174,11 +234,10 @@ def test_it_holds_masks_and_what_the_scene_reads(robot, tmp_path):
     names = {topic.name.removeprefix(f"{robot.namespace}/") for topic in recording.bag.counts}
     assert recording.topic == f"{robot.namespace}/image"
     assert names >= {"camera_info", "depth", "/tf_static", "floor/colour/mask", "things/detections"}
+    assert names >= {"floor_scan", "floor_grid", "obstacles"}
     assert (recording.bag.last_ns - recording.bag.first_ns) / 1e9 <= 3.001
-    flags = "--model", models["things.model"], "--backend", "cpu", "--depth", "--obstacles"
-    flags += "--frozen-s", "0", "--covered-s", "0"  # As the nodes ran.
-    assert main(["replay", str(recording.path), *flags, "--out", str(tmp_path / "out")]) == 0
-    run = json.loads((tmp_path / "out/run.json").read_text())
+    likeness, run = replayed(recording.path, capsys)
+    assert likeness["reproduced"] and run["floor_model"]
     assert run["topics"]["depth"] == f"{robot.namespace}/depth"
     assert run["camera"]["xyz_m"] == pytest.approx(camera.mount.translation_m, abs=0.01)
 

@@ -4,22 +4,20 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, count, islice
-from typing import Any
 
 from amr_trt.frames.errors import FrameError
 from amr_trt.frames.frame import Frame
 from amr_trt.replay.scene.topics import Topics
 from amr_trt.scene import messages
-from amr_trt.scene.depth import WAIT_NS, Depth, depth_values
+from amr_trt.scene.depth import WAIT_NS, Depth
 from amr_trt.scene.events import Calibration, DepthImage
 from amr_trt.scene.perceiver import Perceiver
 from amr_trt.sources.bags.fields import fields_of
 from amr_trt.sources.bags.message import Message, Topic
 from amr_trt.sources.bags.storage import ALL_TIME
-from amr_trt.sources.compressed_depth import decode_depth
 from amr_trt.sources.files import Unreadable
 from amr_trt.sources.recording import BagRecording
-from amr_trt.sources.unpack import IMAGE
+from amr_trt.sources.unpack import IMAGE, carry_nanoseconds, unpack_depth
 
 _AHEAD_NS = WAIT_NS  # An image's depth and odometry may be recorded after it.
 _MOST_WAITING = 64  # In case the times of recording stand still.
@@ -69,7 +67,7 @@ class Feed:
         """These may have been sent only once: long before `start`, or after the first image."""
         bag, topics = self._recording.bag, self._topics
         if topics.tf_static:
-            until_ns = max(times_ns.start, bag.first_ns) + _LATCHED_NS
+            until_ns = max(times_ns.start, self._recording.first_ns) + _LATCHED_NS
             for message in bag.messages([topics.tf_static], range(ALL_TIME.start, until_ns)):
                 self._tell(message)
         if info := topics.camera_info:
@@ -89,13 +87,14 @@ class Feed:
     def _tell(self, message: Message) -> None:
         topic, topics, perceiver = message.topic, self._topics, self._perceiver
         with self._noting(topic):
-            fields = fields_of(message)
             if topic == topics.camera_info:
-                perceiver.observe(Calibration("", messages.camera_info(fields)))
+                perceiver.observe(Calibration("", messages.camera_info(fields_of(message))))
             elif topic == topics.depth:
-                self._depths.append((message.logged_ns, DepthImage("", _depth(fields, topic))))
+                depth = Depth(*unpack_depth(carry_nanoseconds(message.cdr()), topic.type != IMAGE))
+                self._depths.append((message.logged_ns, DepthImage("", depth)))
             else:
-                messages.add_transforms(perceiver.transforms, fields, topic == topics.tf_static)
+                static = topic == topics.tf_static
+                messages.add_transforms(perceiver.transforms, fields_of(message), static)
 
     @contextmanager
     def _noting(self, topic: Topic) -> Iterator[None]:
@@ -103,13 +102,3 @@ class Feed:
             yield
         except FrameError as error:
             self.faults[topic.name] = f"On {topic.name}, {error}"
-
-
-def _depth(fields: Any, topic: Topic) -> Depth:
-    if topic.type == IMAGE:
-        size = fields.width, fields.height, fields.step
-        values = depth_values(fields.data, *size, fields.encoding, bool(fields.is_bigendian))
-    else:
-        values = decode_depth(fields.data, fields.format)
-    stamp = fields.header.stamp
-    return Depth(values, stamp.sec * 10**9 + stamp.nanosec, fields.header.frame_id)

@@ -14,11 +14,11 @@ from amr_trt.ros.scene.info import InfoSubscription
 from amr_trt.ros.scene.publishers import Publishers
 from amr_trt.ros.scene.robot import RobotTopics
 from amr_trt.ros.subscription import ImageSubscription
-from amr_trt.scene.depth import Depth, depth_values
+from amr_trt.scene.depth import Depth
 from amr_trt.scene.events import Calibration, DepthImage, Output
 from amr_trt.scene.messages import camera_info
 from amr_trt.scene.records import Outputs
-from amr_trt.sources.unpack import _Reader
+from amr_trt.sources.unpack import unpack_depth
 
 
 class SceneTopics:
@@ -32,7 +32,7 @@ class SceneTopics:
         info_topic: str = "",
         depth_topic: str = "",
     ) -> None:
-        self._camera, self._robot = camera, robot
+        self._camera, self.robot = camera, robot
         self.config = config = robot.perceiver.scene(camera).config
         self.problems = Problems(node)
         self.inputs: dict[str, str] = {}  # The topics that it reads, resolved.
@@ -40,8 +40,8 @@ class SceneTopics:
         self._depth: ImageSubscription | None = None
         self._refusal: Problem | None = None
         self._stack = ExitStack()
-        self._publishers = Publishers(node, camera, config)
-        self._stack.callback(self._publishers.close)
+        self.publishers = Publishers(node, camera, config)
+        self._stack.callback(self.publishers.close)
         robot.perceiver.subscribe(self._publish)
 
         measures = config.free_space or config.places_objects
@@ -71,11 +71,11 @@ class SceneTopics:
 
     @property
     def speed_percent(self) -> float:
-        return self._robot.perceiver.speed_percent(self._camera)
+        return self.robot.perceiver.speed_percent(self._camera)
 
     def sight(self) -> Problem | Literal[True] | None:
         """The perceiver's word, with the topics' names in it."""
-        sight = self._refusal or self._robot.perceiver.sight(self._camera)
+        sight = self._refusal or self.robot.perceiver.sight(self._camera)
         return Problem(sight.fault, self._worded([sight])) if isinstance(sight, Problem) else sight
 
     def start(self) -> None:
@@ -93,10 +93,10 @@ class SceneTopics:
     def _receive(self, message: bytes, compressed: bool, arrived_ns: int) -> None:
         depth: Depth | str
         try:
-            depth = _unpack_depth(message, compressed)
+            depth = Depth(*unpack_depth(message, compressed))
         except FrameError as error:
             depth = f"Dropped depth: {error}"
-        self._robot.worker.post(self._camera, DepthImage(self._camera, depth))
+        self.robot.worker.post(self._camera, DepthImage(self._camera, depth))
         if self.depth_tap:
             self.depth_tap(message, compressed)
 
@@ -104,17 +104,17 @@ class SceneTopics:
         if not isinstance(outputs, Outputs) or outputs.camera != self._camera:
             return
         if outputs.speed_percent is not None:
-            self._robot.hurry_limit(outputs.speed_percent)
+            self.robot.hurry_limit(outputs.speed_percent)
         try:
             if outputs.level:
                 posed = self._camera if self.config.camera_xyz_m else ""
-                self._robot.broadcast(outputs.level, outputs.stamp_ns, posed)
+                self.robot.broadcast(outputs.level, outputs.stamp_ns, posed)
         except FrameError as error:
             self._refusal = Problem(Fault.NO_SCENE, str(error))
             self.problems.add(self._worded([self._refusal]))
             return
         self._refusal = None
-        self._publishers.publish(outputs)
+        self.publishers.publish(outputs)
         if outputs.problems:
             self.problems.add(self._worded(outputs.problems))
 
@@ -123,15 +123,4 @@ class SceneTopics:
         text = " ".join(filter(None, [name, *(problem.reason for problem in problems)]))
         for key, topic in self.inputs.items():
             text = text.replace(f"Remap `{key}`", f"Remap `{key}` (now {topic})")
-        return f"{text} {self._robot.tf_silence()}".rstrip() if "TF does not join" in text else text
-
-
-def _unpack_depth(message: bytes, compressed: bool) -> Depth:
-    if compressed:
-        raise FrameError("it is compressed. Remap `depth` to the raw topic.")
-    reader = _Reader(message)
-    stamp_ns, frame_id = reader.header()
-    height, width, encoding = reader.word(), reader.word(), reader.text()
-    big_endian, step = reader.flag(), reader.word()
-    values = depth_values(reader.data(), width, height, step, encoding, big_endian)
-    return Depth(values, stamp_ns, frame_id)
+        return f"{text} {self.robot.tf_silence()}".rstrip() if "TF does not join" in text else text

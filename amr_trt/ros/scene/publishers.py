@@ -1,6 +1,8 @@
 """Where one camera's scene is published."""
 
+from collections.abc import Callable, Iterator
 from time import monotonic
+from typing import Any
 
 from nav_msgs.msg import OccupancyGrid
 from rclpy.node import Node
@@ -39,26 +41,39 @@ class Publishers:
             if wanted
         }
         self._markers_due_s = 0.0
+        self.tap: Callable[[Any, Any], None] | None = None  # Gets a publisher and its message.
 
     def publish(self, outputs: Outputs) -> None:
         """What stops the robot goes first."""
-        to, stamp_ns = self._to, outputs.stamp_ns
-        if found := outputs.obstacles:
-            to["obstacles"].publish(cloud_message(found.points_m, stamp_ns, found.frame_id))
-            for name, ends_m in (("wipe", found.ring_m), ("clearing", found.ray_ends_m)):
-                to[name].publish(cloud_message(ends_m, stamp_ns, found.frame_id))
-        if outputs.scan:
-            to["floor_scan"].publish(scan_message(outputs.scan, stamp_ns))
-        if outputs.grid:
-            to["floor_grid"].publish(grid_message(outputs.grid, stamp_ns))
+        sent = []
+        for name, message in self._messages(outputs):
+            self._to[name].publish(message)
+            sent.append((self._to[name], message))
         if objects := outputs.objects:
-            to["detections_3d"].publish(pack_objects(objects, stamp_ns))
-            if (velocities := objects.velocities_mps) is not None:
-                to["velocities"].publish(velocities_message(objects, velocities, stamp_ns))
-            if monotonic() >= self._markers_due_s and to["markers"].get_subscription_count():
+            markers = self._to["markers"]
+            if monotonic() >= self._markers_due_s and markers.get_subscription_count():
                 self._markers_due_s = monotonic() + _MARKERS_PERIOD_S
-                to["markers"].publish(markers_message(objects, stamp_ns))
+                markers.publish(markers_message(objects, outputs.stamp_ns))
+        if self.tap:
+            for publisher, message in sent:
+                self.tap(publisher, message)
 
     def close(self) -> None:
         for publisher in self._to.values():
             self._node.destroy_publisher(publisher)
+
+    @staticmethod
+    def _messages(outputs: Outputs) -> Iterator[tuple[str, Any]]:
+        stamp_ns = outputs.stamp_ns
+        if found := outputs.obstacles:
+            yield "obstacles", cloud_message(found.points_m, stamp_ns, found.frame_id)
+            for name, ends_m in (("wipe", found.ring_m), ("clearing", found.ray_ends_m)):
+                yield name, cloud_message(ends_m, stamp_ns, found.frame_id)
+        if outputs.scan:
+            yield "floor_scan", scan_message(outputs.scan, stamp_ns)
+        if outputs.grid:
+            yield "floor_grid", grid_message(outputs.grid, stamp_ns)
+        if objects := outputs.objects:
+            yield "detections_3d", pack_objects(objects, stamp_ns)
+            if (velocities := objects.velocities_mps) is not None:
+                yield "velocities", velocities_message(objects, velocities, stamp_ns)

@@ -43,6 +43,7 @@ class RobotTopics:
         self._frames_out: Any = None
         self._limit_out: Any = None
         self._sent_percent = 100.0
+        self.limit_tap: Callable[[Any, Any], None] | None = None  # As `Publishers.tap`.
 
     def now_ns(self) -> int:
         return int(self._node.get_clock().now().nanoseconds)
@@ -124,6 +125,8 @@ class RobotTopics:
                 message = self._limit_out.msg_type(percentage=True)
                 message.speed_limit = float(self._sent_percent)
                 self._limit_out.publish(stamped(message, self.now_ns(), ""))
+                if self.limit_tap:
+                    self.limit_tap(self._limit_out, message)
 
     def _receive(self, static: bool, message: TFMessage) -> None:
         self._heard_tf |= not static

@@ -23,6 +23,7 @@ class SceneRoute:
         self._perceiver, self._worker = robot.perceiver, robot.worker
         self._camera, self._model = self._names = route.camera.name, lane.config.name
         self.inference_ages_ns: deque[int] = deque(maxlen=256)
+        self.predicted_ns: deque[int] = deque(maxlen=2**14)  # Stamps, for an incident to name.
         config = self._perceiver.scene(self._camera).config
         if config.free_space and self._model in ("", config.floor_model) and not lane.model.masks:
             raise UserError(
@@ -59,6 +60,7 @@ class SceneRoute:
         sighting = self._perceiver.stand_in(frame, *self._names, labels, selection)
         self.inference_ages_ns.append((sighting and sighting.reused_ns) or 0)
         if sighting:
+            self.predicted_ns.append(frame.stamp_ns)
             sighting.result = self._outlet.kept(sighting.result)
             self._worker.post(self._camera, sighting)
         return sighting is not None

@@ -19,7 +19,6 @@ from amr_trt.power.config import Config
 from amr_trt.power.hardware import Hardware
 from amr_trt.ros.link import PERIOD_S
 from amr_trt.ros.logs import RosHandler
-from amr_trt.ros.ports import close_dead_ports
 from amr_trt.ros.start import init_ros
 from amr_trt.ros.telemetry.settings import METRICS_OPTIONS
 from amr_trt.ros.watchdog.node import Watchdog
@@ -47,7 +46,6 @@ def run(config: Config, root: Path, dry_run: bool, ros_args: Sequence[str]) -> N
         with udp_only() as obstacle:
             init_ros(ros_args)
             stack.callback(rclpy.try_shutdown)
-            close_dead_ports()
             try:
                 node = rclpy.create_node("watchdog")
             except InvalidParameterTypeException as error:

@@ -1,22 +1,55 @@
 """A folder of incidents, each an MCAP file, where the oldest make way for the newest."""
 
+import json
 import re
 import tempfile
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from datetime import datetime, timezone
+from itertools import islice
 from pathlib import Path
+from typing import Any
+
+from mcap.exceptions import McapError
+from mcap.records import Metadata
+from mcap.stream_reader import StreamReader
 
 from amr_trt.frames.errors import UserError, printable
+from amr_trt.frames.files import remove_abandoned, sync_folder
+from amr_trt.frames.options import Option, check_section
+from amr_trt.frames.redaction import redact_text
+from amr_trt.sources.bags.damage import DAMAGE
 from amr_trt.sources.bags.ring import Entry
 from amr_trt.sources.bags.writer import definition, write_bag
 from amr_trt.sources.pack import DETECTIONS
 from amr_trt.sources.unpack import UNPACKERS
 
 FORMAT_VERSION = 1
-# With what a power cut or a kill left half written.
-_OURS = re.compile(r"\.?incident_\d{8}T\d{6}\.\d{6}Z\.mcap(\.\w+\.partial)?")
+_NOTE = "amr_trt.incident"
+_OURS = re.compile(r"incident_\d{8}T\d{6}\.\d{6}Z\.mcap")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How the robot ran one model on one camera."""
+
+    camera: str
+    settings: dict[str, Any]  # By the names of `replay`'s flags.
+    sha256: dict[str, str]  # Of the weights of `model`, and of any `floor_model`.
+    detections: str  # Its topic, which a segmentation model lacks.
+    masks: dict[str, str]  # Each head's topic.
+    earlier_ns: tuple[int, ...] = ()  # The stamps of frames that came before the last change.
+    predicted_ns: tuple[int, ...] = ()  # And of those whose boxes came from tracks alone.
+
+
+_KEYS = {
+    **dict.fromkeys(("camera", "detections"), Option(str, None)),
+    **dict.fromkeys(("settings", "sha256", "masks"), Option(dict, None)),
+    **dict.fromkeys(("earlier_ns", "predicted_ns"), Option(int, (), many=True)),
+}
 
 
 class NoFrames(UserError):
@@ -33,9 +66,10 @@ class IncidentFolder:
             raise UserError(
                 f"`incident_folder`: cannot write to {folder}: {error.strerror}. Choose another."
             ) from None
+        self._remove_abandoned()
         definition(DETECTIONS)  # The first takes long, and holds the GIL.
 
-    def save(self, entries: deque[Entry], reason: str) -> Path:
+    def save(self, entries: deque[Entry], reason: str, setups: Sequence[Setup] = ()) -> Path:
         """It empties `entries` as it goes, to free their memory."""
         if not any(entry.topic.type in UNPACKERS for entry in entries):
             raise NoFrames(
@@ -44,24 +78,68 @@ class IncidentFolder:
             )
         # From the steady clock, so that a jump of the date cannot reorder the messages.
         epoch_ns = time.time_ns() - time.monotonic_ns()
+        self._remove_abandoned()
+        numbers = {f: _number(f) for f in self._folder.glob("*.mcap") if _OURS.fullmatch(f.name)}
         path = self._folder / f"incident_{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%f}Z.mcap"
-        self._prune(path)  # Also first, for a process that dies in every save.
+        note = {
+            "format_version": str(FORMAT_VERSION),
+            "reason": printable(redact_text(reason)),
+            "number": str(max(numbers.values(), default=0) + 1),
+            "setups": json.dumps([asdict(setup) for setup in setups]),
+        }
         with write_bag(path) as bag:
-            reason = printable(reason)
-            bag.note("amr_trt.incident", {"format_version": str(FORMAT_VERSION), "reason": reason})
+            bag.note(_NOTE, note)
             while entries:
-                topic, arrived_ns, message, *_ = entries.popleft()
-                bag.add(topic, epoch_ns + arrived_ns, message() if callable(message) else message)
-        self._prune(path)
+                entry = entries.popleft()
+                data = entry.message() if callable(entry.message) else entry.message
+                bag.add(entry.topic, epoch_ns + entry.arrived_ns, data, entry.latched)
+        sync_folder(self._folder)  # Before any that it replaces is deleted.
+        self._prune(sorted(numbers, key=lambda file: (numbers[file], file.name)), path)
         return path
 
-    def _prune(self, newest: Path) -> None:
-        """Oldest first. The newest stays even if the robot's date has gone back."""
+    def _remove_abandoned(self) -> None:
+        """What a power cut or a kill left half written."""
+        for partial in self._folder.glob(".incident_*.partial"):
+            if ours := _OURS.search(partial.name):
+                remove_abandoned(self._folder / ours[0])
+
+    def _prune(self, oldest_first: list[Path], newest: Path) -> None:
         with suppress(OSError):  # Someone is moving them away.
-            ours = (file for file in self._folder.iterdir() if _OURS.fullmatch(file.name))
-            sizes = {file: file.stat().st_size for file in ours}
+            sizes = {file: file.stat().st_size for file in (*oldest_first, newest)}
             total_bytes = sum(sizes.values())
-            for file in sorted(sizes, key=lambda file: file.name.lstrip(".")):
-                if total_bytes > self._limit_bytes and file != newest:
+            for file in oldest_first:
+                if total_bytes > self._limit_bytes:
                     total_bytes -= sizes[file]
                     file.unlink()
+
+
+def read_setups(path: Path) -> list[Setup]:
+    """The one to replay comes first. Any other input has none, and nor has an early incident."""
+    note = _read_note(path)
+    if "setups" not in note:
+        return []
+    if note.get("format_version") != str(FORMAT_VERSION):
+        raise UserError(f"{path} is an incident from a later release. Upgrade amr_trt.")
+    try:
+        known = [{k: v for k, v in s.items() if k in _KEYS} for s in json.loads(note["setups"])]
+        return [Setup(**check_section(setup, _KEYS, str(path))) for setup in known]
+    except (ValueError, TypeError, AttributeError, RecursionError, UserError):
+        raise UserError(f"The settings in {path} are damaged. Copy the file again.") from None
+
+
+def _number(file: Path) -> int:
+    """It counts the saves, as a robot's date can go back. Early incidents have none."""
+    number = _read_note(file).get("number", "")
+    return int(number) if re.fullmatch("[0-9]{1,18}", number) else 0
+
+
+def _read_note(path: Path) -> dict[str, str]:
+    """It follows the header, so a copy that was cut off has it too."""
+    with suppress(*DAMAGE, McapError, MemoryError, OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                records = StreamReader(file, emit_chunks=True, record_size_limit=2**24).records
+                for record in islice(records, 2):
+                    if isinstance(record, Metadata) and record.name == _NOTE:
+                        return record.metadata
+    return {}

@@ -1,0 +1,266 @@
+"""An incident's own settings as a replay's, and whether the replay gives what the robot gave."""
+
+import base64
+import json
+import logging
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from amr_trt.frames.errors import FrameError, UserError
+from amr_trt.frames.files import shipped_folder
+from amr_trt.frames.options import Option, read_yaml
+from amr_trt.frames.results import Mask
+from amr_trt.model.load import load_model, locate
+from amr_trt.model.manifest import is_manifest
+from amr_trt.replay.boxes import SCORE_SLACK, Named, left_over, numbered, pair_up, twins
+from amr_trt.replay.scene.lines import mask_keys
+from amr_trt.replay.scene.settings import REPLAY_OPTIONS, SceneSettings
+from amr_trt.replay.scene.topics import choose_topics
+from amr_trt.replay.store import Line
+from amr_trt.replay.tolerances import Tolerances
+from amr_trt.sources.bags.bag import Bag
+from amr_trt.sources.bags.fields import fields_of
+from amr_trt.sources.bags.incidents import Setup, read_setups
+from amr_trt.sources.bags.message import Message
+from amr_trt.sources.bags.writer import output_types
+from amr_trt.sources.pack import DETECTIONS
+from amr_trt.sources.recording import open_recording
+from amr_trt.sources.unpack import IMAGE, unpack_header, unpack_image
+
+# An incident may come from anywhere. So it chooses no library, no flag of the compiler, no file
+# but a model that has its hash, and nothing that decides a verdict.
+_TAKEN = {"topic", "rotation", "bit_depth", "covered_s", "frozen_s", "score", "iou", "classes"}
+_TAKEN |= {"model", "precision", "optimization_level", "fp32_layers", "strongly_typed", "shapes"}
+_TAKEN |= {"backend", *REPLAY_OPTIONS} - {"calibration"}
+_PLACING = ("detections_3d", "obstacles", "speed_limit")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """`reproduced` is None where no frame could be compared."""
+
+    reproduced: bool | None
+    frames_compared: int
+    frames_different: int
+    text: str
+
+
+def with_recorded(
+    path: Path, given: Mapping[str, Any], options: Mapping[str, Option]
+) -> Mapping[str, Any]:
+    """The `given` settings; and if `path` is an incident, the robot's for the rest."""
+    if not (setups := read_setups(path)):
+        return given
+    topics = {topic.name for topic in Bag(path).counts}
+    setups = [setup for setup in setups if str(setup.settings.get("topic")) in topics]
+    fitting = _on(given.get("topic", ""), setups)
+    if not fitting:
+        return given
+    sha256 = ""
+    if "model" in given and len(fitting) > 1:
+        with suppress(UserError):  # The run will say what is wrong with it.
+            sha256 = load_model(given["model"]).sha256
+    setup = _running(sha256, fitting)
+    recorded = {
+        key: options[key].check(value, f"{path}: its `{key}`")
+        for key, value in setup.settings.items()
+        if key in _TAKEN and key not in given
+    }
+    if recorded.get("backend") != "cpu":  # This machine may have no GPU.
+        recorded.pop("backend", None)
+    _drop_unusable(path, recorded, given, topics)
+    for key in ("model", "floor_model"):
+        if recorded.get(key):
+            recorded[key] = _find_model(path, key, recorded[key], str(setup.sha256.get(key)))
+    log.info("Replaying %s with the robot's settings.", setup.settings["topic"])
+    for other in (other for other in setups if other is not setup):
+        topic, model = other.settings["topic"], other.settings.get("model")
+        log.info("The incident also holds `--topic %s --model %s`.", topic, model)
+    if setup.settings.get("plugins") and "plugins" not in given:
+        log.warning("The robot ran with `plugins`. An incident loads none, so give `--plugins`.")
+    return {**recorded, **given}
+
+
+def _on(topic: str, setups: list[Setup]) -> list[Setup]:
+    """Those of that topic, or else of the first."""
+    named = [(str(setup.settings.get("topic")).strip("/"), setup) for setup in setups]
+    return [setup for name, setup in named if name == (topic.strip("/") or named[0][0])]
+
+
+def _running(sha256: str, setups: list[Setup]) -> Setup:
+    return next((setup for setup in setups if setup.sha256.get("model") == sha256), setups[0])
+
+
+def _drop_unusable(
+    path: Path, recorded: dict[str, Any], given: Mapping[str, Any], topics: set[str]
+) -> None:
+    """What needs an input that the robot had lost, or a setting that the user has turned off."""
+
+    def is_on(key: str) -> bool:
+        return bool(given.get(key, recorded.get(key)))
+
+    def drop(*keys: str) -> None:
+        for key in keys:
+            recorded.pop(key, None)
+
+    def drop_dependents() -> None:
+        if not any(map(is_on, _PLACING)):
+            drop("depth")
+        if not is_on("depth"):
+            drop("depth_topic")
+        if not is_on("track"):
+            drop("infer_every", "infer_on_change")
+        if not is_on("camera_xyz_m"):
+            drop("camera_rpy_deg")
+
+    drop_dependents()
+    if recorded.get("depth") and recorded.get("depth_topic") not in topics:
+        log.warning("No depth reached the robot during the incident, so none is replayed.")
+        drop("depth", "depth_topic")
+    if (info := recorded.get("camera_info_topic")) and info not in topics:
+        drop("camera_info_topic")
+        lack = "" if "calibration" in given else f"Nothing came on {info}."
+    else:
+        lack = ""
+    if not any(recorded.get(key) for key in (*_PLACING, "floor_model")):
+        return
+    settings = {**recorded, **given}
+    recording, scene = open_recording(path, settings["topic"]), SceneSettings.among(settings)
+    try:
+        choose_topics(recording, scene)
+    except UserError as error:
+        lack = lack or str(error)
+    if lack:
+        log.warning("The robot's scene is not replayed. %s", lack)
+        drop(*_PLACING, "floor_model")
+        drop_dependents()
+
+
+def _find_model(incident: Path, key: str, name: str, sha256: str) -> str:
+    """Where the robot had it, or else beside the incident, or in the working folder."""
+    flag, base = f"`--{key.replace('_', '-')}`", os.path.basename(name)
+    places = [name, str(incident.absolute().with_name(base or "_")), os.path.abspath(base)]
+    causes = []
+    for place in dict.fromkeys(places):
+        if (cause := _unfit(place, sha256)) == "":
+            return place
+        causes += [f"{place} {cause}."] * bool(cause)
+    raise UserError(
+        f"{incident.name} was recorded with the model {name} (sha256 {sha256[:12]}…). "
+        f"{' '.join(causes) or 'It is not on this machine.'} Give it, or another, with {flag}."
+    )
+
+
+def _unfit(name: str, sha256: str) -> str | None:
+    """Why it cannot be loaded unasked; or None if it is not there."""
+    try:
+        path = locate(name)
+    except (UserError, OSError, ValueError, RuntimeError):
+        return None
+    try:
+        weights = path.name
+        if is_manifest(path):
+            manifest = read_yaml(path)  # As plain data: to load it would run its family.
+            weights = str(manifest.get("source"))
+            if path.parent == shipped_folder("models"):
+                return "has another hash" * (manifest.get("sha256") != sha256)
+            if ":" in str(manifest.get("family")):
+                return "runs code of its own, so only you can choose it"
+            if "://" in weights:
+                return "downloads its weights, so only you can choose it"
+        if not weights.lower().endswith((".onnx", ".safetensors")):
+            return "is no ONNX model. An engine can hold code, so only you can choose it"
+        return "has another hash" * (load_model(name).sha256 != sha256)
+    except UserError as error:
+        return f"does not load: {str(error).rstrip('.')}"
+
+
+def compare_with_robot(path: Path, run: Mapping[str, Any], out: Path) -> Likeness | None:
+    """Of the run that is stored in `out`. It is None unless `path` has the robot's settings."""
+    if not (setups := _on(run["selection"]["topic"] or "?", read_setups(path))):
+        return None
+    setup, bag = _running(run["model"]["sha256"], setups), Bag(path)
+    topics = {setup.detections: DETECTIONS, **dict.fromkeys(map(str, setup.masks.values()), IMAGE)}
+    published: defaultdict[tuple[str, int], deque[Message]] = defaultdict(deque)
+    for message in bag.messages(t for t in bag.counts if topics.get(t.name) == t.type):
+        with suppress(FrameError):
+            published[message.topic.name, unpack_header(message.cdr())[0]].append(message)
+    answered = len({stamp_ns for _, stamp_ns in published})
+    # A box this close to the threshold may come and go with a GPU's rounding.
+    exact = setup.settings.get("backend") == run["hardware"]["backend"] == "cpu"
+    scores = run["settings"]["score"], setup.settings.get("score")
+    score = min(s for s in scores if isinstance(s, float)) + (1e-3 if exact else SCORE_SLACK)
+    skipped, alike = {*setup.earlier_ns, *setup.predicted_ns}, []
+    with (out / "detections.jsonl").open("rb") as lines:
+        for line in map(json.loads, lines):
+            stamp_ns = line["stamp_ns"]
+            robots = {t: found.popleft() for t in topics if (found := published[t, stamp_ns])}
+            if stamp_ns not in skipped and not line.get("age_ms"):
+                checks = list(_checks(line, robots, setup, score))
+                alike += [all(checks)] * bool(checks)
+
+    different = alike.count(False)
+    if not alike:
+        text = "No frame here has a result of the robot's, so nothing was compared with it."
+    elif different:
+        text = (
+            f"Not reproduced: {different} of {len(alike)} frames differ from the robot's results."
+        )
+    else:
+        text = f"Reproduced: all {len(alike)} frames compared give the robot's results."
+    if setup.sha256.get("model") != run["model"]["sha256"]:
+        text += f" The robot ran another model, {setup.settings.get('model')}."
+    if setup.earlier_ns:
+        text += (
+            f" Its model or settings changed after the first {len(setup.earlier_ns)} frames, which "
+            "were not compared."
+        )
+    if run.get("scene") and answered > run["frames"] + 1:  # The first result may lack its frame.
+        text += (
+            f" It saw {answered} frames and this replay {run['frames']}, so tracks, obstacles and "
+            "speed limits can differ from its own, which are in the incident."
+        )
+    return Likeness(not different if alike else None, len(alike), different, text)
+
+
+def _checks(
+    line: Line, robots: Mapping[str, Message], setup: Setup, score: float
+) -> Iterator[bool]:
+    """For each result that both have, whether they differ only as two back ends may."""
+    with suppress(FrameError):
+        if message := robots.get(setup.detections):
+            ours = [(d["label"], d["score"], d["box"]) for d in line["detections"]]
+            first, second = numbered(_boxes(message), ours)
+            pairs = pair_up(first, second, twins(first, second), Tolerances.min_iou)
+            alone = left_over(first, second, pairs, score)
+            yield not any(map(len, alone))
+        for head, png in line.get("masks", {}).items():
+            if message := robots.get(str(setup.masks.get(head))):
+                image = unpack_image(message.cdr(), "", 0).image
+                mask = Mask(head, (), image.data.reshape(-1, image.step))
+                theirs, mine = map(_classes, (mask_keys([mask])["masks"][head], png))
+                changed = (theirs != mine).mean() if theirs.shape == mine.shape else 1
+                yield bool(100 * changed <= Tolerances.max_mask_change)
+
+
+def _boxes(message: Message) -> Iterator[Named]:
+    output_types()
+    for detection in fields_of(message).detections:
+        box, centre = detection.bbox, detection.bbox.center.position
+        x, y, dx, dy = centre.x, centre.y, box.size_x / 2, box.size_y / 2
+        for best in (result.hypothesis for result in detection.results[:1]):
+            yield best.class_id, best.score, (x - dx, y - dy, x + dx, y + dy)
+
+
+def _classes(png: str) -> Any:
+    return cv2.imdecode(np.frombuffer(base64.b64decode(png), np.uint8), cv2.IMREAD_UNCHANGED)
