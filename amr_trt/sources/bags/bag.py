@@ -8,7 +8,7 @@ from pathlib import Path
 from amr_trt.frames.errors import UserError
 from amr_trt.sources.bags import mcap_file, ros1_file, sqlite_file
 from amr_trt.sources.bags.copies import Copies, journals_of
-from amr_trt.sources.bags.folder import files_of
+from amr_trt.sources.bags.folder import files_of, read_metadata
 from amr_trt.sources.bags.message import Message, Topic
 from amr_trt.sources.bags.storage import ALL_TIME, Storage
 
@@ -25,7 +25,8 @@ class Bag:
     def __init__(self, path: Path) -> None:
         self.path, self._copies = path, Copies()
         with self._reading():
-            self._files = {file: self._open(file) for file in files_of(path)}
+            self._metadata = read_metadata(path)
+            self._files = {file: self._open(file) for file in files_of(path, self._metadata.files)}
         storages = [storage for storage in self._files.values() if storage]
         if not storages:
             raise UserError(
@@ -53,7 +54,16 @@ class Bag:
         """What is missing, if anything. Damage inside a file shows only once it has been read."""
         faults = [fault for file in self._files if (fault := self._fault(file))]
         more = [f"{len(faults) - 3} more files are not whole."] if len(faults) > 3 else []
-        return " ".join(faults[:3] + more)
+        return " ".join(faults[:3] + more) or self._shortfall()
+
+    def _shortfall(self) -> str:
+        for name, counted in self._metadata.counts.items():
+            if (held := sum(n for topic, n in self.counts.items() if topic.name == name)) < counted:
+                return (
+                    f"The bag is damaged: it holds {held:,} messages of {name}, and its "
+                    f"metadata.yaml counts {counted:,}."
+                )
+        return ""
 
     def _open(self, file: Path) -> Storage | None:
         if file != self.path and not file.is_file():

@@ -27,6 +27,7 @@ from amr_trt.sources.bags.storage import Block, BlockStorage
 MAGIC = b"\x89MCAP0\r\n"
 _RECORD = struct.Struct("<BQ")  # Opcode and length.
 _MESSAGE = struct.Struct("<H4xQ8x")  # Channel and log time.
+_FOOTER = struct.Struct("<Q8xI8x")  # The summary's start and checksum, to the file's end.
 _CHUNK = struct.Struct("<16xQII")  # Size and checksum when unpacked; length of the codec's name.
 
 
@@ -40,8 +41,10 @@ class McapFile(BlockStorage):
         file.seek(-len(MAGIC), os.SEEK_END)
         self.unfinished = file.tell() == 0 or file.read() != MAGIC
         try:
-            file.seek(0)
-            summary = None if self.unfinished else SeekingReader(file).get_summary()
+            sound = not self.unfinished and _summary_is_sound(file)
+            summary = SeekingReader(file).get_summary() if sound else None
+            if summary and summary.statistics:
+                self._declared = summary.statistics.message_count
             if summary and summary.chunk_indexes and summary.statistics:
                 self._types = {number: schema.name for number, schema in summary.schemas.items()}
                 for channel in summary.channels.values():
@@ -107,3 +110,15 @@ class McapFile(BlockStorage):
         type = self._types[channel.schema_id] if channel.schema_id else ""
         topic = self._topics[channel.id] = Topic.of(channel.topic, type, channel.message_encoding)
         self.counts[topic] += 0
+
+
+def _summary_is_sound(file: BinaryIO) -> bool:
+    """`mcap` does not look at this checksum, which a writer may also leave at 0."""
+    end = file.seek(-_FOOTER.size, os.SEEK_END) + 16
+    start, checksum = _FOOTER.unpack(file.read())
+    if not start:
+        return False
+    file.seek(start)
+    sound = not checksum or zlib.crc32(read_exactly(file, end - start)) == checksum
+    file.seek(0)
+    return sound

@@ -8,6 +8,8 @@ from typing import Any
 from amr_trt.frames.errors import FrameError
 from amr_trt.sources.bags.damage import ZSTD_MAGIC, inflate_bytes
 
+_SAME_BYTES = {"tf/msg/tfMessage": "tf2_msgs/msg/TFMessage"}  # From before tf2.
+
 
 @dataclass(frozen=True)
 class Topic:
@@ -19,7 +21,8 @@ class Topic:
 
     @classmethod
     def of(cls, name: str, type: str, encoding: str) -> "Topic":
-        return cls(name, type.replace("/", "/msg/") if type.count("/") == 1 else type, encoding)
+        type = type.replace("/", "/msg/") if type.count("/") == 1 else type
+        return cls(name, _SAME_BYTES.get(type, type), encoding)
 
 
 @dataclass(frozen=True, slots=True)

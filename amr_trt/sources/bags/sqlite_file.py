@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -52,22 +53,32 @@ class SqliteFile(Storage):
 
     def messages(self, path: Path, topics: frozenset[Topic], times_ns: range) -> Iterator[Message]:
         numbers = ",".join(str(number) for number, t in self._topics.items() if t in topics)
+        found: Counter[Topic] = Counter()
         with closing(_connect(path)) as database:
             try:
-                # The data is fetched apart, so that a sort never holds it.
+                # The data is fetched apart, so that a sort never holds it. A damaged index of
+                # times would skip or repeat rows with no error, so we sort them ourselves.
                 for row, number, logged_ns in database.execute(
-                    f"SELECT id, topic_id, timestamp FROM messages WHERE topic_id IN ({numbers}) "
-                    "AND timestamp >= ? AND timestamp < ? ORDER BY timestamp, id",
-                    (times_ns.start, times_ns.stop),
+                    "SELECT id, topic_id, timestamp FROM messages NOT INDEXED "
+                    f"WHERE topic_id IN ({numbers}) ORDER BY timestamp, id"
                 ):
-                    if (data := self._data(database, row)) is not None:
-                        yield Message(self._topics[number], int(logged_ns), data)
+                    found[topic := self._topics[number]] += 1
+                    if int(logged_ns) not in times_ns:
+                        continue
+                    if (data := self._data(database, row, number, logged_ns)) is not None:
+                        yield Message(topic, int(logged_ns), data)
             except _UNSOUND:
                 self.damaged = True
+        self._check_count(found, topics)
 
-    def _data(self, database: sqlite3.Connection, row: int) -> bytes | None:
+    def _data(self, database: sqlite3.Connection, *row: int) -> bytes | None:
+        """By its id, topic and time, as a damaged id may be another row's."""
         try:
-            found = database.execute("SELECT data FROM messages WHERE id = ?", (row,)).fetchone()
+            found = database.execute(
+                "SELECT data FROM messages NOT INDEXED "
+                "WHERE id = ? AND topic_id = ? AND timestamp = ?",
+                row,
+            ).fetchone()
             if found and isinstance(found[0], bytes):
                 return found[0]
         except _UNSOUND:

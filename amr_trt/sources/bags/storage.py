@@ -31,6 +31,10 @@ class Storage(ABC):
     def messages(self, path: Path, topics: frozenset[Topic], times_ns: range) -> Iterator[Message]:
         """In order of time, and then as they were written."""
 
+    def _check_count(self, found: Counter[Topic], topics: frozenset[Topic]) -> None:
+        """After all of their messages should have been found."""
+        self.damaged |= any(found[topic] < self.counts[topic] for topic in topics)
+
     def _include(self, first_ns: int, last_ns: int) -> None:
         known = self.span_ns or (first_ns, last_ns)
         self.span_ns = min(known[0], first_ns), max(known[1], last_ns)
@@ -53,6 +57,7 @@ class BlockStorage(Storage):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._blocks: list[Block] = []
+        self._declared = 0  # Messages, by an index that is of no other use.
         with path.open("rb") as file:
             self._size = written_size(file)
             if not self._read_index(file):
@@ -60,8 +65,10 @@ class BlockStorage(Storage):
                 self.counts.clear()
                 self._blocks.clear()
                 self._scan(file)
+                self.damaged |= self.counts.total() < self._declared
         for block in self._blocks:
             self._include(block.first_ns, block.last_ns)
+            self.damaged |= not block.first_ns <= block.last_ns < ALL_TIME.stop
         self._blocks.sort(key=lambda block: block.first_ns)
 
     @abstractmethod
@@ -74,19 +81,31 @@ class BlockStorage(Storage):
 
     def messages(self, path: Path, topics: frozenset[Topic], times_ns: range) -> Iterator[Message]:
         waiting: list[tuple[int, int, int, Message]] = []
-        numbers = count()
+        found: Counter[Topic] = Counter()
+        numbers, skipped = count(), False
         with path.open("rb") as file:
             for block in self._blocks:
-                if block.last_ns < times_ns.start or block.first_ns >= times_ns.stop:
-                    continue
                 if block.topics is not None and not block.topics & topics:
+                    continue
+                if block.last_ns < times_ns.start or block.first_ns >= times_ns.stop:
+                    skipped = True
                     continue
                 while waiting and waiting[0][:2] < (block.first_ns, block.start):
                     yield heapq.heappop(waiting)[-1]
+                held = 0
                 for message in self._read(file, block.start, block.end):
-                    if message.topic in topics and message.logged_ns in times_ns:
+                    held += 1
+                    if message.topic not in topics:
+                        continue
+                    found[message.topic] += 1
+                    if message.logged_ns in times_ns:
                         place = message.logged_ns, block.start, next(numbers)
                         heapq.heappush(waiting, (*place, message))
+                    elif not block.first_ns <= message.logged_ns <= block.last_ns:
+                        self.damaged = True  # Its time or the index's is wrong.
+                self.damaged |= block.topics is not None and not held
+        if not skipped:
+            self._check_count(found, topics)
         while waiting:
             yield heapq.heappop(waiting)[-1]
 
