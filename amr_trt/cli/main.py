@@ -5,9 +5,10 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from amr_trt import __version__
+from amr_trt.cli.console import plain_text, say
 from amr_trt.frames.errors import GpuFault, UserError, suggest
 
 BAD_INPUT, GPU_FAULT, INTERRUPTED = 2, 3, 130
@@ -19,7 +20,7 @@ COMMANDS = {
     "replay": "Detect in a bag, a video or pictures, and compare with a golden run.",
     "suite": "Replay a list of bags against their golden runs.",
     "track": "Give the objects in stored detections stable IDs.",
-    "eval": "Measure a model's mAP on pictures with COCO labels.",
+    "eval": "Measure a model's mAP on pictures with COCO or YOLO labels.",
     "quantize": "Make an INT8 model that stays accurate on your pictures.",
     "compare": "Show where two models, precisions or back ends differ.",
     "tune": "Search builder settings for the fastest engine that is still accurate.",
@@ -29,9 +30,37 @@ COMMANDS = {
     "health": "Ask the running nodes whether they are well.",
     "power": "On a Jetson's host, change the power mode for the watchdog.",
 }
+_INPUTS = ("topic", "data", "images", "coco")  # How the flags end that choose what is read.
+
+
+class _Store(argparse.Action):
+    """Given a flag twice, argparse would drop its first value and say nothing."""
+
+    given = False
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
+        earlier = getattr(namespace, self.dest, None)
+        if self.given and isinstance(values, list):
+            values = earlier + values
+        elif self.given and values != earlier:
+            if self.dest.endswith(_INPUTS):
+                raise UserError(
+                    f"`{flag}` is given as {earlier} and as {values}, and takes one. "
+                    "Run the command once for each."
+                )
+            # Scripts override their usual settings so. A value may be an address, and secret.
+            say(f"`{flag}` is given more than once. The last one counts.", file=sys.stderr)
+        self.given = True
+        setattr(namespace, self.dest, values)
 
 
 class Parser(argparse.ArgumentParser):
+    """For one command line."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.register("action", None, _Store)
+
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: --"):
             flag = message.split()[2].partition("=")[0]
@@ -45,9 +74,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.SIGTERM, signal.default_int_handler
     )  # It cleans up as Ctrl-C does.
     try:
-        return _dispatch(words)
+        with plain_text():
+            return _dispatch(words)
     except (UserError, GpuFault) as error:
-        print(f"amr-trt: {error}", file=sys.stderr)
+        say(f"amr-trt: {error}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, UserError) else GPU_FAULT
     except KeyboardInterrupt:
         return 0 if words[:1] == ["run"] else INTERRUPTED

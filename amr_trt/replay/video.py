@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from amr_trt.frames.colour import to_bgr
+from amr_trt.frames.drawing import Caption
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.frame import Bytes
 from amr_trt.frames.results import Result
@@ -15,7 +16,7 @@ from amr_trt.replay.changes import KINDS, Change
 from amr_trt.replay.golden import Stored
 from amr_trt.replay.scene.pictures import annotated
 from amr_trt.replay.scene.stored import Labels
-from amr_trt.sources.video import declared_frames
+from amr_trt.sources.video import declared_frames, opencv_name
 
 _LONGEST_SIDE = 1920
 _FRAMES_FOR_A_RATE = 9
@@ -52,7 +53,8 @@ class Video:
             step_s = float(np.median(steps_s)) if len(steps_s) else 0
             fps = round(1 / step_s, 2) if 1 / 240 < step_s < 2 else _SLIDES_A_SECOND
             codec = cv2.VideoWriter.fourcc(*"mp4v")
-            self._writer = cv2.VideoWriter(str(self._path.absolute()), codec, fps, self._size)
+            with opencv_name(self._path) as name:
+                self._writer = cv2.VideoWriter(name, cv2.CAP_FFMPEG, codec, fps, self._size)
         for _, picture in self._waiting:
             self._writer.write(picture)
         self._waiting.clear()
@@ -64,32 +66,26 @@ class Video:
 
 @contextmanager
 def annotated_video(path: Path) -> Iterator[Video]:
-    """`path` appears only when it is whole."""
-    partial = path.with_name(f".{path.stem}.partial{path.suffix}")  # The suffix picks the format.
-    video = Video(partial)
+    video = Video(path)
     try:
         yield video
         video.flush()
-        video.release()
-        # OpenCV's writer reports no error.
-        written = cv2.VideoCapture(str(partial.absolute()))
-        if declared_frames(written) != video.frames:
-            raise UserError(
-                f"Cannot write {path}: the disk is full, or this OpenCV has no MPEG-4 encoder. "
-                "Free space, or leave `--video` out."
-            )
-        partial.replace(path)
     finally:
         video.release()
-        partial.unlink(missing_ok=True)
+    with opencv_name(path) as name:  # OpenCV's writer reports no error.
+        written = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
+    if declared_frames(written) != video.frames:
+        raise UserError(
+            f"Cannot write {path.name}: the disk is full, or this OpenCV has no MPEG-4 encoder. "
+            "Free space, or leave `--video` out."
+        )
 
 
 def _mark(picture: Bytes, text: str, box: Sequence[float]) -> None:
     x1, y1, x2, y2 = (round(side) for side in np.clip(box, 0, 2**15))
     line = max(round(max(picture.shape) / 400), 1)
-    font, scale = cv2.FONT_HERSHEY_SIMPLEX, max(line / 3.5, 0.4)
     cv2.rectangle(picture, (x1, y1), (x2, y2), _RED, line)
-    cv2.putText(picture, text, (x1 + 2 * line, y2 - 3 * line), font, scale, _RED, max(line // 2, 1))
+    Caption(text, line).write(picture, x1 + 2 * line, y2 - 3 * line, _RED)
 
 
 def _fitted(picture: Bytes, width: int, height: int) -> Bytes:
