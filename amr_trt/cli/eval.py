@@ -12,16 +12,26 @@ from amr_trt.replay.store import describe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--coco", type=Path, required=True, help="Labels, in COCO's JSON.")
-    parser.add_argument("--images", type=Path, required=True, help="The folder of its pictures.")
-    add_options(parser, *RUNNING, *BUILDER, "iou", score=0.01)
+    parser.add_argument(
+        "--labels",
+        "--coco",
+        dest="coco",
+        metavar="LABELS",
+        type=Path,
+        required=True,
+        help="COCO's JSON, or YOLO's folder or data.yaml.",
+    )
+    parser.add_argument(
+        "--images", type=Path, help="The folder of the pictures. Default: found from the labels."
+    )
+    add_options(parser, *RUNNING, *BUILDER, "iou", "rotation", score=0.01)
     add_json(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     log_to_stderr()
     config = pipeline_config(arguments)
-    dataset = Dataset(arguments.coco, arguments.images)
+    dataset = Dataset(arguments.coco, arguments.images, exif=config.cameras[0].exif)
     with SerialPipeline(config) as pipeline:
         pipeline.model.require_boxes()
         categories = dataset.categories(pipeline.model.labels)

@@ -1,9 +1,9 @@
-"""A model's mAP on pictures with COCO labels, by pycocotools."""
+"""A model's mAP on labelled pictures, by pycocotools."""
 
 import contextlib
 import io
-import json
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,9 @@ from amr_trt.frames.errors import UserError
 from amr_trt.frames.frame import Frame
 from amr_trt.frames.results import Result
 from amr_trt.pipeline.serial import Failure
+from amr_trt.replay.labels import read_labels
 from amr_trt.replay.matches import Truth
 from amr_trt.sources.files import read_image
-
-MAX_LABELS_BYTES = 2**30
-_NEEDS: dict[str, dict[str, tuple[type, ...]]] = {
-    "images": {"id": (int, str), "file_name": (str,)},
-    "categories": {"id": (int,), "name": (str,)},
-    "annotations": {"image_id": (int, str), "category_id": (int,), "bbox": (list,)},
-}
 
 log = logging.getLogger(__name__)
 
@@ -31,41 +25,66 @@ log = logging.getLogger(__name__)
 class Dataset:
     """A picture that is missing or bad is an error, since leaving it out would change the score."""
 
-    def __init__(self, labels: Path, folder: Path, flag: str = "--images") -> None:
-        self._labels, self._folder = labels, folder
-        self._content = _read(labels)
+    def __init__(
+        self, labels: Path, folder: Path | None, flag: str = "--images", exif: bool = True
+    ) -> None:
+        self._labels, self._exif = labels, exif
+        self._content, self._folder = read_labels(labels, folder, flag, self._measure)
         self.images: list[dict[str, Any]] = self._content["images"]
-        for image in self.images:
-            if not (folder / image["file_name"]).is_file():
-                raise UserError(
-                    f"{labels} lists {image['file_name']}, which is not in {folder}. "
-                    f"Point `{flag}` at its folder."
-                )
+
+    def _measure(self, file: Path) -> tuple[int, int]:
+        image = read_image(file, self._exif)
+        return image.width, image.height
 
     def categories(self, names: tuple[str, ...]) -> dict[str, int]:
         """Classes are matched by name, because models number them in several ways."""
-        ids = {category["name"]: category["id"] for category in self._content["categories"]}
+        listed = {category["name"]: category["id"] for category in self._content["categories"]}
+        alike = {_plain(name): name for name in names if name not in listed}
+        ids = {n if n in names else alike.pop(_plain(n), n): id_ for n, id_ in listed.items()}
+        used = {entry["category_id"] for entry in self._content["annotations"]}
+        labelled = [name for name, id_ in ids.items() if id_ in used]
         if not ids.keys() & names:
             raise UserError(
-                f"{self._labels} has labels such as {', '.join(list(ids)[:3])}, and none of the "
+                f"{self._labels} has labels such as {', '.join(labelled[:3])}, and none of the "
                 f"model's, such as {', '.join(names[:3])}. Give `labels` in a manifest."
             )
-        if unknown := sorted(ids.keys() - names):
+        if unknown := sorted(set(labelled) - set(names)):
             log.warning(
                 "The model has no label for these, so they score 0: %s.", ", ".join(unknown)
             )
         return ids
 
     def frames(self) -> Iterator[Frame]:
+        boxes = defaultdict(list)
+        for annotation in self._content["annotations"]:
+            boxes[annotation["image_id"]].append(annotation["bbox"])
         for entry in self.images:
-            image = read_image(self._folder / entry["file_name"])
-            size = image.width, image.height
-            if size != (entry.get("width", size[0]), entry.get("height", size[1])):
-                raise UserError(
-                    f"{entry['file_name']} is {size[0]}x{size[1]}, not the size that "
-                    f"{self._labels} gives it. Use the pictures that were labelled."
-                )
+            image = read_image(self._folder / entry["file_name"], self._exif)
+            self._check_size(entry, boxes[entry["id"]], image.width, image.height)
             yield Frame(image, source=entry["file_name"])
+
+    def _check_size(
+        self, entry: dict[str, Any], boxes: list[list[float]], width: int, height: int
+    ) -> None:
+        found = f"{entry['file_name']} is {width}x{height}"
+        fix = "Use the pictures that were labelled."
+        stated = entry.get("width", width), entry.get("height", height)
+        if stated != (width, height):
+            if stated == (height, width) and self._exif:
+                fix = (
+                    "If they were drawn without its EXIF tag, give `--rotation` 90 or 270, which "
+                    "overrides the tag."
+                )
+            elif stated == (height, width):
+                fix = "If they were drawn as its EXIF tag turns it, leave out `--rotation`."
+            raise UserError(
+                f"{found}, not the size that {self._labels} gives it: the labels are for "
+                f"{stated[0]}x{stated[1]}. {fix}"
+            )
+        # One stray box is a slip of the hand, if the stated size vouches for the rest.
+        outside = sum(x + w / 2 > width or y + h / 2 > height for x, y, w, h in boxes)
+        if outside > (max(len(boxes) / 4, 1) if "width" in entry else 0):
+            raise UserError(f"{found}, and {self._labels} has boxes outside that size. {fix}")
 
     def truth(self, names: tuple[str, ...]) -> list[list[Truth]]:
         """Each picture's objects. Classes that `names` lacks are numbered after those it has."""
@@ -117,46 +136,5 @@ class Dataset:
         return {**figures, "images": len(self.images), "detections": len(found)}
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_LABELS_BYTES:
-            raise UserError(f"{path} is over the 1 GiB limit for labels. Use a part of the set.")
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not JSON ({error}). Give COCO's instances file.") from None
-    for section, needs in _NEEDS.items():
-        entries = content.get(section) if isinstance(content, dict) else None
-        if not isinstance(entries, list) or not entries:
-            raise UserError(f"{path} has no `{section}`. Give COCO's instances file.")
-        for index, entry in enumerate(entries):
-            for key, kinds in needs.items():
-                if not isinstance(entry, dict) or type(entry.get(key)) not in kinds:
-                    raise UserError(
-                        f"{path}: `{section}[{index}].{key}` is missing or wrong. Fix it."
-                    )
-    ids = {key: {entry["id"] for entry in content[key]} for key in ("images", "categories")}
-    if len(ids["images"]) < len(content["images"]) or len(set(map(type, ids["images"]))) > 1:
-        raise UserError(
-            f"{path}: `images` repeats an id, or mixes kinds. Give each its own number."
-        )
-    names = {entry["name"] for entry in content["categories"]}
-    if not len(names) == len(ids["categories"]) == len(content["categories"]):
-        raise UserError(f"{path}: `categories` repeats a name or an id. Give each its own.")
-    for index, entry in enumerate(content["annotations"]):
-        box, where = entry["bbox"], f"{path}: `annotations[{index}]`"
-        if len(box) != 4 or not all(map(_is_number, box)) or min(box[2:]) < 0:
-            raise UserError(f"{where} has a bad `bbox`. Give x, y, width and height.")
-        if entry["image_id"] not in ids["images"] or entry["category_id"] not in ids["categories"]:
-            raise UserError(f"{where} refers to an image or category that is not listed. Add it.")
-        entry["id"] = index + 1  # pycocotools takes an id of 0 for "no match".
-        if not _is_number(area := entry.setdefault("area", box[2] * box[3])) or area < 0:
-            raise UserError(f"{where} has a bad `area`. Give it in square pixels, or remove it.")
-        if entry.setdefault("iscrowd", 0) not in (0, 1):
-            raise UserError(f"{where} has a bad `iscrowd`. Give 0 or 1.")
-    return {section: content[section] for section in _NEEDS}
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < 1e10
+def _plain(name: str) -> str:
+    return " ".join(name.replace("_", " ").casefold().split())
