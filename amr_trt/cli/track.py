@@ -2,14 +2,14 @@
 
 import argparse
 import json
-import os
 import sys
 from pathlib import Path
 
-from amr_trt.cli.console import progress
+from amr_trt.cli.console import progress, say
 from amr_trt.cli.flags import add_json, add_settings, given_settings
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.options import Option
+from amr_trt.frames.output import check_file, write_file
 from amr_trt.replay.track_files import read_track_file
 from amr_trt.scene.tracking.config import TRACK_OPTIONS, TrackConfig
 
@@ -34,10 +34,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise UserError(
             "At this `--fps`, no track lasts to the next frame. Raise `--track-keep-s`."
         )
-    if os.path.exists(out) and not os.path.isfile(out):
-        raise UserError(f"{out} is not a plain file. Give `--out` a file's name.")
-    if os.path.exists(out) and not arguments.overwrite:
-        raise UserError(f"{out} exists already. Choose another, or add `--overwrite`.")
+    check_file(out, arguments.overwrite)
     file = read_track_file(arguments.file, settings["fps"])
     if others := file.other_lines:
         print(
@@ -46,13 +43,12 @@ def execute(arguments: argparse.Namespace) -> int:
             file=sys.stderr,
         )
     counts = file.track(config, settings["smooth"], progress)
-    file.write(out)
+    write_file(out, file.encoded(), arguments.overwrite)
     if arguments.json:
         print(json.dumps(counts))
     else:
-        print(
+        say(
             "{tracks} tracks in {frames} frames ({without_id} of {detections} detections have no "
-            "ID; {restarts} restarts at a gap or a clock jump), written to".format(**counts),
-            out,
+            "ID; {restarts} restarts at a gap or a clock jump), written to {}".format(out, **counts)
         )
     return 0

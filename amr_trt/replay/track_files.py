@@ -1,6 +1,5 @@
 """Stored detections, read for the tracker and written back with all else as it was."""
 
-import codecs
 import json
 import re
 from collections import defaultdict
@@ -13,15 +12,16 @@ from typing import Any
 import numpy as np
 
 from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write
 from amr_trt.replay.progress import Progress
 from amr_trt.scene.tracking.config import TrackConfig
 from amr_trt.scene.tracking.tracker import NO_ID, Ids, Rows, Tracker
 
 MAX_VALUE = 1e9
+MAX_BYTES, MAX_LINES = 2**28, 2_000_000  # The whole file is held in memory.
 MAX_BOXES = 2000  # In one frame. Matching takes memory for every pair.
+_BOM = "\ufeff"
 _MOT_LINE = "frame, id, left, top, width, height, score, with a point for decimals"
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 @dataclass
@@ -39,7 +39,7 @@ class TrackFile:
     """`other_lines` are the numbers of those that hold text and no detections."""
 
     lines: list[str]
-    encoding: str
+    bom: str
     steps: list[Step] = field(default_factory=list)
     other_lines: list[int] = field(default_factory=list)
 
@@ -63,29 +63,26 @@ class TrackFile:
             "other_lines": len(self.other_lines),
         }
 
-    def write(self, path: Path) -> None:
-        try:
-            with atomic_write(path) as file:
-                file.write("".join(self.lines).encode(self.encoding, "surrogateescape"))
-        except OSError as error:
-            raise UserError(f"Cannot write {path}: {error.strerror}. Change `--out`.") from None
+    def encoded(self) -> bytes:
+        return (self.bom + "".join(self.lines)).encode(errors="surrogateescape")
 
 
 def read_track_file(path: Path, fps: float) -> TrackFile:
     """The content tells the format. `fps` gives the times where the file has none."""
     try:
-        data = path.read_bytes()
-        encoding = "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            encoding = "utf-16"  # What PowerShell's `>` writes.
-        lines = re.findall(
-            r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", data.decode(encoding, "surrogateescape")
-        )
+        with path.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Name a file.") from None
-    except UnicodeError:
-        raise UserError(f"{path} is not readable text. Save it as UTF-8.") from None
-    file = TrackFile(lines, encoding)
+    if len(data) > MAX_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. Track it in parts.")
+    if b"\0" in data.rstrip(b"\0"):  # A power cut can leave zeros at the end.
+        raise UserError(f"{path} is not readable text. Save it as UTF-8.")
+    if data.count(b"\n") > MAX_LINES or data.count(b"\r") > MAX_LINES:
+        raise UserError(f"{path} is over the limit of {MAX_LINES:,} lines. Track it in parts.")
+    text = data.decode(errors="surrogateescape")  # Any other byte is written back as it was.
+    lines = re.findall(r"(?!\Z)[^\r\n]*(?:\r\n?|\n|\Z)", text.removeprefix(_BOM))
+    file = TrackFile(lines, _BOM * text.startswith(_BOM))
     is_json = any(line.lstrip().startswith("{") and '"detections"' in line for line in lines)
     (_read_json if is_json else _read_mot)(file, path, fps)
     if not file.steps:
@@ -93,12 +90,15 @@ def read_track_file(path: Path, fps: float) -> TrackFile:
             f"{path} holds no frames. Expected a JSON object on each line, or MOTChallenge "
             f"lines of {_MOT_LINE}."
         )
-    if (most := max(len(step.rows) for step in file.steps)) > MAX_BOXES:
+    return file
+
+
+def _check_boxes(count: int, path: Path, index: int) -> None:
+    if count > MAX_BOXES:
         raise UserError(
-            f"{path} has {most} boxes in one frame, over the limit of {MAX_BOXES}. "
+            f"{path}, line {index + 1}: its frame is over the limit of {MAX_BOXES:,} boxes. "
             "Detect with a higher score."
         )
-    return file
 
 
 def _read_mot(file: TrackFile, path: Path, fps: float) -> None:
@@ -113,6 +113,7 @@ def _read_mot(file: TrackFile, path: Path, fps: float) -> None:
         except ValueError as error:
             raise UserError(f"{path}, line {index + 1}: {error}. Expected {_MOT_LINE}.") from None
         frames[frame][index] = row
+        _check_boxes(len(frames[frame]), path, index)
     if frames and not fps:
         raise UserError(f"{path} is MOTChallenge text, which holds no times. Add `--fps`.")
     for frame, by_line in sorted(frames.items()):
@@ -168,6 +169,7 @@ def _read_json(file: TrackFile, path: Path, fps: float) -> None:
             file.other_lines += [index + 1] * bool(line.strip())
             continue
         boxed = [d for d in record["detections"] if isinstance(d, dict) and "box" in d]
+        _check_boxes(len(boxed), path, index)
         try:
             rows = _rows([_json_row(detection, labels) for detection in boxed])
             if type(stamp_ns := record.get("stamp_ns", 0)) is not int or abs(stamp_ns) >= 2**63:

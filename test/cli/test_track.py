@@ -62,7 +62,7 @@ def test_mot_text_changes_only_in_its_ids(track, separator, ending, encoding):
     assert code == 0 and written == text(1, 1, -1) and "2, from line 1" in err
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_mot_text_keeps_its_encoding_and_gets_steadier_boxes(track, encoding):
     _, written, _, _ = track(f"# é\n{MOT}".encode(encoding), "--fps", 30)
     comment, first, second = written.decode(encoding).splitlines()
@@ -111,7 +111,10 @@ def test_fps_gives_the_times_of_pictures(track, fps, last):
         (MOT, ("--fps", -7), "expected 0 to 1000"),
         (MOT, ("--fps", 0.1), "--track-keep-s"),
         ("", (), "holds no frames"),
-        (b"\x89PNG\x00\xff", (), "holds no frames"),
+        (b"\x89PNG\xff", (), "holds no frames"),
+        (MOT.encode("utf-16"), (), "Save it as UTF-8"),
+        ("\n" * 2_000_001, (), "limit of 2,000,000 lines"),
+        (line(0, *range(2001)), (), "limit of 2,000 boxes"),
         (MOT + "3,-1,10,20", (), "line 3: there are only 4 columns"),
         (MOT + "3,-1,nan,20,30,40", (), "line 3: 'nan' is not a number"),
         (MOT + "3.5,-1,10,20,30,40", (), "the frame number is 3.5"),
@@ -127,6 +130,13 @@ def test_fps_gives_the_times_of_pictures(track, fps, last):
 def test_bad_input_is_named_and_nothing_is_written(track, content, flags, words):
     code, written, _, err = track(content, *flags)
     assert code == 2 and written is None and words in err and err.count("\n") == 1
+
+
+def test_a_huge_file_is_refused(tmp_path, capsys):
+    with (huge := tmp_path / "huge").open("wb") as file:
+        file.truncate(2**36)
+    assert main(["track", str(huge), "--out", str(tmp_path / "out")]) == 2
+    assert "limit of 256 MiB" in capsys.readouterr().err
 
 
 def test_a_file_is_replaced_only_on_request_and_only_by_a_whole_result(track, tmp_path):
