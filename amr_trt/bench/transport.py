@@ -1,33 +1,32 @@
-"""Fast DDS with room for a frame.
+"""The way that the benchmark's frames take, which is the same for every node that it compares.
 
-Its own shared memory holds 512 KiB, so it loses parts of most 1080p frames and sends them again.
-That adds more time, and far more noise, than all that the benchmark sets out to compare.
+It is the large shared memory of our profile, which adds least time and noise. With `stock`, there
+is no profile, and each node takes frames as ours do by default.
 """
 
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from tempfile import NamedTemporaryFile
+from contextlib import ExitStack, contextmanager
 
-from amr_trt.frames.files import shipped_folder
-
-_NETWORK = "<transport_id>network</transport_id>"
-_VARIABLE = "FASTRTPS_DEFAULT_PROFILES_FILE"
+from amr_trt.ros.transport import BUILTIN, PROFILE, Transport, in_use, override, shipped_profile
 
 
 @contextmanager
 def transport(stock: bool) -> Iterator[None]:
-    """For this process and its children. A robot's own profile may name peers, so it is unset."""
-    profile = (shipped_folder("config") / "fastdds.xml").read_text()
-    before = os.environ.pop(_VARIABLE, None)
+    """For this process and its children. A robot's own settings may name peers, so they go."""
+    with ExitStack() as stack:
+        theirs = dict.fromkeys((BUILTIN, "FASTDDS_DEFAULT_PROFILES_FILE", "CYCLONEDDS_URI"))
+        override(stack, {**theirs, PROFILE: None if stock else str(shipped_profile())})
+        yield
+
+
+def transport_name(stock: bool) -> str:
+    """For the report, so that runs over different transports are not compared."""
     try:
-        with NamedTemporaryFile("w", suffix=".xml") as file:
-            file.write("".join(profile.rsplit(_NETWORK, 1)))  # Nothing leaves this machine.
-            file.flush()
-            if not stock:
-                os.environ[_VARIABLE] = file.name
-            yield
-    finally:
-        os.environ.pop(_VARIABLE, None)
-        if before is not None:
-            os.environ[_VARIABLE] = before
+        middleware = in_use().middleware
+    except ImportError:  # With no ROS, no part that uses a transport can run.
+        middleware = "rmw_fastrtps_cpp"
+    with transport(stock):
+        chosen = Transport.choose(middleware)
+    if chosen.over_udp:
+        return f"UDP into {chosen.buffer_bytes // 1024} KiB, on {middleware}"
+    return "large shared memory" if chosen.our_profile else f"{middleware}'s own"

@@ -4,6 +4,7 @@ import argparse
 import json
 
 from amr_trt.bench.fitness import is_well
+from amr_trt.cli.console import say
 from amr_trt.frames.health import Fault, Part, State
 from amr_trt.frames.options import Option
 
@@ -36,16 +37,16 @@ def execute(arguments: argparse.Namespace) -> int:
         ]
         print(json.dumps({"well": well, "seeing": seeing, "parts": rows}))
     elif not healths:
-        print(
+        say(
             f"Nothing came on {topic} in {wait_s:g} s. "
             "Check that the nodes run, `--namespace` and ROS_DOMAIN_ID."
         )
     else:
         for part in parts:
             label = f"{part.label} ({part.file})" if part.file else part.label
-            print(f"{label}: {part.state.value}. {part.reason}")
+            say(f"{label}: {part.state.value}. {part.reason}")
         if len(healths) > 1:
-            print(
+            say(
                 f"{len(healths)} processes report on {topic}. If they are not all this robot's, "
                 "give each robot its own namespace or ROS_DOMAIN_ID."
             )

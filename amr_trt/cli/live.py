@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from amr_trt.cli.console import log_to_stderr, progress
+from amr_trt.cli.console import log_to_stderr, progress, say
 from amr_trt.cli.flags import add_settings, given_settings
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.options import Option
@@ -63,7 +63,10 @@ def execute(arguments: argparse.Namespace) -> int:
         wait_for_nodes(player, given["wait"] or math.inf)
         inputs = offer_inputs(recording, player, arguments.camera_info_topic, arguments.depth_topic)
         report = play(recording, player, inputs, progress)
-    print(json.dumps(asdict(report)) if arguments.json else "\n".join(_lines(report)))
+    if arguments.json:
+        print(json.dumps(asdict(report)))
+    else:
+        say(*_lines(report))
     return 0 if report.answered and not report.cut_off else 1
 
 

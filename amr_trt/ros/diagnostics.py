@@ -81,7 +81,9 @@ class Diagnostics:
             level = ERROR if part.required else WARN
             values[f"{intake.name} received"] = feed.received
             values[f"{intake.name} malformed"] = feed.malformed
-            values[f"{intake.name} lost"] = intake.count_lost()
+            lost = intake.count_lost()
+            values[f"{intake.name} lost"] = "unknown" if lost is None else lost
+            values[f"{intake.name} lost_is_estimate"] = intake.lost_is_estimate
             blind = self._stuck(intake.name, feed.received, feed.received - feed.malformed)
             if part.fault is Fault.SILENT and (silence := intake.silence()):
                 findings.append((level, silence))

@@ -17,15 +17,12 @@ from amr_trt.pipeline.process import raise_thread
 from amr_trt.ros.logs import Problems
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.subscription import IMAGE_TYPES, ImageSubscription
+from amr_trt.ros.transport import in_use
 from amr_trt.ros.unpack import unpack_compressed, unpack_image
 from amr_trt.sources.camera import Camera
 
 SILENCE_S = 5.0
 _MOST_PINNED = 64 * 2**20  # Pinned memory is never freed, and a message may prove to be no image.
-_DDS_FIX = (
-    "DDS loses large best-effort images: publish them as reliable, or set "
-    "FASTRTPS_DEFAULT_PROFILES_FILE to our config/fastdds.xml for the camera and for us."
-)
 
 
 class Intake:
@@ -64,6 +61,8 @@ class Intake:
                 landing=self if pipeline.topics_fill_buffers else None,
             )
             self.name = self._source.topic
+            if (transport := in_use()).shortage and not transport.our_profile:
+                node.get_logger().warning(f"{self.name} may lose frames: {transport.shortage}")
         self.feed.name = self.name
 
     def start(self) -> None:
@@ -74,15 +73,23 @@ class Intake:
         self._source.stop()
 
     @property
-    def lost(self) -> int:
-        return self._source.lost if isinstance(self._source, ImageSubscription) else 0
+    def lost(self) -> int | None:
+        """On the way to us from a topic. None while that cannot be told."""
+        return self._source.losses.count if isinstance(self._source, ImageSubscription) else 0
 
-    def count_lost(self) -> int:
+    @property
+    def lost_is_estimate(self) -> bool:
+        return isinstance(self._source, ImageSubscription) and self._source.losses.estimated
+
+    def count_lost(self) -> int | None:
         """Also warns, if there are more."""
         lost = self.lost
-        if lost > self._lost:
-            self.problems.add(f"{lost} frames from {self.name} never reached us. {_DDS_FIX}")
-        self._lost = lost
+        if lost and lost > self._lost and isinstance(self._source, ImageSubscription):
+            self._lost = lost
+            found = f"{lost} frames from {self.name} never reached us"
+            if self.lost_is_estimate:
+                found = f"By their stamps, about {found}, unless the camera skipped them"
+            self.problems.add(f"{found}. {self._source.advice()}")
         return lost
 
     def silence(self) -> str:
@@ -90,7 +97,7 @@ class Intake:
         if (silent_s := monotonic() - self._heard_s) < SILENCE_S:
             return ""
         message = f"No frames from {self.name} for {silent_s:.0f} s."
-        if self.config.source:
+        if not isinstance(self._source, ImageSubscription):
             return f"{message} Check the camera."
         others = [
             topic
@@ -102,7 +109,8 @@ class Intake:
             return f"{message} No image topic exists: start the camera, and check ROS_DOMAIN_ID."
         fix = "Remap `image` to one."
         if self.name in others:
-            fix = f"Check its camera, and restart it if this followed a crash of ours. {_DDS_FIX}"
+            fix = "Check its camera, and restart it if this followed a crash of ours. If it does "
+            fix += f"send frames, they are lost. {self._source.advice()}"
         return f"{message} These image topics exist: {', '.join(sorted(others))}. {fix}"
 
     def _receive(self, message: bytes, compressed: bool, arrived_ns: int) -> None:

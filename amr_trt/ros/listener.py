@@ -15,6 +15,7 @@ from amr_trt.frames.errors import UserError
 from amr_trt.power.sight import Report
 from amr_trt.ros.link import HEALTH_TOPIC, unpack_report
 from amr_trt.ros.start import cause_of, private_context
+from amr_trt.ros.transport import room_for_frames
 
 _OTHERS_S = 1.0  # For the rest of the publishers, once one has spoken.
 
@@ -25,13 +26,14 @@ class Listener(ExitStack):
         with ExitStack() as stack:
             try:
                 context = private_context(stack)
-                self.node = rclpy.create_node(
-                    f"_amr_trt_{os.getpid()}",  # The underscore hides it from `ros2 node list`.
-                    namespace=namespace,
-                    context=context,
-                    enable_rosout=False,
-                    start_parameter_services=False,
-                )
+                with room_for_frames():
+                    self.node = rclpy.create_node(
+                        f"_amr_trt_{os.getpid()}",  # The underscore hides it from `ros2 node list`.
+                        namespace=namespace,
+                        context=context,
+                        enable_rosout=False,
+                        start_parameter_services=False,
+                    )
             except InvalidNamespaceException:
                 raise UserError(f"`{namespace}` is no namespace. Give one like /robot.") from None
             except RuntimeError as error:

@@ -12,7 +12,7 @@ import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
 
-from amr_trt.frames.errors import GpuFault
+from amr_trt.frames.errors import GpuFault, one_line
 from amr_trt.pipeline.health.deadman import Deadman
 from amr_trt.pipeline.process import settle_interpreter
 from amr_trt.ros.params_files import ParamsFiles
@@ -90,5 +90,5 @@ def _abandon_in(seconds: float, reason: str) -> None:
 
 
 def _abandon(reason: str) -> None:
-    os.write(2, f"amr-trt: {reason}\n".encode())
+    os.write(2, f"amr-trt: {one_line(reason)}\n".encode())
     os._exit(_GPU_FAULT)

@@ -7,7 +7,7 @@ import rclpy
 from rclpy.signals import SignalHandlerOptions
 
 from amr_trt.frames.errors import UserError
-from amr_trt.ros.ports import close_dead_ports
+from amr_trt.ros.transport import close_our_dead_ports
 
 
 def init_ros(ros_args: Sequence[str]) -> None:
@@ -22,7 +22,7 @@ def private_context(stack: ExitStack, ros_args: Sequence[str] = ()) -> rclpy.Con
     context = rclpy.Context()
     rclpy.init(args=[*ros_args], context=context, signal_handler_options=SignalHandlerOptions.NO)
     stack.callback(context.try_shutdown)
-    close_dead_ports()
+    close_our_dead_ports()
     return context
 
 

@@ -5,6 +5,7 @@ An executor would add its Python to every frame, and make cameras wait for each 
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic, monotonic_ns
 from typing import Any, Protocol
 
@@ -14,13 +15,18 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.type_support import check_is_valid_msg_type
 from sensor_msgs.msg import CompressedImage, Image
 
+from amr_trt.frames.errors import FrameError
 from amr_trt.frames.frame import Bytes
+from amr_trt.ros.loss import Losses
 from amr_trt.ros.take import Taker
+from amr_trt.ros.transport import in_use
+from amr_trt.sources.unpack import unpack_header
 
 IMAGE_TYPES = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}
 _WAIT_NS = 50_000_000
 _IDLE_NS = 1_000_000
 _REMATCH_S = 1.0
+_FAST_DDS = b"\x01\x0f"  # Its endpoints' IDs start so, and the next two bytes name the host.
 
 
 class Landing(Protocol):
@@ -59,9 +65,8 @@ class ImageSubscription:
         self._thread: threading.Thread | None = None
         self._kind: tuple[Any, bool] | None = None
         self._handle: Any = None
-        self.lost = 0  # On the way to us, as far as can be told.
-        self._publishers = 0
-        self._sequence: int | None = None
+        self.losses = Losses()  # On the way to us.
+        self._publishers: list[bytes] = []  # Their IDs.
 
     def start(self) -> None:
         self._stopped.clear()
@@ -72,6 +77,24 @@ class ImageSubscription:
         self._stopped.set()
         if self._thread:
             self._thread.join()
+
+    def advice(self) -> str:
+        """What to do about frames that do not come."""
+        reliable = bool(self._kind and self._kind[1])
+        return in_use().advice(reliable, self._same_host())
+
+    def _same_host(self) -> bool | None:
+        node = self._node
+        us = node.get_namespace(), node.get_name()
+        ours = {
+            bytes(end.endpoint_gid)[:4]
+            for end in node.get_subscriptions_info_by_topic(self.topic)
+            if (end.node_namespace, end.node_name) == us
+        }
+        theirs = {publisher[:4] for publisher in self._publishers}
+        if ours and theirs and all(host.startswith(_FAST_DDS) for host in ours | theirs):
+            return theirs <= ours
+        return None
 
     def _run(self) -> None:
         context = self._node.context
@@ -111,26 +134,31 @@ class ImageSubscription:
         if self._landing and message_type is Image:
             taker, landed = self._landing
             if taken := taker.take(self._handle):
+                # First, since the memory is no longer ours once it has landed.
+                self._count_lost(taken.message, taken.sequence, was_idle)
                 landed(taken.message, arrived_ns)
-                self._count_lost(taken.sequence, was_idle)
             return bool(taken)
         if copied := self._handle.take_message(message_type, True):
             self._receive(copied[0], message_type is CompressedImage, arrived_ns)
             # Humble's rclpy gives no number.
-            self._count_lost(copied[1].get("publication_sequence_number"), was_idle)
+            self._count_lost(copied[0], copied[1].get("publication_sequence_number"), was_idle)
         return bool(copied)
 
-    def _count_lost(self, sequence: int | None, was_idle: bool) -> None:
-        """A gap while we were busy is only the newest frame winning."""
-        last, self._sequence = self._sequence, sequence
-        if was_idle and self._publishers == 1 and last and self._sequence:
-            self.lost += max(self._sequence - last - 1, 0)
+    def _count_lost(self, message: Any, sequence: int | None, was_idle: bool) -> None:
+        if len(self._publishers) != 1:
+            return
+        if sequence:
+            self.losses.add_numbered(sequence, was_idle)
+        else:
+            with suppress(FrameError):  # Whoever gets the frame names its damage.
+                self.losses.add_stamped(unpack_header(message)[0], was_idle)
 
     def _offered(self) -> tuple[Any, bool] | None:
         """The publishers' message type, and whether all of them are reliable."""
         publishers = self._node.get_publishers_info_by_topic(self.topic)
-        if len(publishers) != self._publishers:
-            self._publishers, self._sequence = len(publishers), None
+        if (ids := sorted(bytes(p.endpoint_gid) for p in publishers)) != self._publishers:
+            self._publishers = ids
+            self.losses.restart()
         for name, message_type in IMAGE_TYPES.items():
             if offers := {p.qos_profile.reliability for p in publishers if p.topic_type == name}:
                 return message_type, offers == {ReliabilityPolicy.RELIABLE}
@@ -141,7 +169,8 @@ class ImageSubscription:
             return
         if self._handle is not None:
             self._handle.destroy_when_not_in_use()
-        self._kind, self._handle, self._sequence = kind, None, None
+        self._kind, self._handle = kind, None
+        self.losses.restart()
         if kind is not None:
             message_type, reliable = kind
             check_is_valid_msg_type(message_type)

@@ -11,6 +11,7 @@ from rclpy.utilities import get_rmw_implementation_identifier
 from rclpy.validate_topic_name import validate_topic_name
 
 from amr_trt.frames.errors import UserError
+from amr_trt.sources.unpack import base_topic
 
 MOST_TOPICS = 8
 
@@ -21,7 +22,9 @@ class Heard:
     frames: int = 0
     first_ns: int = 0
     last_ns: int = 0
-    lost: int = 0
+    lost: int | None = None  # None if that cannot be told.
+    estimated: bool = False
+    advice: str = ""  # In case frames were lost.
     message: bytes = b""  # The last.
     compressed: bool = False
     fault: BaseException | None = None
@@ -67,8 +70,9 @@ def hear_cameras(topics: Sequence[str], wait_s: float) -> tuple[list[str], list[
 
 
 def _stop(subscription: Any, heard: Heard) -> None:
+    heard.advice = subscription.advice()
+    heard.lost, heard.estimated = subscription.losses.count, subscription.losses.estimated
     subscription.stop()
-    heard.lost = subscription.lost
 
 
 def _resolved(node: Node, topic: str) -> str:
@@ -88,5 +92,5 @@ def _camera_topics(node: Node) -> list[str]:
         for topic, types in node.get_topic_names_and_types()
         if IMAGE_TYPES.keys() & types and node.count_publishers(topic)
     }
-    twins = {f"{topic}/{way}" for topic in topics for way in ("compressed", "compressedDepth")}
+    twins = {topic for topic in topics if base_topic(topic) in topics - {topic}}
     return sorted(topic for topic in topics - twins if not topic.endswith(("/overlay", "/mask")))

@@ -21,11 +21,11 @@ from amr_trt.bench.doctor.gpu import judge_cuda
 from amr_trt.bench.doctor.libraries import check_ros
 from amr_trt.bench.doctor.report import without_secrets
 from amr_trt.bench.doctor.system import check_system
-from amr_trt.bench.pictures import portraits
 from amr_trt.cli.main import main
 from amr_trt.cuda.survey import Cuda, survey_nvrtc
 from amr_trt.frames.colour import to_bgr
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
+from amr_trt.pipeline.known_answer import portraits
 from amr_trt.power.sim.tree import GPU, Tree
 from support.checkout import ROOT
 from support.models import LEVEL, brightest_channel, tiny_yolox
@@ -137,6 +137,18 @@ def test_socket_buffers_and_the_dds_profile(tree, monkeypatch):
     assert found["socket buffers"].level == found["DDS profile"].level == "ok"
 
 
+@pytest.mark.parametrize("middleware", ["rmw_fastrtps_cpp", "rmw_cyclonedds_cpp"])
+def test_with_no_profile_only_the_largest_socket_buffer_matters(tree, monkeypatch, middleware):
+    monkeypatch.setenv("RMW_IMPLEMENTATION", middleware)
+    monkeypatch.delenv("FASTRTPS_DEFAULT_PROFILES_FILE", raising=False)
+    for key in "rmem_default", "rmem_max":
+        tree.write(f"proc/sys/net/core/{key}", 212992)
+    found = by_check(check_system(tree.root))["socket buffers"]
+    assert found.level == "warn" and "sysctl -w net.core.rmem_max=16777216" in found.fix
+    tree.write("proc/sys/net/core/rmem_max", 2**22)
+    assert by_check(check_system(tree.root))["socket buffers"].level == "ok"
+
+
 def test_cuda_versions_that_do_not_suit_each_other():
     orin = Cuda("Orin", "sm_87", (12, 6), (12, 6), ["sm_80", "sm_87"], "12.9.4")
     assert judge_cuda(orin).level == judge_cuda(orin._replace(driver=(13, 2))).level == "ok"
@@ -226,6 +238,14 @@ def test_every_encoding_shows_the_same_picture():
 def test_a_segmenter_is_refused(tmp_path):
     (finding,), _ = self_test.self_test(brightest_channel(tmp_path), None, None, None, True)
     assert (finding.exit_code, finding.fix) == (2, "Give `--model` a detector.")
+
+
+def test_state_must_lie_outside_the_cache(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("AMR_TRT_CACHE", str(tmp_path / "cache"))
+    for folder, level in ("state", "ok"), ("cache/state", "warn"), ("file/state", "warn"):
+        monkeypatch.setenv("AMR_TRT_STATE", str(tmp_path / folder))
+        assert by_check(check_system(tmp_path))["state"].level == level
 
 
 def test_the_report_holds_no_secrets(tmp_path):

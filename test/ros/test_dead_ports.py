@@ -12,6 +12,7 @@ import pytest
 from rclpy.utilities import get_rmw_implementation_identifier
 
 from amr_trt.ros.ports import close_dead_ports
+from amr_trt.ros.transport import PROFILE, shipped_profile
 from support.fleet import GREY
 from support.models import tiny_yolox
 from support.robot import image_message
@@ -42,6 +43,7 @@ def test_the_nodes_hear_the_camera_after_a_kill(robot, tmp_path, monkeypatch, be
     robot.ask(camera, message)
     robot.process.kill()
     robot.process.wait()
+    monkeypatch.setenv(PROFILE, str(shipped_profile()))
     if between:  # A container's health check takes the same port, and removes it as it ends.
         command = [sys.executable, "-m", "amr_trt", *between]
         assert subprocess.run(command, capture_output=True).returncode == 1

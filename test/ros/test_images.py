@@ -86,9 +86,9 @@ def test_a_best_effort_camera(running, walker):
 
 
 def test_frames_that_dds_loses_are_counted(running):
-    """Unless the reader keeps pace, 24 MB overruns Fast DDS's own shared memory."""
+    """Unless the reader keeps pace, 39 MB overruns the largest socket buffer that we ask for."""
     camera = running.camera(qos=qos_profile_sensor_data)
-    small, large = (image_message(np.zeros((n, n, 3), np.uint8)) for n in (32, 2800))
+    small, large = (image_message(np.zeros((n, n, 3), np.uint8)) for n in (32, 3600))
     running.ask(camera, small)
 
     def lose_one():

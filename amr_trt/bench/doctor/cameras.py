@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from amr_trt.ros.survey import Heard
 
 _START = "Start the camera, and check that its ROS_DOMAIN_ID is ours."
-_DDS = "Publish them as reliable, and follow the checks of socket buffers and the DDS profile."
 
 
 def check_cameras(topics: Sequence[str], wait_s: float) -> list[Finding]:
@@ -58,10 +57,10 @@ def _judge(heard: "Heard", existing: list[str], wait_s: float, named: bool) -> F
         fix = f"Choose from {', '.join(existing)}." if existing else _START
         return bad(f"Nothing publishes images on {topic}.", fix)
     if not heard.frames:
-        fix = f"Check its camera, or `--wait` longer. If it does send frames: {_DDS}"
+        fix = f"Check its camera, or `--wait` longer. If it does send frames: {heard.advice}"
         return bad(f"{topic} has a publisher, and no frame came in {wait_s:g} s.", fix)
     try:
-        if not named and holds_depth(heard.message, kind):
+        if not named and holds_depth(heard.message, kind, topic):
             return Finding("cameras", SKIP, f"{topic} holds depth.")
         image = UNPACKERS[kind](heard.message, topic, heard.last_ns).image
     except FrameError as error:
@@ -72,5 +71,10 @@ def _judge(heard: "Heard", existing: list[str], wait_s: float, named: bool) -> F
     if span_s := (heard.last_ns - heard.first_ns) / 1e9:
         found += f", {(heard.frames - 1) / span_s:.1f} Hz"
     if heard.lost:
-        return Finding("cameras", WARN, f"{found}; {heard.lost} frames were lost.", _DDS)
+        count = f"by their stamps, about {heard.lost}" if heard.estimated else heard.lost
+        return Finding("cameras", WARN, f"{found}; {count} frames were lost.", heard.advice)
+    if heard.lost is None:
+        found += "; whether any were lost is unknown"
+    elif heard.estimated:
+        found += "; their stamps show no gap"
     return Finding("cameras", OK, f"{found}.")
