@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from amr_trt.cli.console import say
 from amr_trt.frames.errors import UserError
 from amr_trt.model.signature import make_keys
 from amr_trt.model.signing import sign
@@ -19,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.new_key:
-        print(make_keys(arguments.new_key))
+        say(str(make_keys(arguments.new_key)))
     elif not arguments.manifests:
         raise UserError("There is nothing to sign. Give a manifest.")
     for manifest in arguments.manifests:
-        print(sign(manifest, arguments.key or arguments.new_key))
+        say(str(sign(manifest, arguments.key or arguments.new_key)))
     return 0

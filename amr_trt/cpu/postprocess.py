@@ -13,7 +13,15 @@ from amr_trt.frames.results import (
     Selection,
     not_finite,
 )
-from amr_trt.model.description import MAX_LOG_SIZE, Columns, Head, unknown_class
+from amr_trt.model.description import (
+    MAX_FRACTION,
+    MAX_LOG_SIZE,
+    SAMPLED_ROWS,
+    Columns,
+    Head,
+    not_fractions,
+    unknown_class,
+)
 
 Floats = NDArray[np.float32]
 
@@ -27,6 +35,8 @@ def postprocess(
         raise unknown_class(head.classes)
     if selection.classes is not None:
         rows = rows[np.isin(classes[rows], list(selection.classes))]
+    if head.expects_fractions and not _are_fractions(head.boxes.of(outputs)[rows, :4]).all():
+        raise not_fractions()
     box_image = placement.to_image(box_network[rows])
     rows = rows[(box_image[:, 2:] > box_image[:, :2]).all(axis=1)]  # Not wholly in the padding.
     truncated = len(rows) > MAX_CANDIDATES
@@ -71,6 +81,10 @@ def decode(outputs: Mapping[str, Floats], head: Head) -> tuple[Floats, Floats, N
 
 def _corners(boxes: Floats, head: Head) -> Floats:
     scale = np.array(head.box_scale, np.float32)
+    if head.expects_pixels and head.input_size:
+        sampled = np.arange(SAMPLED_ROWS) * head.rows // SAMPLED_ROWS
+        if _are_fractions(boxes[sampled, :2]).all():
+            scale = np.where(_are_fractions(boxes)[:, None], np.float32(head.input_size), scale)
     if head.corners:
         low, high = np.hsplit(boxes, 2)
         return np.hstack([low * scale, np.maximum(low, high) * scale])
@@ -81,6 +95,10 @@ def _corners(boxes: Floats, head: Head) -> Floats:
         scale = scale * head.grid[:, 2:]
     centre, half = centre * scale, np.maximum(size, 0) * scale / 2
     return np.hstack([centre - half, centre + half])
+
+
+def _are_fractions(boxes: Floats) -> NDArray[np.bool_]:
+    return np.asarray((np.abs(boxes) <= MAX_FRACTION).all(axis=1))
 
 
 def _survivors(boxes: Floats, classes: NDArray[np.intp], iou: float) -> list[int]:

@@ -66,6 +66,7 @@ class Head:
     (cell x, cell y and stride for each row), centres are relative to the cell and sizes are
     logarithms. With `sigmoid` the scores are logits; with `softmax` too, followed by one for the
     background. With `class_ids`, a row names its class, and has just the one score.
+    `input_size` is filled in as the model loads.
     """
 
     rows: int
@@ -80,10 +81,19 @@ class Head:
     sigmoid: bool = False
     corners: bool = False
     class_ids: Columns | None = None
+    input_size: tuple[int, int] | None = None
 
     @property
     def score_columns(self) -> int:
         return 1 if self.class_ids else self.classes + self.softmax
+
+    @property
+    def expects_pixels(self) -> bool:
+        return self.grid is None and tuple(self.box_scale) == (1, 1)
+
+    @property
+    def expects_fractions(self) -> bool:
+        return self.grid is None and tuple(self.box_scale) == self.input_size
 
 
 @dataclass(frozen=True)
@@ -104,7 +114,19 @@ def unknown_class(classes: int) -> FrameError:
     )
 
 
+def not_fractions() -> FrameError:
+    """Scaled once more, such boxes would all lie outside the picture, and leave it empty."""
+    return FrameError(
+        "the model gave a box in pixels, where its family has boxes from 0 to 1, so this frame "
+        "has no result. Check the manifest's `family`, or export the model without that scaling."
+    )
+
+
 MAX_LOG_SIZE = 20.0  # Far larger than any image, and its exponential squared still fits float32.
+# Some exports divide their boxes by the input's size, and only the values show it. A box is read
+# so if none of its numbers is over MAX_FRACTION, nor the position of any of SAMPLED_ROWS rows from
+# all through the output. In pixels, that would be a network that only ever looks at one corner.
+MAX_FRACTION, SAMPLED_ROWS = 2.0, 32
 
 
 @dataclass(frozen=True)
@@ -119,7 +141,8 @@ class EngineFacts:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`sha256` is of the user's file; `graph_sha256` is of the static graph that runs.
+    """`file_sha256` is of the user's file, and `sha256` also covers any files that hold its
+    weights. `graph_sha256` is of the static graph that runs.
 
     With an `engine_path`, the user's file is a built engine, and there is no graph to read.
     A detector has a `box_head` and `labels`, and a segmentation model has `masks`.
@@ -142,7 +165,8 @@ class Model:
     masks: tuple[MaskHead, ...] = ()
     downloads: Mapping[Path, Path] = field(default_factory=dict)  # By their place in a cache.
     manifest_sha256: str = ""
-    size_bytes: int = 0  # Of the user's file.
+    size_bytes: int = 0  # Of the user's files.
+    file_sha256: str = ""
 
     def require_boxes(self) -> Head:
         if self.box_head is None:

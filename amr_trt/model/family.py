@@ -40,6 +40,7 @@ def import_family(name: str, manifest: Path, trust: Trust = ANYTHING) -> tuple[s
             "Put its code beside the manifest, and name it as FILE.py:CLASS."
         )
     code = trust.read(manifest, "family", file) if file and trust else None
+    trust.allow_code(f"{manifest}: `family` {name}")
     try:
         if file:
             place = str(file.resolve())

@@ -4,13 +4,14 @@ import hashlib
 import logging
 import os
 import re
-from http.client import HTTPException
+from http.client import HTTPException, InvalidURL
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.files import atomic_write, cache_folder, sha256_of
+from amr_trt.frames.redaction import redact, redact_text
 from amr_trt.model.manifest import Manifest
 
 MAX_MODEL_BYTES = 2**31 - 1  # Protobuf's own limit.
@@ -67,7 +68,7 @@ def _from_web(manifest: Manifest) -> Path:
         path = cache_folder() / _place(manifest)
         if path.exists():
             return path
-        log.info("Downloading %s, once.", manifest.source)
+        log.info("Downloading %s, once.", redact(manifest.source))
         with urlopen(manifest.source, timeout=30) as response, atomic_write(path) as file:
             digest = hashlib.sha256()
             while file.tell() <= MAX_MODEL_BYTES and (chunk := response.read(2**20)):
@@ -84,7 +85,7 @@ def _from_hub(manifest: Manifest) -> Path:
     match = re.fullmatch(r"hf://([\w.-]+/[\w.-]+)@([\w.-]+)/(.+)", manifest.source)
     if not match:
         raise UserError(
-            f"{manifest.path}: `source` is {manifest.source!r}; "
+            f"{manifest.path}: `source` is {redact(manifest.source)!r}; "
             "expected a file, an https:// address, or hf://OWNER/NAME@REVISION/FILE."
         )
     if os.path.isfile(copied := cache_folder() / _place(manifest)):  # By `amr-trt build --out`.
@@ -106,8 +107,10 @@ def _from_hub(manifest: Manifest) -> Path:
 
 
 def _not_downloaded(manifest: Manifest, error: Exception) -> UserError:
-    cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+    cause = redact_text((str(error).strip() or type(error).__name__).splitlines()[0])
+    if isinstance(error, InvalidURL):  # It quotes the login or the path, with no scheme before it.
+        cause = "It is not a valid address."
     return UserError(
-        f"{manifest.path}: cannot download `source` {manifest.source}: {cause} "
+        f"{manifest.path}: cannot download `source` {redact(manifest.source)}: {cause} "
         "Check the network, or copy the file here and point `source` at it."
     )

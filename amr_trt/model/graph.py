@@ -1,40 +1,30 @@
 """An ONNX file as a static, batch-1 graph with one image input."""
 
 from pathlib import Path
-from typing import Any
 
 import onnx
 
 from amr_trt.frames.errors import UserError
+from amr_trt.model import rewrites
 from amr_trt.model.description import Shapes
 from amr_trt.model.manifest import MAX_INPUT_SIDE
+from amr_trt.model.quantized import fit_for_tensorrt
 from amr_trt.model.rtdetr_export import SIZE_INPUT, fix_size_input
 
 
-def read_static(
-    path: Path, input_size: tuple[int, int] | None, content: bytes | None = None
+def make_static(
+    model: onnx.ModelProto, path: Path, input_size: tuple[int, int] | None
 ) -> onnx.ModelProto:
-    """Given the file's `content`, it reads nothing else."""
-    try:
-        if content is None:
-            model = onnx.load(str(path), format="protobuf")
-        else:
-            model = onnx.load_model_from_string(content)
-    except Exception as error:  # Protobuf, the checker and the file system each have their own.
-        raise UserError(
-            f"{path} is not a readable ONNX model ({str(error).splitlines()[0][:160]}). "
-            "Export or copy it again."
-        ) from None
-    if content is not None and _has_external_data(model):
-        raise UserError(
-            f"{path} keeps weights in other files, which the manifest's `sha256` does not cover. "
-            "Save it as one file: `onnx.save(onnx.load(OLD), NEW)`."
-        )
+    """It may change `model`, which was read from `path`."""
+    fit_for_tensorrt(model.graph, path)
     inputs = [tensor for tensor in image_inputs(model) if tensor.name != SIZE_INPUT]
-    if len(inputs) != 1 or len(_shape(inputs[0])) != 4 or _shape(inputs[0])[1] not in (0, 3):
+    if len(inputs) != 1 or len(_shape(inputs[0])) != 4 or _shape(inputs[0])[1] not in (0, 1, 3):
         found = listed({tensor.name: _shape(tensor) for tensor in inputs}) or "none"
-        raise UserError(f"{path} has inputs: {found}. Export it with one, 1 x 3 x height x width.")
-    batch, _, height, width = _shape(inputs[0])
+        raise UserError(
+            f"{path} has inputs: {found}. Export it with one, 1 x 3 x height x width, or with 1 "
+            "channel for grey."
+        )
+    batch, channels, height, width = _shape(inputs[0])
     if batch > 1:
         raise UserError(f"{path} has a batch size of {batch}. Export it with batch 1.")
     if input_size is None and not (width and height):
@@ -50,7 +40,10 @@ def read_static(
             f"{path} takes {width}x{height}, over the limit of {MAX_INPUT_SIDE} a side."
         )
     fix_size_input(model, size)
-    _cast_whole_outputs(model)
+    rewrites.float_outputs(model.graph)
+    rewrites.float_input(model.graph, inputs[0])
+    if channels == 1:
+        rewrites.colour_input(model.graph, inputs[0])
     static = (1, 3, size[1], size[0])
     if _shape(inputs[0]) != static or not all(map(all, output_shapes(model).values())):
         for axis, length in zip(inputs[0].type.tensor_type.shape.dim, static, strict=True):
@@ -66,36 +59,8 @@ def read_static(
     return model
 
 
-def _has_external_data(message: Any) -> bool:
-    """A tensor can also lie in an attribute, a subgraph or a function."""
-    if isinstance(message, onnx.TensorProto):
-        return bool(message.data_location == onnx.TensorProto.EXTERNAL)
-    return any(
-        _has_external_data(inner)
-        for field, value in message.ListFields()
-        if field.message_type
-        for inner in ([value] if hasattr(value, "ListFields") else value)
-    )
-
-
-def _cast_whole_outputs(model: onnx.ModelProto) -> None:
-    """Class numbers may come as integers, and a slot holds only float32."""
-    for tensor in model.graph.output:
-        if tensor.type.tensor_type.elem_type not in (
-            onnx.TensorProto.INT32,
-            onnx.TensorProto.INT64,
-        ):
-            continue
-        whole = f"{tensor.name}/whole"
-        for node in model.graph.node:
-            for names in (node.input, node.output):
-                names[:] = [whole if name == tensor.name else name for name in names]
-        for known in model.graph.value_info:
-            if known.name == tensor.name:
-                known.name = whole
-        tensor.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
-        cast = onnx.helper.make_node("Cast", [whole], [tensor.name], to=onnx.TensorProto.FLOAT)
-        model.graph.node.append(cast)
+def takes_grey(model: onnx.ModelProto) -> bool:
+    return any(node.name == rewrites.GREY for node in model.graph.node)
 
 
 def image_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
@@ -120,7 +85,8 @@ def metadata(model: onnx.ModelProto) -> dict[str, str]:
 
 
 def operators(model: onnx.ModelProto) -> frozenset[str]:
-    return frozenset(node.op_type for node in model.graph.node)
+    """The exporter's."""
+    return frozenset(node.op_type for node in model.graph.node if node.name != rewrites.GREY)
 
 
 def last_operators(model: onnx.ModelProto) -> frozenset[str]:

@@ -1,6 +1,7 @@
 """A model's class names: the user's, the exporter's, or COCO's in its two numberings."""
 
 import logging
+import unicodedata
 from pathlib import Path
 
 from amr_trt.frames.errors import UserError
@@ -36,10 +37,38 @@ def choose_labels(
         )
     if len(embedded) == classes:
         if given and given != embedded:
+            check_order(given, embedded, f"{path}: `labels`")
             ours, theirs = next(p for p in zip(given, embedded, strict=True) if p[0] != p[1])
             log.warning("%s: `labels` says `%s` where the model says `%s`.", path, ours, theirs)
         return given or embedded
     return given or _assumed(classes, path)
+
+
+def check_order(given: tuple[str, ...], own: tuple[str, ...], where: str) -> None:
+    """A class may be renamed, or take the name of another that keeps it. No name may move."""
+    if len(given) != len(own):
+        return
+    for spelling in (str, _plain):
+        pairs = list(zip(map(spelling, given), map(spelling, own), strict=True))
+        kept = {ours for ours, theirs in pairs if ours == theirs}
+        places = {theirs: number for number, (_, theirs) in enumerate(pairs)}
+        for number, (ours, _) in enumerate(pairs):
+            if ours in places and ours not in kept:
+                raise UserError(
+                    f"{where} is in another order than the model's own names: class {number} is "
+                    f"`{own[number]}` and would be called `{given[number]}`, which is class "
+                    f"{places[ours]}. List the names in the model's order: {_start(own)}."
+                )
+
+
+def _plain(name: str) -> str:
+    """`Traffic_Light` is `traffic light`."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(c for c in folded if unicodedata.category(c)[0] not in "PZ") or name
+
+
+def _start(names: tuple[str, ...]) -> str:
+    return ", ".join(names[:10]) + ", and so on" * (len(names) > 10)
 
 
 def _assumed(classes: int, path: Path) -> tuple[str, ...]:

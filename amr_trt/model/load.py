@@ -1,19 +1,22 @@
 """From what a user calls a model (a name, a manifest or an ONNX file) to its description."""
 
+import hashlib
+import json
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from amr_trt.frames.errors import UserError, suggest
 from amr_trt.frames.files import shipped_folder
+from amr_trt.model.beside import manifest_beside
 from amr_trt.model.clues import Clues
-from amr_trt.model.description import EngineFacts, Model
+from amr_trt.model.description import EngineFacts, Model, Preprocess
 from amr_trt.model.families import FAMILIES
 from amr_trt.model.fetch import checked_sha256, downloads, fetch
-from amr_trt.model.labels import choose_labels
+from amr_trt.model.labels import check_order, choose_labels
 from amr_trt.model.manifest import Manifest, is_manifest, read_manifest
 from amr_trt.model.reading import GraphFile, Summary
 from amr_trt.model.recognise import recognise
@@ -43,15 +46,15 @@ def load_model(
             f"{path} is not a manifest, and no other file loads in an update or with keys. "
             "Write one for it."
         )
-    path = _own_manifest(path)
     if is_manifest(path):
         manifest: Manifest | None = (named := read_manifest(path, trust))
         source, sha256 = fetch(named), named.sha256
     else:
         source, sha256 = path, checked_sha256(path)
-        manifest = _shipped_manifest(sha256)
+        manifest = manifest_beside(path, sha256) or _shipped_manifest(sha256)
     is_engine = source.suffix.lower() in ENGINE_SUFFIXES
     if is_engine:
+        trust.allow_code(f"{source}, a built engine,")
         facts = _engine_facts(source, sha256, manifest, inspect_engine)
         summary = Summary(facts, Clues(facts.metadata), sha256)
         read_graph = partial(_no_graph, source)
@@ -60,10 +63,13 @@ def load_model(
         summary = perform(file.summary)
         read_graph = partial(perform, partial(file.serialized, summary.graph_sha256))
     facts, clues = summary.facts, summary.clues
-    masks = mask_heads(manifest.heads, facts.outputs, path) if manifest else ()
-    family, head = (SEGMENTATION, None) if masks else recognise(facts, clues, path, manifest)
+    at_fault = manifest.path if manifest else path
+    masks = mask_heads(manifest.heads, facts.outputs, at_fault) if manifest else ()
+    family, head = (SEGMENTATION, None) if masks else recognise(facts, clues, at_fault, manifest)
     given = manifest.labels if manifest else ()
-    labels = choose_labels(given, clues.names, head.classes, path) if head else ()
+    labels = choose_labels(given, clues.names, head.classes, at_fault) if head else ()
+    if manifest:
+        _check_orders(labels, manifest, clues.names, source)
     if "NonMaxSuppression" in clues.operators:
         log.warning(
             "%s has its own score limit and NMS, fixed at export, so `iou` and a lower `score` "
@@ -71,6 +77,8 @@ def load_model(
             path.name,
         )
     preprocess = manifest.preprocess if manifest else FAMILIES[family].preprocess
+    if summary.grey:
+        preprocess = _for_grey(preprocess, at_fault)
     if manifest is None:
         log.info(
             "%s has no manifest. Its outputs fit the %s family, so assuming %s.",
@@ -80,14 +88,14 @@ def load_model(
         # `quantize` calls every model so.
         path.absolute().parent.name if path.stem == "model" else path.stem,
         family,
-        sha256,
+        _whole_sha256(sha256, summary.weights, manifest),
         summary.graph_sha256,
         read_graph,
         facts.input_name,
         facts.input_size,
         facts.outputs,
         preprocess,
-        head,
+        replace(head, input_size=facts.input_size) if head else None,
         labels,
         quantized=summary.quantized,
         accuracy=manifest.accuracy if manifest else {},
@@ -95,20 +103,43 @@ def load_model(
         masks=masks,
         downloads=downloads(manifest, source) if manifest and is_manifest(path) else {},
         manifest_sha256=manifest.own_sha256 if manifest else "",
-        size_bytes=source.stat().st_size,
+        size_bytes=sum((source.parent / n).stat().st_size for n in (source.name, *summary.weights)),
+        file_sha256=sha256,
     )
 
 
-def _own_manifest(path: Path) -> Path:
-    """A graph that was measured must not run without its verdict, labels and preprocessing."""
-    beside = path.with_suffix(".yaml")
-    if path.suffix.lower() == ".onnx" and beside.is_file():
-        with suppress(UserError):  # It may be some other program's.
-            manifest = read_manifest(beside)
-            if manifest.accuracy and manifest.sha256 == checked_sha256(path):
-                log.info("Reading %s through its manifest, %s.", path.name, beside.name)
-                return beside
-    return path
+def _check_orders(
+    labels: tuple[str, ...], manifest: Manifest, names: tuple[str, ...], source: Path
+) -> None:
+    """Against the other places where a model names its classes."""
+    for tensor, given in manifest.heads.items():
+        check_order(given, names, f"{manifest.path}: `heads.{tensor}`")
+    if manifest.source.endswith(".safetensors"):
+        from amr_trt.model.detr.config import class_names
+
+        own = class_names(source.with_name("config.json"))
+        check_order(labels, own, f"{manifest.path}: `labels`")
+
+
+def _for_grey(preprocess: Preprocess, path: Path) -> Preprocess:
+    if len(set(preprocess.mean)) > 1 or len(set(preprocess.std)) > 1:
+        raise UserError(
+            f"{path} takes one grey channel, but its `preprocess.mean` or `preprocess.std` differs "
+            "between three. Give one number for each in a manifest."
+        )
+    return replace(preprocess, channels="rgb")  # Its graph now starts by making grey of that.
+
+
+def _whole_sha256(sha256: str, weights: Mapping[str, str], manifest: Manifest | None) -> str:
+    """A model in one file has that file's hash."""
+    if manifest and manifest.weights_sha256 not in ({}, weights):
+        raise UserError(
+            f"{manifest.path}: `weights_sha256` does not fit the files that hold the model's "
+            f"weights, which are {json.dumps(weights)}. Restore them, or correct it."
+        )
+    if not weights:
+        return sha256
+    return hashlib.sha256(" ".join([sha256, *weights.values()]).encode()).hexdigest()
 
 
 def _shipped() -> dict[str, Path]:

@@ -26,6 +26,7 @@ _KEYS = {
     "source": Option(str, None, "a file beside the manifest, or an hf:// or https:// address."),
     "sha256": Option(str, None, "what `sha256sum` prints for the source."),
     "family": Option(str, None, ", ".join(_FAMILY_NAMES) + ", or FILE.py:CLASS for your own."),
+    "weights_sha256": Option(dict, {}),
     "input_size": Option(dict, {}),
     "preprocess": Option(dict, {}),
     "accuracy": Option(dict, {}),
@@ -48,13 +49,15 @@ class Manifest:
     own_family: Family | None
     heads: HeadLabels
     own_sha256: str
+    weights_sha256: dict[str, str]
 
 
 def is_manifest(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml")
 
 
-def read_manifest(path: Path, trust: Trust = ANYTHING) -> Manifest:
+def read_manifest(path: Path, trust: Trust = ANYTHING, named: bool = True) -> Manifest:
+    """Only one that the user `named` may run code."""
     text = trust.read(path, "manifest", path)
     given, file = read_yaml(path, text), str(path)
     if type(given.get("version")) is int and given["version"] > VERSION:
@@ -84,6 +87,11 @@ def read_manifest(path: Path, trust: Trust = ANYTHING) -> Manifest:
         checked = check_section(values["input_size"], sides, file, "input_size.")
         size = (checked["width"], checked["height"])
     family, own_family = values["family"], None
+    if ":" in family and not named:
+        raise UserError(
+            f"{file}: `family` {family} is code, which runs only from a manifest that you name. "
+            "If you trust it, give this manifest as the model."
+        )
     if ":" in family:
         family, own_family = import_family(family, path, trust)
     else:
@@ -105,6 +113,7 @@ def read_manifest(path: Path, trust: Trust = ANYTHING) -> Manifest:
         own_family,
         checked_heads(values["heads"], file) if segments else {},
         hashlib.sha256(text).hexdigest(),
+        {str(name): str(value).lower() for name, value in values["weights_sha256"].items()},
     )
 
 
@@ -118,11 +127,15 @@ def _preprocess(given: dict[str, Any], usual: Preprocess, file: str) -> Preproce
         "pad": Option(int, usual.pad, between=(0, 255)),
     }
     # The family's values are checked too, since it may be a user's.
-    values = check_section({**asdict(usual), **given}, options, file, "preprocess.")
+    merged = {**asdict(usual), **given}
+    merged |= {key: [merged[key]] for key in ("mean", "std") if type(merged[key]) in (int, float)}
+    values = check_section(merged, options, file, "preprocess.")
     for key in ("mean", "std"):
+        if len(values[key]) == 1:
+            values[key] *= 3
         if len(values[key]) != 3:
             raise UserError(
                 f"{file}: `preprocess.{key}` has {len(values[key])} numbers. "
-                "Give 3, one for each channel."
+                "Give 3, one for each channel, or 1 for all."
             )
     return Preprocess(**values)

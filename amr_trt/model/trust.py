@@ -32,6 +32,14 @@ class Trust:
         if not os.path.isfile(path):  # To open a pipe would wait for ever.
             raise UserError(f"{what} is not a file in {self.folder}. Correct it, or copy it there.")
 
+    def allow_code(self, what: str) -> None:
+        """Whoever can write to the folder and call a service must not thereby run a program."""
+        if self.folder and not self.keys:
+            raise UserError(
+                f"{what} is code, and an update that is not signed runs none. Set `trusted_keys` "
+                "and sign it with `amr-trt sign`, or make it the configured `model`."
+            )
+
     def read(self, manifest: Path, part: str, path: Path) -> bytes:
         """The `manifest` itself or its `family`. Use these bytes, as the file may change."""
         self.confine(path, str(path))

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from amr_trt.frames.files import sha256_of
+from amr_trt.frames.output import current
+from amr_trt.model.beside import paths_beside
+from amr_trt.model.manifest import is_manifest
 from amr_trt.pipeline.serial import SerialPipeline
-from amr_trt.replay.golden import current
 from amr_trt.replay.job import REPORTS, Job
 from amr_trt.replay.scene.floor import describe_floor, floor_config
 from amr_trt.replay.store import FILES, describe
@@ -23,7 +25,10 @@ def fingerprint(job: Job, out: Path, run: Mapping[str, Any] | None = None) -> st
     scene = job.scene.config
     files = settings.model, *settings.plugins, scene.floor_model, scene.calibration
     family = run["model"]["family"].rpartition(":")[0]  # A file, where it is the user's own.
-    hashed = [Path(name) for name in (*files, family)]
+    hashed = [Path(name).expanduser() for name in (*files, family)]
+    for model in (Path(name).expanduser() for name in (settings.model, scene.floor_model)):
+        if model.is_file() and not is_manifest(model):
+            hashed += paths_beside(model, sha256_of(model))
     hashed += [current(job.golden, name) for name in FILES] if job.golden else []
     parts = [
         repr(job),
@@ -31,9 +36,8 @@ def fingerprint(job: Job, out: Path, run: Mapping[str, Any] | None = None) -> st
         [sha256_of(path) for path in hashed if path.is_file()],
         [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in recording if p.is_file()],
         [path.stat().st_size for path in results],
+        run.get("floor_model"),
     ]
-    if route := run.get("floor_model", {}).get("tuned"):
-        parts.append(route)
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 

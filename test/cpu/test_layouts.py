@@ -7,7 +7,7 @@ from amr_trt.cpu.postprocess import postprocess
 from amr_trt.frames.errors import FrameError
 from amr_trt.frames.geometry import place
 from amr_trt.frames.results import Selection
-from support.layouts import BY_NAME, HEIGHT, LAYOUTS, WIDTH, spoiled
+from support.layouts import BY_NAME, HEIGHT, IN_FRACTIONS, IN_PIXELS, LAYOUTS, SIZE, WIDTH, spoiled
 
 every_layout = pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 TWICE = place((2 * WIDTH, 2 * HEIGHT), (WIDTH, HEIGHT), "stretch")
@@ -35,6 +35,31 @@ def test_a_bad_value_is_an_error(tmp_path, layout):
     for bad in spoiled(layout.lone_box(), head):
         with pytest.raises(FrameError, match=r"NaN|whole number below 40"):
             postprocess(bad, head, TWICE, Selection())
+
+
+@pytest.mark.parametrize("layout", IN_PIXELS, ids=str)
+def test_boxes_from_0_to_1_read_as_those_in_pixels(tmp_path, layout):
+    head = layout.load(tmp_path).head
+    crowds = (layout.crowd(np.random.default_rng(2), unit) for unit in (1, 1 / SIZE))
+    expected, got = (postprocess(crowd, head, TWICE, Selection()).rows for crowd in crowds)
+    assert len(expected) > 10
+    np.testing.assert_allclose(got, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("layout", IN_PIXELS, ids=str)
+def test_a_speck_in_the_corner_stays_one(tmp_path, layout):
+    boxes, scores = np.tile([40.0, 30, 8, 8], (layout.rows, 1)), np.zeros(layout.rows)
+    boxes[0], scores[0] = (0.5, 0.5, 1, 1), 0.9
+    outputs = layout.outputs(boxes, scores, np.zeros(layout.rows, int))
+    rows = postprocess(outputs, layout.load(tmp_path).head, TWICE, Selection()).rows
+    assert rows[:, :4].tolist() == [pytest.approx([0, 0, 2, 2])]
+
+
+@pytest.mark.parametrize("layout", IN_FRACTIONS, ids=str)
+def test_pixels_in_place_of_fractions_are_no_empty_scene(tmp_path, layout):
+    outputs = layout.crowd(np.random.default_rng(2), SIZE)
+    with pytest.raises(FrameError, match="in pixels, where its family has boxes from 0 to 1"):
+        postprocess(outputs, layout.load(tmp_path).head, TWICE, Selection())
 
 
 def test_padding_rows_and_inverted_corners_are_no_detections(tmp_path):

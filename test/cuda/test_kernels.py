@@ -18,7 +18,7 @@ from amr_trt.model.description import Preprocess
 from amr_trt.model.load import load_model
 from amr_trt.pipeline.parcels import SMALLEST_BUFFER, BufferPool, Parcel, Shape
 from support import images
-from support.layouts import LAYOUTS, spoiled
+from support.layouts import IN_FRACTIONS, IN_PIXELS, LAYOUTS, SIZE, spoiled
 from support.models import brightest_channel, tiny_detr, tiny_yolox
 
 pytestmark = pytest.mark.gpu
@@ -222,6 +222,30 @@ def test_every_layout_fails_on_a_bad_value_and_recovers(bench_for, tmp_path, lay
             with pytest.raises(FrameError):
                 bench.postprocess(bad)
             assert len(expected) and (bench.postprocess(good).rows == expected).all()
+
+
+@pytest.mark.parametrize("layout", IN_PIXELS, ids=str)
+def test_boxes_from_0_to_1_match(bench_for, tmp_path, layout):
+    model, random = layout.load(tmp_path), np.random.default_rng(9)
+    with bench_for(model) as bench:
+        bench.preprocess(images.encode(noise(random, 300, 170), "bgr8").image())
+        # In the second, only some boxes are small enough to pass for fractions.
+        for unit in (1 / SIZE, 4 / SIZE):
+            outputs = layout.crowd(random, unit)
+            expected = postprocess(outputs, model.head, bench.slot.placement, Selection()).rows
+            assert len(expected) or unit[0] > 1 / SIZE[0]
+            got = bench.postprocess(outputs).rows
+            np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-3)
+
+
+@pytest.mark.parametrize("layout", IN_FRACTIONS, ids=str)
+def test_pixels_in_place_of_fractions_spoil_one_frame(bench_for, tmp_path, layout):
+    model, random = layout.load(tmp_path), np.random.default_rng(9)
+    with bench_for(model) as bench:
+        bench.preprocess(images.encode(noise(random, 99, 99), "bgr8").image())
+        with pytest.raises(FrameError, match="from 0 to 1"):
+            bench.postprocess(layout.crowd(random, SIZE))
+        assert len(bench.postprocess(layout.crowd(random)).rows)
 
 
 @pytest.mark.parametrize("resize", RESIZE_MODES)

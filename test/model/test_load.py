@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from amr_trt.frames.errors import UserError
 from amr_trt.model.description import EngineFacts
@@ -113,10 +113,11 @@ def test_accuracy_is_kept_and_quantizing_is_seen(tmp_path):
     model = load_model(manifest(tiny_yolox(tmp_path), accuracy={"map": {"int8": 26.9}}))
     assert model.accuracy == {"map": {"int8": 26.9}} and not model.quantized
     nodes = [
-        helper.make_node("QuantizeLinear", ["zero", "limit"], ["whole_zero"]),
-        helper.make_node("DequantizeLinear", ["whole_zero", "limit"], ["zero_again"]),
+        helper.make_node("QuantizeLinear", ["zero", "limit", "point"], ["whole_zero"]),
+        helper.make_node("DequantizeLinear", ["whole_zero", "limit", "point"], ["zero_again"]),
     ]
-    assert load_model(tiny_yolox(tmp_path, extra_nodes=nodes)).quantized
+    point = numpy_helper.from_array(np.int8([0]), "point")
+    assert load_model(tiny_yolox(tmp_path, extra_nodes=nodes, extra_weights=[point])).quantized
 
 
 def test_an_engine_is_hashed_before_it_is_opened(tmp_path):
@@ -131,7 +132,10 @@ def test_an_engine_is_hashed_before_it_is_opened(tmp_path):
         load_model(manifest(str(engine), sha256="a" * 64), inspect)
     assert not opened
     with pytest.raises(UserError, match="takes 64x64"):
-        load_model(manifest(str(engine), input_size={"width": 32, "height": 64}), inspect)
+        load_model(path := manifest(str(engine), input_size={"width": 32, "height": 64}), inspect)
+    with pytest.raises(UserError, match="takes 64x64"):  # The bare file is read through it too.
+        load_model(str(engine), inspect)
+    os.remove(path)
     model = load_model(str(engine), inspect)
     assert (model.family, model.labels, model.engine_path) == ("yolov8", ("a", "b"), engine)
     assert model.graph_sha256 == model.sha256

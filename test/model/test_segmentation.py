@@ -1,4 +1,5 @@
 import http.server
+import os
 import threading
 from functools import partial
 
@@ -32,7 +33,7 @@ def test_a_wrong_manifest_is_named(tmp_path, keys, message):
 
 
 def test_a_bare_file_asks_for_a_manifest(tmp_path):
-    brightest_channel(tmp_path)
+    os.remove(brightest_channel(tmp_path))
     with pytest.raises(UserError, match="family: segmentation"):
         load_model(str(tmp_path / "brightest.onnx"))
 

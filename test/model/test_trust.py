@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -10,6 +11,7 @@ import pytest
 
 from amr_trt.cli.main import main
 from amr_trt.frames.errors import UserError
+from amr_trt.model.description import EngineFacts
 from amr_trt.model.load import load_model
 from amr_trt.model.trust import Trust
 from support.models import manifest, tiny_yolox
@@ -110,7 +112,28 @@ def test_an_update_keeps_to_its_folder(folder, tmp_path):
     assert "downloads nothing" in refusal(manifest(graph, source="file:///tiny.onnx"), trust)
     assert "not a file" in refusal(manifest(graph, source="pipe.onnx"), trust)
     assert not mark.exists()
-    assert load_model(with_code(folder, mark), trust=trust).head.classes == 3
+    assert load_model(manifest(graph), trust=trust).head.classes == 3
+
+
+def test_an_update_runs_code_only_if_it_is_signed(folder, key, keys, tmp_path):
+    def inspect(path, *_):
+        opened.append(path)
+        return EngineFacts("images", (64, 64), {"output": (1, 84, 8)}, {})
+
+    opened, mark = [], tmp_path / "ran"
+    (folder / "built.engine").write_bytes(b"a plan")
+    paths = with_code(folder, mark), manifest(str(folder / "built.engine"))
+    for path in paths:
+        for trust, cause in ((Trust(), "runs none"), (keys, "not signed")):
+            with pytest.raises(UserError, match=cause):
+                load_model(path, inspect, replace(trust, folder=folder))
+        signed(path, key)
+        with pytest.raises(UserError, match="runs none"):  # No key of the robot's vouches for it.
+            load_model(path, inspect, Trust(folder=folder))
+    assert not opened and not mark.exists()
+    for path in paths:
+        assert load_model(path, inspect, replace(keys, folder=folder)).head.classes == 3
+    assert opened and mark.exists()
 
 
 def test_no_weights_escape_the_hash(folder):

@@ -48,12 +48,12 @@ class Layout:
         boxes[14], scores[14], classes[14] = (32, 18, 24, 16), 0.75, 37
         return self.outputs(boxes, scores, classes)
 
-    def crowd(self, random):
+    def crowd(self, random, unit=1):
         """Scores tie only where they would on any machine: not after a softmax's sum."""
         boxes = random.uniform([-0.1, -0.1, 0.05, 0.05], [1.1, 1.1, 0.6, 0.6], (self.rows, 4))
         scores = random.permutation(np.linspace(0.1, 0.9, self.rows))
         scores = scores if self.family == "detr" else scores.round(1)
-        return self.outputs(boxes * SIZE, scores, random.integers(0, CLASSES, self.rows))
+        return self.outputs(boxes * SIZE * unit, scores, random.integers(0, CLASSES, self.rows))
 
     def export(self, folder, outputs=None, **options):
         nodes = [helper.make_node("Exp", ["zero"], ["one"])] if self.has_exp else []
@@ -145,3 +145,5 @@ LAYOUTS = [
     Layout("detr", "detr", 100, _detr, needs_manifest=True),
 ]
 BY_NAME = {layout.name: layout for layout in LAYOUTS}
+IN_FRACTIONS = [BY_NAME[n] for n in ("rtdetr_logits", "rtdetr_rows", "rtdetr_selected", "detr")]
+IN_PIXELS = [layout for layout in LAYOUTS if layout not in (*IN_FRACTIONS, BY_NAME["yolox"])]

@@ -24,6 +24,21 @@ __device__ float4 box_of(const Scratch* scratch, int row) {
   return make_float4(box[0], box[1], box[2], box[3]);
 }
 
+__device__ bool are_fractions(float a, float b) {
+  return fmaxf(fabsf(a), fabsf(b)) <= MAX_FRACTION;
+}
+
+// Whether rows from all through the output have positions from 0 to 1: see `description.py`.
+__device__ bool positions_are_fractions(const float* boxes) {
+  bool all = true;
+#pragma unroll
+  for (long long sample = 0; sample < SAMPLED_ROWS; ++sample) {
+    const float* box = boxes + sample * ROWS / SAMPLED_ROWS * BOXES_STRIDE;
+    all &= are_fractions(box[0], box[BOXES_STEP]);
+  }
+  return all;
+}
+
 // One warp per row. Each candidate gets a key that sorts by score, and then by earlier row, so the
 // order in which warps finish cannot change the result. A STRIDE leads to the next row, and is 0
 // for what the model lacks; a STEP leads to the next column.
@@ -85,6 +100,13 @@ extern "C" __global__ void decode(const FrameBlock* frame, const float* boxes, c
   float x = boxes[0], y = boxes[BOXES_STEP];
   float width = boxes[2 * BOXES_STEP], height = boxes[3 * BOXES_STEP];  // Or the far corner.
   float scale_x = BOX_SCALE_X, scale_y = BOX_SCALE_Y;
+  const bool fractions = are_fractions(x, y) && are_fractions(width, height);
+  if (EXPECTS_FRACTIONS && !fractions) {
+    atomicOr(&scratch->not_finite, NOT_FRACTIONS);
+    return;
+  }
+  if (EXPECTS_PIXELS && fractions && positions_are_fractions(boxes - row * BOXES_STRIDE))
+    scale_x = INPUT_WIDTH, scale_y = INPUT_HEIGHT;
   if (GRID) {
     x += grid[3 * row], y += grid[3 * row + 1];
     width = expf(fminf(width, MAX_LOG_SIZE)), height = expf(fminf(height, MAX_LOG_SIZE));

@@ -1,0 +1,90 @@
+"""An export's input and outputs, made those that a slot holds: three channels, and float32.
+
+A graph that needs none of this is left byte for byte, since its hash finds its cached plans.
+"""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+GREY = "amr_trt/grey"  # The node that makes grey of colour.
+_FLOAT = TensorProto.FLOAT
+_LUMA = (0.299, 0.587, 0.114)  # Of red, green and blue, as in OpenCV and Pillow.
+_CAST = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL, TensorProto.FLOAT16)
+# TensorRT computes in none of these, even to cast them.
+_WIDENED = (
+    *(TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64),
+    *(TensorProto.INT8, TensorProto.INT16),
+)
+
+
+def float_input(graph: onnx.GraphProto, image: onnx.ValueInfoProto) -> None:
+    if image.type.tensor_type.elem_type == TensorProto.FLOAT16:
+        half = _renamed(graph, image.name, f"{image.name}/half")
+        cast = helper.make_node("Cast", [image.name], [half], half, to=TensorProto.FLOAT16)
+        graph.node.insert(0, cast)
+        image.type.tensor_type.elem_type = _FLOAT
+
+
+def colour_input(graph: onnx.GraphProto, image: onnx.ValueInfoProto) -> None:
+    """A graph that takes grey then takes RGB. The weights add up to 1, so it makes no difference
+    that the pixels were normalised first."""
+    grey, luma = _renamed(graph, image.name, GREY), f"{GREY}/luma"
+    weights = np.array(_LUMA, np.float32).reshape(1, 3, 1, 1)
+    # Not an initializer, which an old file would have to list among its inputs.
+    graph.node.insert(
+        0, helper.make_node("Constant", [], [luma], luma, value=numpy_helper.from_array(weights))
+    )
+    graph.node.insert(
+        1, helper.make_node("Conv", [image.name, luma], [grey], grey, kernel_shape=[1, 1])
+    )
+    image.type.tensor_type.shape.dim[1].dim_value = 3
+
+
+def float_outputs(graph: onnx.GraphProto) -> None:
+    """Class numbers may come as integers of any width."""
+    for tensor in graph.output:
+        kind = tensor.type.tensor_type.elem_type
+        if kind in _WIDENED:
+            _widen(graph, kind)
+        elif kind in _CAST:
+            whole = _renamed(graph, tensor.name, f"{tensor.name}/whole")
+            tensor.type.tensor_type.elem_type = _FLOAT
+            graph.node.append(helper.make_node("Cast", [whole], [tensor.name], to=_FLOAT))
+
+
+def _widen(graph: onnx.GraphProto, kind: int) -> None:
+    """Every tensor of that type becomes float32, which holds any class number exactly."""
+    quantizers = [node for node in graph.node if node.op_type.endswith("uantizeLinear")]
+    kept = {name for node in quantizers for name in (*node.input, *node.output)}
+    stored = [(tensor.name, tensor) for tensor in graph.initializer]
+    for index, node in reversed(list(enumerate(graph.node))):
+        for attribute in node.attribute:
+            stored.append((node.output[0], attribute.t))
+            if node.op_type == "Cast" and (attribute.name, attribute.i) == ("to", kind):
+                attribute.i = TensorProto.INT32  # It still drops any fraction.
+                name, node.output[0] = node.output[0], f"{node.output[0]}/whole"
+                cast = helper.make_node("Cast", node.output, [name], to=_FLOAT)
+                graph.node.insert(index + 1, cast)
+    for name, tensor in stored:
+        if tensor.data_type == kind and name not in kept:
+            values = numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    weights = {tensor.name for tensor in graph.initializer}
+    listed = [tensor for tensor in graph.input if tensor.name in weights]
+    for known in (*listed, *graph.value_info, *graph.output):
+        if known.type.tensor_type.elem_type == kind and known.name not in kept:
+            known.type.tensor_type.elem_type = _FLOAT
+
+
+def _renamed(graph: onnx.GraphProto, old: str, new: str) -> str:
+    """For every node, but not for the graph's own inputs and outputs."""
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [new if name == old else name for name in names]
+        for attribute in node.attribute:
+            _renamed(attribute.g, old, new)
+    for known in graph.value_info:
+        if known.name == old:
+            known.name = new
+    return new
