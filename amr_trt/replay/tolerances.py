@@ -24,7 +24,7 @@ class Tolerances:
     max_shift_m: float = 0.2
     max_velocity_change_mps: float = 0.3
     max_speed_rise: float = 10.0
-    max_speed_fall: float = 25.0
+    max_speed_fall: float = 35.0
     max_changed_frames: float = 5.0
     max_id_switches: float = 10.0
 

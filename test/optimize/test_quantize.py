@@ -25,7 +25,8 @@ def quantize(tmp_path, capsys):
     model, (pictures, _) = square_detector(tmp_path), square_pictures(tmp_path)
 
     def run(*flags, out="int8"):
-        usual = "--model", model, "--data", pictures, "--out", tmp_path / out, "--json"
+        usual = "--model", model, "--out", tmp_path / out, "--json"
+        usual += () if "--data" in flags else ("--data", pictures)
         code = main(["quantize", *map(str, (*usual, *flags))])
         printed, errors = capsys.readouterr()
         return code, json.loads(printed) if printed else errors

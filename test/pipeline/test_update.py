@@ -203,7 +203,7 @@ def test_a_model_that_fails_its_trial_is_refused_and_freed(settings, folder, mon
             "logits": "logits",
             "huge": "allocate",
             "gate": "accuracy gate",
-            "m": "SystemExit",
+            "m": "not signed",
         }.items():
             assert running.sees() == ["old"]
             outcome = running.update(f"{name}.yaml")

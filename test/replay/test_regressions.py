@@ -44,6 +44,7 @@ def test_gpu_fp16_passes_against_an_fp32_golden(replays, shared, yolox, data):
     assert code == 0, verdict["reasons"]
     assert verdict["differences"]["settings.precision"] == {"golden": "fp32", "now": "fp16"}
     assert verdict["frames_compared"] >= 140 and verdict["objects"]["golden"] > 700
+    assert verdict["classes"]["person"]["golden"] > 200  # So the rule for people was tried.
     assert replays("again", *flags, input=path)[0] == 0
     first, second = (replays.folder / name / "detections.jsonl" for name in ("new", "again"))
     assert first.read_bytes() == second.read_bytes()
@@ -80,6 +81,12 @@ def test_an_fp16_graph_passes(against, yolox, tmp_path):
     onnx.save(graph, tmp_path / "half.onnx")
     code, verdict = against("--model", tmp_path / "half.onnx")
     assert code == 0 and verdict["objects"]["score_change"] > 0
+
+
+def test_a_higher_threshold_is_flicker_that_goes_one_way(against):
+    code, verdict = against("--score", 0.34)
+    (reason,) = verdict["reasons"]
+    assert code == 1 and "Flicker goes one way" in reason
 
 
 def test_channels_swapped_in_the_recording(against):

@@ -39,7 +39,7 @@ def test_the_same_scene_passes_with_noise_or_another_encoding(drive):
     for bag in (noisy, drive.bag("metres", encoding="32FC1")):
         code, figures = drive.against(*drive.all, input=bag)
         assert (code, figures["reasons"], figures["notes"]) == (0, [], [])
-        assert len(figures["scene"]) == 14
+        assert len(figures["scene"]) == 15
         assert all(check["frames"] == 16 for check in figures["scene"].values())
 
 
@@ -152,7 +152,7 @@ def test_a_scan_that_was_unknown_and_is_now_free(drive):
     assert "`scene.ignore_polygons`" in causes[0]
 
 
-def test_only_a_higher_speed_limit_fails(drive):
+def test_a_higher_speed_limit_fails_and_a_somewhat_lower_one_passes(drive):
     drive.golden(*drive.all)
     assert drive.against(*drive.all, "--people-far-m", 6)[0] == 0
     bolder = *drive.all, "--people-far-m", 2.5
@@ -160,6 +160,7 @@ def test_only_a_higher_speed_limit_fails(drive):
     assert reasons.startswith("The speed limit is higher") and "with a person at" in reasons
     assert causes == ["A setting of the scene changed: `scene.people_far_m` was 4.0, and is 2.5."]
     assert drive.against(*bolder, "--max-speed-rise", 60)[0] == 0
+    assert "is higher" in said(drive.against(*drive.all, "--people-min-percent", 22))[0]
 
 
 def test_outputs_that_only_one_run_has(drive):

@@ -91,7 +91,7 @@ def test_a_sure_person_with_another_label_is_missing(drive):
     drive.edit_golden(lambda lines: lines[3]["detections"][1].update(label="person"))
     code, figures = drive.against("--max-relabelled", 10)
     assert code == 1 and "such as person (0.95)" in figures["reasons"][0]
-    assert drive.against("--max-relabelled", 10, "--people-classes", "pallet")[0] == 0
+    assert drive.against("--max-relabelled", 10, "--sure-score", 1)[0] == 0
 
 
 def test_an_obstacle_that_vanishes_behind_a_nearer_one(drive):

@@ -24,6 +24,7 @@ IDS = "IDs switched"
 # A speck in a mask ends a few of the scan's rays. Depth and boxes have no such noise.
 _LEAST_MARKS = {"scan": 4, "grid": 4, "obstacles": 1}
 _LEAST_REMEMBERED = 4
+_RISE_BY_SETTING = 1.0
 
 
 class SceneComparison:
@@ -41,6 +42,10 @@ class SceneComparison:
         about = golden.about if golden else {}
         self.people = settings.config.people_classes
         self._same_rule = _speed_rule(about.get("scene", {})) == _speed_rule(settings.unusual())
+        self._most_rise = tolerances.max_speed_rise
+        # The default is room for noise, which a bolder setting must not hide in.
+        if not self._same_rule and self._most_rise <= Tolerances.max_speed_rise:
+            self._most_rise = min(self._most_rise, _RISE_BY_SETTING)
         self.labels: tuple[Labels, Labels] = about.get("masks", {}), labels
         self._tracked = bool(about.get("scene", {}).get("track"))
         self.checks: dict[str, Check] = defaultdict(Check)
@@ -147,10 +152,13 @@ class SceneComparison:
         detail = f"{new.speed_percent:g}% against {old.speed_percent:g}%, with {nearest} in view"
         rise = self._slower_by(0, old, new, stamp_ns, flicker)
         fall = self._slower_by(1, new, old, stamp_ns, flicker)
-        return {
-            "The speed limit is higher": (rise * (rise > self._tolerances.max_speed_rise), detail),
-            "The speed limit is lower": (fall * (fall > self._tolerances.max_speed_fall), detail),
-        }
+        found = {"The speed limit is higher": (rise * (rise > self._most_rise), detail)}
+        if not new.age_ms:  # A limit recovers only at an inference, so it lags between two.
+            found["The speed limit is lower"] = (
+                fall * (fall > self._tolerances.max_speed_fall),
+                detail,
+            )
+        return found
 
     def _slower_by(
         self, side: int, own: StoredScene, other: StoredScene, stamp_ns: int, flicker: Flicker
