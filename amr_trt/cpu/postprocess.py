@@ -35,7 +35,7 @@ def postprocess(
         raise unknown_class(head.classes)
     if selection.classes is not None:
         rows = rows[np.isin(classes[rows], list(selection.classes))]
-    if head.expects_fractions and not _are_fractions(head.boxes.of(outputs)[rows, :4]).all():
+    if _scaled_already(head.boxes.of(outputs)[rows, :4], head):
         raise not_fractions()
     box_image = placement.to_image(box_network[rows])
     rows = rows[(box_image[:, 2:] > box_image[:, :2]).all(axis=1)]  # Not wholly in the padding.
@@ -84,7 +84,8 @@ def _corners(boxes: Floats, head: Head) -> Floats:
     if head.expects_pixels and head.input_size:
         sampled = np.arange(SAMPLED_ROWS) * head.rows // SAMPLED_ROWS
         if _are_fractions(boxes[sampled, :2]).all():
-            scale = np.where(_are_fractions(boxes)[:, None], np.float32(head.input_size), scale)
+            whole = np.array(head.input_size, np.float32)
+            scale = np.where(_are_fractions(boxes)[:, None], whole, scale)
     if head.corners:
         low, high = np.hsplit(boxes, 2)
         return np.hstack([low * scale, np.maximum(low, high) * scale])
@@ -95,6 +96,14 @@ def _corners(boxes: Floats, head: Head) -> Floats:
         scale = scale * head.grid[:, 2:]
     centre, half = centre * scale, np.maximum(size, 0) * scale / 2
     return np.hstack([centre - half, centre + half])
+
+
+def _scaled_already(boxes: Floats, head: Head) -> bool:
+    if head.grid is None:
+        return head.expects_fractions and not _are_fractions(boxes).all()
+    # No cell sees that far, and no size has such a logarithm.
+    centre, size = (part.max(axis=1) for part in np.hsplit(boxes, 2))
+    return bool((np.minimum(centre, size) > MAX_LOG_SIZE).any())
 
 
 def _are_fractions(boxes: Floats) -> NDArray[np.bool_]:

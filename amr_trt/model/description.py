@@ -115,10 +115,11 @@ def unknown_class(classes: int) -> FrameError:
 
 
 def not_fractions() -> FrameError:
-    """Scaled once more, such boxes would all lie outside the picture, and leave it empty."""
+    """Scaled once more, such boxes would miss the picture, or cover all of it."""
     return FrameError(
-        "the model gave a box in pixels, where its family has boxes from 0 to 1, so this frame "
-        "has no result. Check the manifest's `family`, or export the model without that scaling."
+        "the model gave a box in pixels, where its family has boxes from 0 to 1 or in cells, so "
+        "this frame has no result. Check the manifest's `family`: a YOLOX that decodes its boxes "
+        "is `yolox_decoded`."
     )
 
 

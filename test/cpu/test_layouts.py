@@ -62,6 +62,12 @@ def test_pixels_in_place_of_fractions_are_no_empty_scene(tmp_path, layout):
         postprocess(outputs, layout.load(tmp_path).head, TWICE, Selection())
 
 
+def test_a_decoded_yolox_is_not_decoded_again(tmp_path):
+    head = BY_NAME["yolox"].load(tmp_path).head
+    with pytest.raises(FrameError, match="`yolox_decoded`"):
+        postprocess(BY_NAME["yolox_decoded"].lone_box(), head, TWICE, Selection())
+
+
 def test_padding_rows_and_inverted_corners_are_no_detections(tmp_path):
     layout = BY_NAME["end_to_end"]
     outputs = layout.lone_box()

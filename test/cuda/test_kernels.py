@@ -18,7 +18,7 @@ from amr_trt.model.description import Preprocess
 from amr_trt.model.load import load_model
 from amr_trt.pipeline.parcels import SMALLEST_BUFFER, BufferPool, Parcel, Shape
 from support import images
-from support.layouts import IN_FRACTIONS, IN_PIXELS, LAYOUTS, SIZE, spoiled
+from support.layouts import BY_NAME, IN_FRACTIONS, IN_PIXELS, LAYOUTS, SIZE, spoiled
 from support.models import brightest_channel, tiny_detr, tiny_yolox
 
 pytestmark = pytest.mark.gpu
@@ -238,13 +238,15 @@ def test_boxes_from_0_to_1_match(bench_for, tmp_path, layout):
             np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-3)
 
 
-@pytest.mark.parametrize("layout", IN_FRACTIONS, ids=str)
-def test_pixels_in_place_of_fractions_spoil_one_frame(bench_for, tmp_path, layout):
+@pytest.mark.parametrize("layout", [*IN_FRACTIONS, BY_NAME["yolox"]], ids=str)
+def test_boxes_that_are_scaled_already_spoil_one_frame(bench_for, tmp_path, layout):
     model, random = layout.load(tmp_path), np.random.default_rng(9)
+    decoded = BY_NAME["yolox_decoded"].lone_box()
+    scaled = layout.crowd(random, SIZE) if layout in IN_FRACTIONS else decoded
     with bench_for(model) as bench:
         bench.preprocess(images.encode(noise(random, 99, 99), "bgr8").image())
         with pytest.raises(FrameError, match="from 0 to 1"):
-            bench.postprocess(layout.crowd(random, SIZE))
+            bench.postprocess(scaled)
         assert len(bench.postprocess(layout.crowd(random)).rows)
 
 

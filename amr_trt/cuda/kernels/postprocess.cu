@@ -101,7 +101,8 @@ extern "C" __global__ void decode(const FrameBlock* frame, const float* boxes, c
   float width = boxes[2 * BOXES_STEP], height = boxes[3 * BOXES_STEP];  // Or the far corner.
   float scale_x = BOX_SCALE_X, scale_y = BOX_SCALE_Y;
   const bool fractions = are_fractions(x, y) && are_fractions(width, height);
-  if (EXPECTS_FRACTIONS && !fractions) {
+  const bool decoded = fminf(fmaxf(x, y), fmaxf(width, height)) > MAX_LOG_SIZE;
+  if (GRID ? decoded : EXPECTS_FRACTIONS && !fractions) {
     atomicOr(&scratch->not_finite, NOT_FRACTIONS);
     return;
   }
