@@ -39,7 +39,7 @@ class _Store(argparse.Action):
     given = False
 
     def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
-        earlier = getattr(namespace, self.dest, None)
+        earlier: Any = getattr(namespace, self.dest, None)
         if self.given and isinstance(values, list):
             values = earlier + values
         elif self.given and values != earlier:

@@ -157,7 +157,8 @@ def _check_structure(text: bytes) -> None:
                     f"{MAX_YAML_BYTES >> 20} MiB, with its aliases written out"
                 )
             if problem:
-                raise yaml.MarkedYAMLError(None, None, problem, event.start_mark)
+                mark: Any = event.start_mark
+                raise yaml.MarkedYAMLError(None, None, problem, mark)
             if isinstance(event, yaml.CollectionStartEvent):
                 done.keys = set() if isinstance(event, yaml.MappingStartEvent) else None
                 around.append(done)

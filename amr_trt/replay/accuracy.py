@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -137,4 +138,4 @@ class Dataset:
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+    return " ".join(normalize("NFKC", name).replace("_", " ").casefold().split())

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 from urllib.parse import unquote
 
 from amr_trt.frames.errors import UserError
@@ -57,7 +58,7 @@ class _Pictures:
     def _by_name(self) -> dict[str, list[Path]]:
         files = defaultdict(list)
         for file in _files_under(self.folder):
-            files[file.name].append(file)
+            files[normalize("NFC", file.name)].append(file)  # macOS stores accents apart.
         return files
 
     def find(self, name: str, listing: Path) -> Path:
@@ -65,7 +66,7 @@ class _Pictures:
             return self.folder / name
         for spelling in (name, unquote(name)):
             parts = tuple(re.split(r"[\\/]+", spelling))
-            found = self._by_name.get(parts[-1], [])
+            found = self._by_name.get(normalize("NFC", parts[-1]), [])
             for length in range(2, len(parts) + 1):
                 found = [f for f in found if f.parts[-length:] == parts[-length:]] or found
             if len(found) > 1:
@@ -130,18 +131,6 @@ def _coco_file(path: Path) -> Path | None:
 def _read_coco(path: Path, pictures: _Pictures) -> Coco:
     content = _sections(path)
     image_ids, category_ids = (_ids(path, content, key) for key in ("images", "categories"))
-    named: dict[Path, str] = {}
-    for image in content["images"]:
-        file = pictures.find(name := image["file_name"], path)
-        if named.setdefault(file, name) != name:
-            raise UserError(
-                f"{path} lists {named[file]} and {name}, and there is only {file}. "
-                f"Point `{pictures.flag}` at the folder that holds both."
-            )
-        image["file_name"] = pictures.name(file)
-        for side in ("width", "height"):  # A tool that never opened the picture writes null or 0.
-            if length := _number(image.pop(side, None)):
-                image[side] = round(length)
     for index, entry in enumerate(content["annotations"]):
         where = f"{path}: `annotations[{index}]`"
         entry["bbox"] = box = _coco_box(entry, where)
@@ -165,7 +154,23 @@ def _read_coco(path: Path, pictures: _Pictures) -> Coco:
         if by_name.setdefault(name, category) is not category and category["id"] in used:
             raise UserError(f"{path}: `categories` repeats the name {name}. Give each its own.")
     content["categories"] = [c for c in content["categories"] if by_name[c["name"]] is c]
+    _locate(path, content["images"], pictures)
     return content
+
+
+def _locate(path: Path, images: list[dict[str, Any]], pictures: _Pictures) -> None:
+    named: dict[Path, str] = {}
+    for image in images:
+        file = pictures.find(name := image["file_name"], path)
+        if named.setdefault(file, name) != name:
+            raise UserError(
+                f"{path} lists {named[file]} and {name}, and there is only {file}. "
+                f"Point `{pictures.flag}` at the folder that holds both."
+            )
+        image["file_name"] = pictures.name(file)
+        for side in ("width", "height"):  # A tool that never opened the picture writes null or 0.
+            if length := _number(image.pop(side, None)):
+                image[side] = round(length)
 
 
 def _sections(path: Path) -> Coco:
