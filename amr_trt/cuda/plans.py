@@ -200,8 +200,6 @@ class CachedPlan:
 
     def _save(self, plan: bytes) -> None:
         try:
-            for left_by_a_kill in self.path.parent.glob(f".{self.path.name}.*.partial"):
-                left_by_a_kill.unlink()
             with atomic_write(self.path) as file:
                 file.write(self._header(plan) + b"\n")
                 file.write(plan)

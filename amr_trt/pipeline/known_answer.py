@@ -199,8 +199,8 @@ def _boxes_mismatch(head: Head, pairs: Sequence[tuple[Outputs, Outputs]], slack:
                 if rank < _BEST:
                     apart = np.abs(_log(twins) - _log(scores[row : row + 1]))
                     best.append(bool((apart <= slack.log_score).any()))
-    # Two may be one object whose best two classes changed places, as each side counts it.
-    if sure.count(False) > max(slack.strays * len(sure), 2):
+    # Among several objects, one's best two classes may change places, which each side counts.
+    if sure.count(False) > max(slack.strays * len(sure), 2 * (len(sure) >= 8)):
         return f"{sure.count(False)} of {len(sure)} sure candidates differ from the known answer"
     if best.count(False) > len(best) / 2:
         return (

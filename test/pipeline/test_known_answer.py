@@ -75,6 +75,14 @@ def test_wrong_outputs_are_caught(detector, spoil, sureness):
     assert mismatch(model, known, [{"output": SPOILS[spoil](k["output"])} for k in known])
 
 
+def test_the_only_object_may_not_go(tmp_path):
+    """This model gives NaN for white, so some of the pictures have no known answer."""
+    model = load_model(tiny_yolox(tmp_path))
+    known = cpu_answers(model, network_inputs(model))
+    assert mismatch(model, known, known) == ""
+    assert mismatch(model, known, [{"output": np.zeros((1, 84, 8), np.float32)}] * len(known))
+
+
 def test_masks_are_judged_by_their_scores(tmp_path):
     model = load_model(brightest_channel(tmp_path))
     known = cpu_answers(model, network_inputs(model))
