@@ -18,7 +18,7 @@ from amr_trt.bench.peers import settings_of
 from amr_trt.bench.rig import Rig
 from amr_trt.bench.timing import Run
 from amr_trt.bench.topics import linked, several_cameras
-from amr_trt.bench.transport import transport
+from amr_trt.bench.transport import transport, transport_name
 from amr_trt.bench.usual import UsualDetector
 from amr_trt.frames.backend import STAGES, Span
 from amr_trt.frames.frame import Bytes
@@ -129,7 +129,7 @@ class _Suite:
                 "model_sha256": lane.model.sha256,
                 "precision": rig.precision(lane),
                 "size": f"{pictures[0].shape[1]}x{pictures[0].shape[0]}",
-                "dds": "stock" if plan.stock_dds else "large shared memory",
+                "dds": transport_name(plan.stock_dds),
                 "pictures_sha256": digest.hexdigest(),
                 "detections_per_frame": round(sum(map(len, self._found)) / len(pictures), 1),
             },

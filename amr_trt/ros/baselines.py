@@ -14,6 +14,7 @@ from vision_msgs.msg import Detection2DArray
 from amr_trt.frames.frame import Bytes
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.subscription import ImageSubscription
+from amr_trt.ros.transport import room_for_frames
 from amr_trt.ros.typed import serialized
 
 
@@ -71,7 +72,8 @@ def _calling(function: Callable[[str], None], argument: str) -> Callable[[Any], 
 
 def _node(name: str, namespace: str) -> Node:
     rclpy.init(args=[])
-    return rclpy.create_node(name, namespace=namespace)
+    with room_for_frames():
+        return rclpy.create_node(name, namespace=namespace)
 
 
 def _spin(node: Node) -> None:
