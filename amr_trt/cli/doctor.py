@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 import time
 from pathlib import Path
@@ -13,7 +12,7 @@ from amr_trt.cli.console import log_to_stderr, say
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.files import checked_root
 from amr_trt.frames.options import Option
-from amr_trt.frames.output import check_file, default_file, write_file
+from amr_trt.frames.output import check_file, default_file, unfailing_print, write_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,11 +49,8 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _say(*lines: str) -> None:
-    """A reader that has had enough, as `head` soon has, must not cost the report."""
-    try:
+    with unfailing_print():
         say(*lines)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _examination(arguments: argparse.Namespace) -> Examination:

@@ -86,7 +86,7 @@ def _source(arguments: argparse.Namespace, exif: bool) -> Dataset | Recording:
         raise UserError(
             "`--labels` (`--coco`) is for picture files, not a bag's topic. Give one or the other."
         )
-    return Dataset(arguments.coco, arguments.data, "--data")
+    return Dataset(arguments.coco, arguments.data, "--data", exif)
 
 
 def _lines(report: dict[str, Any], out: Path) -> Iterator[str]:

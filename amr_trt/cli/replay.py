@@ -5,16 +5,19 @@ import json
 import sys
 from dataclasses import asdict, fields, replace
 from pathlib import Path
+from typing import Any
 
 from amr_trt.cli import live
 from amr_trt.cli.console import log_to_stderr, progress, say
 from amr_trt.cli.flags import add_json, add_stated, given_settings
 from amr_trt.frames.errors import UserError
-from amr_trt.replay.incident import compare_with_robot
-from amr_trt.replay.job import REPORT, run_job
+from amr_trt.frames.output import unfailing_print
+from amr_trt.replay.incident import Likeness, compare_with_robot
+from amr_trt.replay.job import REPORT, Folders, replay_into
 from amr_trt.replay.scene.section import summary
 from amr_trt.replay.store import Summary
 from amr_trt.replay.suite import SETTINGS, make_job
+from amr_trt.replay.verdict import Verdict
 
 _FIGURES = [field.name for field in fields(Summary)]
 _FIGURES += ["complete", "cut_off", "latency_ms", "tracks", "reuse", "problems"]
@@ -46,8 +49,20 @@ def execute(arguments: argparse.Namespace) -> int:
         raise UserError("`--out` is required. Give it a folder for the results.")
     job = make_job(path.absolute().name, path, arguments.against, settings)
     job = replace(job, update=arguments.update)
-    run, verdict = run_job(job, out, arguments.overwrite, progress)
-    likeness = compare_with_robot(path, run, out)
+    with Folders(job, out, arguments.overwrite) as folders:
+        staging = folders.out.staging()
+        run, verdict = replay_into(staging, job, out, progress)
+        likeness = compare_with_robot(path, run, staging)
+        folders.commit(verdict)
+    with unfailing_print():
+        _print(arguments, run, verdict, likeness)
+    return int(not verdict.passed)
+
+
+def _print(
+    arguments: argparse.Namespace, run: dict[str, Any], verdict: Verdict, likeness: Likeness | None
+) -> None:
+    out = arguments.out
     if arguments.json:
         figures = {key: run[key] for key in _FIGURES if key in run}
         figures |= {"incident": asdict(likeness)} if likeness else {}
@@ -63,7 +78,6 @@ def execute(arguments: argparse.Namespace) -> int:
             say(likeness.text)
         if verdict.status != "recorded" or verdict.notes:
             say(*verdict.text().split("\n"), f"See {out / REPORT}")
-    return int(not verdict.passed)
 
 
 def _play(arguments: argparse.Namespace) -> int:

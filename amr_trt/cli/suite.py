@@ -18,7 +18,7 @@ from amr_trt.cli.flags import (
 )
 from amr_trt.frames.errors import UserError, suggest
 from amr_trt.frames.options import Option
-from amr_trt.frames.output import OutFolder, current, tidy, writing_to
+from amr_trt.frames.output import OutFolder, current, tidy, unfailing_print, writing_to
 from amr_trt.replay.job import JUNIT, REPORT, REPORTS, Job
 from amr_trt.replay.junit import junit
 from amr_trt.replay.store import FILES
@@ -76,7 +76,8 @@ def execute(arguments: argparse.Namespace) -> int:
         ):
             finished[outcome.name] = outcome
             if not arguments.json:
-                say(*_lines(outcome, out))
+                with unfailing_print():
+                    say(*_lines(outcome, out))
         verdicts = {job.name: finished[job.name].verdict for job in jobs}
         try:
             folder.write(JUNIT, junit(verdicts))
@@ -86,13 +87,14 @@ def execute(arguments: argparse.Namespace) -> int:
                 raise
             say(f"The golden runs are stored, but {JUNIT} is not. {error}", file=sys.stderr)
     failed = [name for name, verdict in verdicts.items() if not verdict.passed]
-    if arguments.json:
-        bags = {n: {**asdict(v), "skipped": finished[n].skipped} for n, v in verdicts.items()}
-        print(json.dumps({"failed": failed, "bags": bags}))
-    else:
-        verb = "updated" if arguments.update else "passed"
-        done = f"{len(jobs) - len(failed)} of {len(jobs)} {verb}"
-        print(done + (f". Failed: {', '.join(failed)}." if failed else "."))
+    with unfailing_print():
+        if arguments.json:
+            bags = {n: {**asdict(v), "skipped": finished[n].skipped} for n, v in verdicts.items()}
+            print(json.dumps({"failed": failed, "bags": bags}))
+        else:
+            verb = "updated" if arguments.update else "passed"
+            done = f"{len(jobs) - len(failed)} of {len(jobs)} {verb}"
+            print(done + (f". Failed: {', '.join(failed)}." if failed else "."))
     return int(bool(failed))
 
 

@@ -14,6 +14,7 @@ import fcntl
 import logging
 import os
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
@@ -37,6 +38,19 @@ def writing_to(place: Path, flag: str = "--out") -> Iterator[None]:
         raise UserError(
             f"Cannot write to {place}: {error.strerror}. Free space, or choose another `{flag}`."
         ) from None
+
+
+@contextmanager
+def unfailing_print() -> Iterator[None]:
+    """A full log, or a reader that has had enough as `head` soon has, must not cost a result."""
+    try:
+        yield
+        print(end="", flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            with suppress(OSError):
+                log.warning("Cannot print any more: %s.", error.strerror)
 
 
 def check_file(path: Path, overwrite: bool) -> None:

@@ -3,6 +3,7 @@
 import base64
 import json
 import logging
+import math
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
@@ -78,6 +79,9 @@ def with_recorded(
     }
     if recorded.get("backend") != "cpu":  # This machine may have no GPU.
         recorded.pop("backend", None)
+    if "people_stale_s" in recorded:  # A gap that the robot never had is no fault.
+        stale_s = recorded["people_stale_s"] + math.ceil(setup.thinned_s * 10) / 10
+        recorded["people_stale_s"] = stale_s
     _drop_unusable(path, recorded, given, topics)
     for key in ("model", "floor_model"):
         if recorded.get(key):

@@ -4,8 +4,9 @@ import asyncio
 import json
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.pool import ThreadPool
@@ -50,7 +51,9 @@ def check_apart(orders: Sequence[Order]) -> None:
             )
 
 
-def run_order(order: Order) -> Outcome:
+def run_order(
+    order: Order, storing: Callable[[Outcome], AbstractContextManager[object]] = nullcontext
+) -> Outcome:
     """The child only stages its results, so that a crash or a timeout changes nothing stored."""
     job = order.job
     try:
@@ -59,20 +62,38 @@ def run_order(order: Order) -> Outcome:
             # A child that is killed cannot delete its unpacked copy of the bag.
             tempfile.TemporaryDirectory(prefix="amr_trt_", ignore_cleanup_errors=True) as scratch,
         ):
-            staging = folders.out.staging()
+            staging, golden = folders.out.staging(), _golden_version(job)
             work = partial(_work, order, staging, scratch)
             run, verdict = run_child(job.name, work, order.timeout_s)
+            outcome = Outcome(job.name, verdict, skipped=run is None)
             if run is not None:
-                folders.commit(verdict, partial(_note_finished, job, staging, run))
+                with storing(outcome):
+                    folders.commit(verdict, partial(_note_finished, job, staging, run, golden))
     except UserError as error:
         return _error(order, str(error))
-    return Outcome(job.name, verdict, skipped=run is None)
+    return outcome
 
 
 def run_locally(orders: Sequence[Order], jobs: int) -> Iterator[Outcome]:
     """As they finish. The threads only wait, and their children end with this process."""
-    with ThreadPool(min(jobs, len(orders))) as threads:
-        yield from threads.imap_unordered(run_order, orders)
+    gate = threading.Lock()
+    untold: dict[str, Outcome] = {}
+
+    @contextmanager
+    def storing(outcome: Outcome) -> Iterator[None]:
+        with gate:
+            yield
+            untold[outcome.name] = outcome
+
+    try:
+        with ThreadPool(min(jobs, len(orders))) as threads:
+            for outcome in threads.imap_unordered(partial(run_order, storing=storing), orders):
+                untold.pop(outcome.name, None)
+                yield outcome
+    except KeyboardInterrupt:
+        gate.acquire()  # For good, so that no golden run is replaced without a word.
+        yield from untold.values()
+        raise
 
 
 def run_on_cluster(orders: Sequence[Order], address: str) -> Iterator[Outcome]:
@@ -113,8 +134,19 @@ def _work(order: Order, staging: Path, scratch: str) -> tuple[dict[str, Any] | N
     return replay_into(staging, job, out)
 
 
-def _note_finished(job: Job, staging: Path, run: dict[str, Any]) -> None:
-    write_json(staging / FINISHED, {"fingerprint": fingerprint(job, staging, run)})
+def _note_finished(job: Job, staging: Path, run: dict[str, Any], golden: object) -> None:
+    """Unless another run has updated the golden one since: the verdict is not about that."""
+    note = {"fingerprint": fingerprint(job, staging, run)}
+    if job.update or _golden_version(job) == golden:
+        write_json(staging / FINISHED, note)
+
+
+def _golden_version(job: Job) -> object:
+    with suppress(OSError):
+        if job.golden:
+            status = (job.golden / "run.json").stat()
+            return status.st_ino, status.st_mtime_ns
+    return None
 
 
 def _error(order: Order, reason: str) -> Outcome:

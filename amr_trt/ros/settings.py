@@ -1,8 +1,10 @@
 """Which node has which parameters, and the pipeline that they describe together."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from rclpy.exceptions import InvalidTopicNameException
@@ -12,7 +14,7 @@ from rclpy.validate_topic_name import validate_topic_name
 from amr_trt.frames.errors import UserError
 from amr_trt.frames.options import Option, read_yaml
 from amr_trt.frames.redaction import redact
-from amr_trt.model.load import locate
+from amr_trt.model.load import ENGINE_SUFFIXES, locate
 from amr_trt.model.manifest import is_manifest
 from amr_trt.pipeline.config import (
     CAMERA_HEALTH_OPTIONS,
@@ -75,10 +77,10 @@ class Settings:
             short = key.rpartition(".")[2]
             if value in self._at_start:
                 continue
-            if short in ("model", "int8_model") and not signed and _has_own_family(value):
+            if short in ("model", "int8_model") and not signed and _is_code(value):
                 raise UserError(
-                    f"`{key}` names a manifest whose `family` is code, and without `trusted_keys` "
-                    "that runs only if it is given at start-up. Start again with it."
+                    f"`{key}` is a built engine or has its own `family`. That is code, which "
+                    "without `trusted_keys` only start-up may give. Start again with it."
                 )
             # Other settings than those that may be shown can write files and load libraries.
             if short == "source" and value.lower().startswith("gst:") and redact(value) != value:
@@ -163,8 +165,12 @@ class Settings:
                 raise UserError(f"{key(short)} applies only to a `source`. Set one, or remove it.")
 
 
-def _has_own_family(model: str) -> bool:
+def _is_code(model: str) -> bool:
     with suppress(UserError, OSError):  # Loading it says what is wrong.
         path = locate(model)
-        return is_manifest(path) and ":" in str(read_yaml(path).get("family"))
+        keys = read_yaml(path) if is_manifest(path) else {"source": path}
+        # An address may have a query after the file's name.
+        names = re.split("[?#]", str(keys.get("source")))
+        is_engine = any(Path(name).suffix.lower() in ENGINE_SUFFIXES for name in names)
+        return is_engine or ":" in str(keys.get("family"))
     return False

@@ -76,7 +76,12 @@ class Taps:
             frames = [entry for entry in entries if entry.topic.name == setup.settings["topic"]]
             earlier = tuple(frame.stamp_ns for frame in frames if frame.arrived_ns < since_ns)
             predicted = {frame.stamp_ns for frame in frames} & set(self._predicted.get(key, ()))
-            setups.append(replace(setup, earlier_ns=earlier, predicted_ns=tuple(predicted)))
+            thinned_s = max((frame.covers_ns for frame in frames), default=0) / 1e9
+            setups.append(
+                replace(
+                    setup, earlier_ns=earlier, predicted_ns=tuple(predicted), thinned_s=thinned_s
+                )
+            )
         return setups
 
     def _in_use(self) -> set[int]:

@@ -41,7 +41,7 @@ def files(tmp_path_factory):
     pictures, labels = square_pictures(folder, count=24)
     for name, coco in (("images", "instances.json"), ("val", "val.json")):
         shutil.copytree(pictures, place(name))
-        place(coco).write_text(labels.read_text().replace("person", "0"))  # As a bare file's.
+        place(coco).write_text(labels.read_text())
     frames = [cv2.imread(str(path)) for path in sorted(pictures.iterdir())]
     cv2.imwrite(str(place("photo.jpg")), frames[0])
     for name in ("dock", "bags/dock", "incidents/incident_20260301T101500.000000Z"):

@@ -4,12 +4,15 @@ import errno
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from amr_trt.frames.output import OutFolder
 from amr_trt.replay import golden as reading
+from amr_trt.replay import workers
 from replay.test_suite import entry, run, write_suite
 
 FILES = ("run.json", "detections.jsonl")
@@ -124,6 +127,40 @@ def test_a_suite_is_one_writer_and_a_bag_that_cannot_run_keeps_its_results(repla
     assert code == 2 and "Another run" in error and (out / "junit.xml").exists()
     assert run(replays, "--overwrite", "--timeout", 0.01)[1]["dock"]["status"] == "error"
     assert contents(out / "dock") == before
+
+
+def test_an_interrupted_suite_names_the_golden_run_that_it_replaced(replays, monkeypatch):
+    golden, signals = replays.golden("--score", 0.98), [signal.SIGINT]
+    suite, before = write_suite(replays, [entry("dock")]), contents(golden)
+    before_renames_in(golden, monkeypatch, lambda: signals and os.kill(os.getpid(), signals.pop()))
+    code, said, _ = replays.command("suite", suite, "--update", "--out", replays.folder / "out")
+    assert code == 130 and "dock: Updated" in said
+    assert (golden / "run.json").read_bytes() != before["run.json"]
+
+
+def test_a_full_log_does_not_deny_a_suite_s_update(replays):
+    suite = write_suite(replays, [entry("dock")])
+    command = sys.executable, "-m", "amr_trt", "suite", suite, "--update"
+    with open("/dev/full", "wb") as log:
+        done = subprocess.run([*command, "--out", replays.folder / "out"], stdout=log)
+    assert done.returncode == 0 and set(contents(replays.folder / "golden")) == set(FILES)
+
+
+def test_a_verdict_is_not_kept_for_a_golden_run_that_came_after_it(replays, monkeypatch):
+    golden, newer, run_child = replays.golden(), replays.folder / "newer", workers.run_child
+    assert replays("newer", "--score", 0.98)[0] == 0
+    write_suite(replays, [entry("dock")])
+
+    def overtaken(*arguments):
+        answer = run_child(*arguments)
+        for name in FILES:
+            (newer / name).replace(golden / name)
+        return answer
+
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "run_child", overtaken)
+        assert run(replays)[0] == 0
+    assert not run(replays, "--resume")[1]["dock"]["skipped"]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import yaml
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from nav2_msgs.msg import SpeedLimit
 from rclpy.serialization import deserialize_message
-from sensor_msgs.msg import CompressedImage, LaserScan
+from sensor_msgs.msg import CompressedImage, LaserScan, PointCloud2
 from std_srvs.srv import Trigger
 
 from amr_trt.cli.main import main
@@ -240,6 +240,26 @@ def test_it_holds_masks_and_what_the_scene_reads(robot, tmp_path, capsys):
     assert likeness["reproduced"] and run["floor_model"]
     assert run["topics"]["depth"] == f"{robot.namespace}/depth"
     assert run["camera"]["xyz_m"] == pytest.approx(camera.mount.translation_m, abs=0.01)
+
+
+def test_thinned_frames_keep_the_seconds_and_their_depth(robot, tmp_path, capsys):
+    settings = {"incident_folder": str(tmp_path), "incident_s": 4, "incident_mib": 4, **UNWATCHED}
+    robot.run(square_detector(tmp_path), depth=True, obstacles=True, speed_limit=True, **settings)
+    camera, heard = Camera(width=320, height=240), robot.heard("obstacles", PointCloud2)
+    shot, drivers = camera.render([Thing(3, 0)]), Drivers(robot.node, camera)
+
+    def send():
+        drivers.send(replace(shot, stamp_ns=time.time_ns()))
+
+    robot.until(lambda: heard, send, 0.1)
+    robot.spin(5.5, send, 0.1)
+    path = tmp_path / save(robot).message
+    frames = list(open_recording(path))
+    assert len(frames) < 15 and frames[-1].stamp_ns - frames[0].stamp_ns > 3e9
+    likeness, _ = replayed(path, capsys)
+    assert likeness["reproduced"] and "can differ" in likeness["text"]
+    lines = map(json.loads, (tmp_path / "out/detections.jsonl").read_text().splitlines())
+    assert all("obstacles" in line and "problems" not in line for line in [*lines][:-1])
 
 
 def test_when_off_none_of_it_is_loaded(tmp_path):

@@ -65,6 +65,9 @@ def test_another_node_cannot_name_code(robot, start, tmp_path):
     start(models=["people"])
     for key in "model", "int8_model", "people.model":
         assert "is code" in robot.set("inference", **{key: with_code(tmp_path, "b")}).reason
+    (tmp_path / "c.plan").touch()
+    for engine in str(tmp_path / "c.plan"), release(tmp_path, "c", source="c.plan"):
+        assert "is code" in robot.set("inference", model=engine).reason
     assert robot.set("inference", model=(late := release(tmp_path, "late"))).successful
     assert with_code(tmp_path, "late") == late
     assert not robot.transition("inference", CONFIGURE) and not (tmp_path / "ran").exists()

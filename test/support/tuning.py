@@ -23,7 +23,7 @@ class Scripted:
     script: dict
 
     def describe(self):
-        return SUBJECT, {"score": 0.25}
+        return SUBJECT, {"score": 0.25, "iou": 0.45}
 
     def measure(self, changes):
         name = " ".join(f"{key}={value}" for key, value in changes.items()) or "default"

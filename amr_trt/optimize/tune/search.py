@@ -41,7 +41,7 @@ def tune(trials: Trials, base: Recipe, space: Space, rules: Rules) -> Record:
     settings = {**subject.facts(), **facts, **asked}
     with Journal(subject.path("jsonl"), settings, rules.resume, rules.overwrite) as journal:
         log.info("Logging to %s, which has %d finished steps.", journal.path, len(journal.steps))
-        search = _Search(trials, base, rules, journal, facts["score"], deadline)
+        search = _Search(trials, base, rules, journal, facts, deadline)
         for index, route in enumerate(routes):
             search.attempt(route, f"{index + 1} of {len(routes)}")
         if rules.search == "each" and (together := search.together(space)) not in routes:
@@ -76,11 +76,12 @@ class _Search:
         base: Recipe,
         rules: Rules,
         journal: Journal,
-        score: float,
+        facts: Record,
         deadline: float,
     ) -> None:
         self._trials, self._rules, self._journal = trials, rules, journal
-        self._score, self._deadline, self._steps = score, deadline, journal.steps
+        self._score, self._iou = facts["score"], facts["iou"]
+        self._deadline, self._steps = deadline, journal.steps
         self._exact = {key: value for key, value in _EXACT.items() if getattr(base, key) != value}
         if "reference" not in self._steps:
             log.info("Building the FP32 reference.")
@@ -88,7 +89,7 @@ class _Search:
         self._reference = self._steps["reference"]
         if None in self._reference["found"]:
             raise UserError("The model gives NaN even in FP32. Check the manifest's `preprocess`.")
-        if (count := judge.count(self._reference["found"], score)) < judge.MIN_DETECTIONS:
+        if (count := judge.count(self._reference["found"], self._score)) < judge.MIN_DETECTIONS:
             raise UserError(
                 f"The FP32 model finds only {count} things in `--data`, too few to judge accuracy "
                 f"by. Give pictures with at least {judge.MIN_DETECTIONS}, and add `--overwrite`."
@@ -116,8 +117,8 @@ class _Search:
             record = dict(measured)
             expected, found = self._reference["found"], record.pop("found")
             off = judge.mismatch_percent(expected, found, self._score)
-            iou = self._trials.config.models[0].iou
-            lost = judge.people_lost(expected, found, record.pop("labels", ()), self._score, iou)
+            labels = record.pop("labels", ())
+            lost = judge.people_lost(expected, found, labels, self._score, self._iou)
             verdict = "accurate" if off <= self._rules.max_mismatch and not lost else "inaccurate"
             record |= {"verdict": verdict, "mismatch_percent": off, "reason": lost}
         self._journal.add(route.name, record)

@@ -13,6 +13,7 @@ from amr_trt.scene.depth import WAIT_NS, Depth
 from amr_trt.scene.events import Calibration, DepthImage
 from amr_trt.scene.perceiver import Perceiver
 from amr_trt.sources.bags.fields import fields_of
+from amr_trt.sources.bags.incidents import read_setups
 from amr_trt.sources.bags.message import Message, Topic
 from amr_trt.sources.bags.storage import ALL_TIME
 from amr_trt.sources.files import Unreadable
@@ -31,6 +32,7 @@ class Feed:
     def __init__(self, recording: BagRecording, topics: Topics, perceiver: Perceiver) -> None:
         self._recording, self._topics, self._perceiver = recording, topics, perceiver
         self._logged_ns = 0  # Of the last frame.
+        self._thinned = any(setup.thinned_s for setup in read_setups(recording.path))
         self.faults: dict[str, str] = {}
         self._waiting: deque[Message] = deque()
         self._depths: deque[tuple[int, DepthImage]] = deque()
@@ -82,7 +84,21 @@ class Feed:
         self._logged_ns = message.logged_ns
         while self._depths and self._depths[0][0] <= message.logged_ns:
             self._perceiver.observe(self._depths.popleft()[1])
-        yield self._recording.frame(message)
+        frame = self._recording.frame(message)
+        if self._thinned and isinstance(frame, Frame):
+            self._tell_own_depth(frame)
+        yield frame
+
+    def _tell_own_depth(self, frame: Frame) -> None:
+        """The perceiver waits for depth by its rhythm, which a thinned incident has lost."""
+        latest_ns = frame.stamp_ns + round(
+            self._perceiver.scene("").config.depth_tolerance_ms * 1e6
+        )
+        while self._depths and self._depths[0][0] <= self._logged_ns + WAIT_NS:
+            depth = self._depths[0][1].depth
+            if isinstance(depth, Depth) and depth.stamp_ns > latest_ns:
+                return
+            self._perceiver.observe(self._depths.popleft()[1])
 
     def _tell(self, message: Message) -> None:
         topic, topics, perceiver = message.topic, self._topics, self._perceiver

@@ -47,7 +47,9 @@ class SceneRunner(FrameRunner):
             settings.tracking,
             settings.reuse,
         )
-        self._now_s = 0.0
+        # Until the first frame, it is past any stamp. The checks allow for a clock that goes
+        # back, but would count a jump ahead as time for which depth has repeated.
+        self._now_s = 2.0**31
         self._perceiver = Perceiver({"": setup}, lambda: self._now_s)
         self._problems = Problems()
         self._faults: dict[str, list[str]] = {}  # By model, of its last inference.

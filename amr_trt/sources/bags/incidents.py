@@ -43,12 +43,14 @@ class Setup:
     masks: dict[str, str]  # Each head's topic.
     earlier_ns: tuple[int, ...] = ()  # The stamps of frames that came before the last change.
     predicted_ns: tuple[int, ...] = ()  # And of those whose boxes came from tracks alone.
+    thinned_s: float = 0.0  # The most that thinning added to the time between two frames.
 
 
 _KEYS = {
     **dict.fromkeys(("camera", "detections"), Option(str, None)),
     **dict.fromkeys(("settings", "sha256", "masks"), Option(dict, None)),
     **dict.fromkeys(("earlier_ns", "predicted_ns"), Option(int, (), many=True)),
+    "thinned_s": Option(float, 0.0, between=(0, 1e9)),
 }
 
 
@@ -141,5 +143,5 @@ def _read_note(path: Path) -> dict[str, str]:
                 records = StreamReader(file, emit_chunks=True, record_size_limit=2**24).records
                 for record in islice(records, 2):
                     if isinstance(record, Metadata) and record.name == _NOTE:
-                        return record.metadata
+                        return dict(record.metadata)
     return {}

@@ -6,7 +6,7 @@ and cost the robot no time to encode.
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, MutableSequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -184,7 +184,7 @@ class Ring:
         if self._bytes > 1.25 * self._limit_bytes:  # The trimming thread has not kept up.
             self.trim()
 
-    def _rows(self) -> list["list[Entry] | deque[Entry]"]:
+    def _rows(self) -> list[MutableSequence[Entry]]:
         rows = (row for camera in self._cameras.values() for row in camera.rows)
         return [row for row in (self._whole, *rows) if row]
 
@@ -228,7 +228,7 @@ class Ring:
                 self._short_until_ns = oldest.arrived_ns + self._span_ns
                 yield [oldest]
 
-    def _pop_first(self, row: "list[Entry] | deque[Entry]") -> Entry:
+    def _pop_first(self, row: MutableSequence[Entry]) -> Entry:
         entry = row[0]
         del row[0]
         if not entry.thins:
