@@ -99,7 +99,7 @@ class Losses:
             return []
         same = self._same(old, new, people)
         gone, gained = (
-            [one for one, paired in zip(side, same.any(axis), strict=True) if not paired]
+            [one for one, paired in zip(side, np.ravel(same.any(axis)), strict=True) if not paired]
             for side, axis in ((old, 1), (new, 0))
         )
         for alone, threshold in zip((gone, gained), self._scores, strict=True):

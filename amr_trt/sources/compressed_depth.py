@@ -114,7 +114,7 @@ def _rvl_numbers(words: Bytes) -> NDArray[np.int32]:
     is_second = np.roll(goes_on, 1)
     pairs = digits + is_second * (7 * digits + np.roll(digits, 1))
     ends = np.flatnonzero(~goes_on)
-    numbers = pairs.take(ends).astype(np.int32)
+    numbers: NDArray[np.int32] = pairs.take(ends).astype(np.int32)
     longer = np.flatnonzero((is_second & np.roll(goes_on, 2)).take(ends))
     for back in range(2, _MOST_DIGITS):
         at = ends[longer] - back
