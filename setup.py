@@ -20,7 +20,7 @@ setup(
     packages=find_packages(include=["amr_trt", "amr_trt.*"]),
     package_data={
         "amr_trt": ["py.typed"],
-        "amr_trt.cuda": ["kernels/*.cu", "kernels/*.cuh"],
+        "": ["*.cu"],
         "amr_trt.replay": ["*.j2"],
     },
     data_files=[

@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 __version__ = "0.1.0"
@@ -18,16 +19,17 @@ if _hub := sys.modules.get("huggingface_hub.constants"):
 
 # Loaded on first use, so that importing the package needs neither ROS nor NumPy.
 _PUBLIC = {
-    "Columns": "model.description",
+    "Columns": "tasks.boxes.head",
     "Family": "model.family",
-    "FrameError": "frames.errors",
-    "GpuFault": "frames.errors",
-    "Head": "model.description",
+    "FrameError": "core.errors",
+    "GpuFault": "core.errors",
+    "Head": "tasks.boxes.head",
     "Perception": "ros.perception",
-    "Preprocess": "model.description",
-    "Slot": "frames.backend",
-    "Stage": "frames.backend",
-    "UserError": "frames.errors",
+    "Preprocess": "sensors.camera.input",
+    "Slot": "core.backend",
+    "Stage": "core.backend",
+    "UserError": "core.errors",
+    "load": "pipeline.api",
     "read_suite": "replay.suite",
 }
 
@@ -35,4 +37,10 @@ _PUBLIC = {
 def __getattr__(name: str) -> Any:
     if name not in _PUBLIC:
         raise AttributeError(f"module 'amr_trt' has no attribute {name!r}")
+    if name == "Perception" and not find_spec("rclpy"):
+        raise ImportError(
+            "amr_trt.Perception needs ROS 2, and rclpy does not import. Install ROS 2 Humble or "
+            "Jazzy with vision_msgs and nav2_msgs, and source its setup.bash. `amr_trt.load` runs "
+            "a model without ROS."
+        )
     return getattr(import_module(f"amr_trt.{_PUBLIC[name]}"), name)

@@ -5,7 +5,8 @@ from pathlib import Path
 import cv2
 import pytest
 
-from amr_trt.cuda.presence import has_gpu
+from amr_trt.backends.cuda.presence import has_gpu
+from amr_trt.core.errors import printable
 
 # No test's images or detections may reach a robot on the same network.
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
@@ -26,6 +27,14 @@ def pytest_collection_modifyitems(items):
         if item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.skipif(not has_gpu(), reason="needs an NVIDIA GPU"))
             item.add_marker(pytest.mark.timeout(1800))  # The first to need an engine builds it.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A worker can send only UTF-8, and some tests log file names that are not."""
+    report = yield
+    report.sections = [(name, printable(text)) for name, text in report.sections]
+    return report
 
 
 @pytest.fixture(autouse=True)

@@ -52,9 +52,9 @@ def length(model: str, folder: str) -> None:
 
 
 def recorder(model: str, folder: str) -> None:
+    from amr_trt.bench.suite import transport
     from amr_trt.bench.topics import CAMERA_HZ, linked
-    from amr_trt.bench.transport import transport
-    from amr_trt.ros.typed import image_message, serialized
+    from amr_trt.ros.probes.typed import image_message, serialized
 
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     messages = [serialized(image_message(p)) for p in load_pictures(None, (1280, 720))]

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from amr_trt.replay.boxes import SCORE_SLACK, Named, numbered, twins
+from amr_trt.core.results import Named
+from amr_trt.tasks.boxes.comparison import SCORE_SLACK, numbered, twins
 
 Found = Sequence[Named]
 

@@ -11,12 +11,13 @@ import numpy as np
 
 from amr_trt.bench.pictures import photographs
 from amr_trt.bench.topics import linked
-from amr_trt.frames.drawing import draw
-from amr_trt.frames.errors import GpuFault, UserError
-from amr_trt.frames.frame import Bytes
-from amr_trt.frames.output import check_file, default_file, write_file
+from amr_trt.core.errors import GpuFault, UserError
+from amr_trt.core.image import Bytes
+from amr_trt.core.output import check_file, default_file, write_file
+from amr_trt.core.results import Detections
 from amr_trt.model.load import DEFAULT_MODEL
-from amr_trt.ros.typed import image_message, read_detections, serialized
+from amr_trt.ros.probes.typed import image_message, read_detections, serialized
+from amr_trt.tasks.boxes.task import draw_boxes
 
 _HEIGHT = 400
 _SCORE = 0.7
@@ -39,7 +40,7 @@ def demo(model: str, out: Path | None, overwrite: bool) -> None:
                 print(f"  {label:14}{score:.2f}  at {[round(side) for side in box]}")
             labels = sorted({label for label, _, _ in found})
             rows = [[*box, score, labels.index(label)] for label, score, box in found]
-            drawn.append(draw(pictures[name], np.array(rows, np.float32), labels))
+            drawn.append(draw_boxes(pictures[name], Detections(np.array(rows, np.float32)), labels))
     write_file(out, cv2.imencode(".jpg", np.hstack(drawn))[1].tobytes(), overwrite)
     print(f"\nThe boxes are drawn in {out}")
 

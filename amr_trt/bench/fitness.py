@@ -1,6 +1,6 @@
 """Whether a supervisor should be content with the nodes. That asks less than `Health.seeing`."""
 
-from amr_trt.frames.health import CAMERA, Health, State
+from amr_trt.core.health import CAMERA, Health, State
 
 _BROKEN = (State.STALE, State.FAILED)
 

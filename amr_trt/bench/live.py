@@ -2,6 +2,7 @@
 
 import heapq
 import logging
+from array import array
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,16 +10,16 @@ from itertools import chain, islice
 from time import monotonic, monotonic_ns, sleep
 from typing import NamedTuple
 
-from amr_trt.bench.answers import Answers
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.replay.progress import Progress
+import numpy as np
+
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.progress import Progress
 from amr_trt.replay.scene.topics import find_topics
-from amr_trt.ros.player import Player
-from amr_trt.sources.bags.fields import fields_of
-from amr_trt.sources.bags.message import Message, Topic
+from amr_trt.ros.probes.player import Player
+from amr_trt.sensors.camera.messages import carry_nanoseconds, unpack_header
+from amr_trt.sources.bags.message import Message, Topic, fields_of
 from amr_trt.sources.bags.storage import ALL_TIME
 from amr_trt.sources.recording import BagRecording
-from amr_trt.sources.unpack import carry_nanoseconds, unpack_header
 
 _TICK_NS = 10_000_000
 _LAST_ANSWER_NS = 5 * 10**9
@@ -29,6 +30,40 @@ _BATCH = 32
 _IMAGE = "image"
 
 log = logging.getLogger(__name__)
+
+
+class Answers:
+    """A result carries only its frame's header, so that is what pairs them."""
+
+    def __init__(self) -> None:
+        self.sent = self.answered = 0
+        self._waiting: dict[tuple[int, str], tuple[int, int | None]] = {}
+        self._latencies_ns = array("q")
+
+    def send(self, header: tuple[int, str], now_ns: int) -> None:
+        """While frames with one header wait together, an answer counts, but cannot be timed."""
+        self.sent += 1
+        others, _ = self._waiting.get(header, (0, None))
+        self._waiting[header] = others + 1, None if others else now_ns
+
+    def answer(self, header: tuple[int, str], now_ns: int) -> None:
+        if header not in self._waiting:
+            return
+        self.answered += 1
+        count, sent_ns = self._waiting.pop(header)
+        if count > 1:
+            self._waiting[header] = count - 1, None
+        elif sent_ns is not None:
+            self._latencies_ns.append(now_ns - sent_ns)
+
+    def awaits(self, header: tuple[int, str]) -> bool:
+        return header in self._waiting
+
+    def latency_ms(self) -> dict[str, float] | None:
+        if not self._latencies_ns:
+            return None
+        figures = np.percentile(self._latencies_ns, (50, 99, 100)) / 1e6
+        return dict(zip(("p50", "p99", "max"), figures.round(3).tolist(), strict=True))
 
 
 @dataclass(frozen=True)

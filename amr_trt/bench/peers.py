@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
+from amr_trt.core.process import keep_freed_memory
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
-from amr_trt.pipeline.process import keep_freed_memory
 
 Process = subprocess.Popen[bytes]
 
@@ -65,7 +65,7 @@ def running(module_and_arguments: Sequence[str]) -> Iterator[Process]:
 def _serve(kind: str, namespace: str, settings: Any) -> None:
     from amr_trt.bench.usual import UsualDetector
     from amr_trt.pipeline.backends import load_for, open_backend
-    from amr_trt.ros import baselines
+    from amr_trt.ros.probes import baselines
 
     keep_freed_memory()  # As our process does, so that no path wins by its allocator.
     if kind == "hop":

@@ -6,9 +6,8 @@ from typing import cast
 
 import cv2
 
-from amr_trt.frames.colour import to_bgr
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.frame import Bytes, check_size
+from amr_trt.core.errors import UserError
+from amr_trt.core.image import Bytes, check_size
 from amr_trt.sources.files import Unreadable, read_frames, read_image
 
 # Together they are larger than a CPU's cache, as a camera's frames would be.
@@ -25,7 +24,7 @@ def photographs() -> dict[str, Bytes]:
             "No pictures: give `--images`, or install scikit-image for its own."
         ) from None
     folder = Path(skimage.__file__).with_name("data")
-    return {name: to_bgr(read_image(folder / name)) for name in _PHOTOGRAPHS}
+    return {name: read_image(folder / name).to_bgr() for name in _PHOTOGRAPHS}
 
 
 def load_pictures(path: Path | None, size: tuple[int, int]) -> list[Bytes]:
@@ -35,5 +34,5 @@ def load_pictures(path: Path | None, size: tuple[int, int]) -> list[Bytes]:
     for frame in islice(read_frames(path), COUNT) if path else ():
         if isinstance(frame, Unreadable):
             raise UserError(f"{frame.source}: {frame.reason}")
-        pictures.append(to_bgr(frame.image))
+        pictures.append(frame.image.to_bgr())
     return [cast(Bytes, cv2.resize(picture, size)) for picture in islice(cycle(pictures), COUNT)]

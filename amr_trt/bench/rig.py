@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from time import monotonic_ns
 
 from amr_trt.bench.timing import Run
-from amr_trt.frames.backend import Buffer
-from amr_trt.frames.errors import FrameError
-from amr_trt.frames.frame import Bytes, Frame, Image
-from amr_trt.frames.results import Result
+from amr_trt.core.backend import Buffer
+from amr_trt.core.errors import FrameError
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Bytes, Image
+from amr_trt.core.results import Result
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.scheduler import Listener
-from amr_trt.sources.pack import pack
+from amr_trt.tasks.boxes.messages import pack
 
 
 class Rig(Pipeline):

@@ -21,13 +21,13 @@ from amr_trt.bench.peers import (
 )
 from amr_trt.bench.timing import SPIN_NS, Run
 from amr_trt.bench.topics import CAMERA_HZ, check_alive
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.frame import Bytes
+from amr_trt.core.errors import UserError
+from amr_trt.core.image import Bytes
 from amr_trt.pipeline.backends import load_for
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.pipeline.serial import SerialPipeline
-from amr_trt.ros.scene.probe import HOP_OUTPUTS, OUTPUTS, SceneProbe
-from amr_trt.ros.typed import image_message, serialized
+from amr_trt.ros.probes.probe import HOP_OUTPUTS, OUTPUTS, SceneProbe
+from amr_trt.ros.probes.typed import image_message, serialized
 
 _HEIGHT_M, _WALL_M, _FOCAL = 1.0, 5.0, 0.62  # The last is in image widths.
 _HOLD = 15  # Frames that each picture lasts, so that there is something to track.
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 def check_floor_model(config: PipelineConfig, floor: str) -> None:
-    if not load_for(config, ModelConfig(model=floor)).masks:
+    if not load_for(config, ModelConfig(model=floor)).task.mask_labels:
         raise UserError(f"`--scene` is {floor}, which gives no masks. Give a segmentation model.")
 
 
@@ -91,7 +91,7 @@ def _depth_mm(height: int, width: int) -> NDArray[Any]:
 
 
 @contextmanager
-def _linked(picture: Bytes, parameters: dict[str, Any] | None) -> Iterator["_Link"]:
+def _linked(picture: Bytes, parameters: dict[str, Any] | None) -> Iterator["_SceneLink"]:
     """Our nodes, or with no parameters the empty hop."""
     namespace, (height, width) = private_namespace(), picture.shape[:2]
     command, outputs = baseline("hop", namespace), HOP_OUTPUTS
@@ -103,10 +103,10 @@ def _linked(picture: Bytes, parameters: dict[str, Any] | None) -> Iterator["_Lin
         running(command) as process,
         SceneProbe(namespace, outputs, _depth_mm(height, width), _FOCAL * width) as probe,
     ):
-        yield _Link(probe, process, [*outputs])
+        yield _SceneLink(probe, process, [*outputs])
 
 
-class _Link:
+class _SceneLink:
     def __init__(self, probe: SceneProbe, process: Process, topics: list[str]) -> None:
         self._probe, self._process, self._topics = probe, process, topics
         self._arrivals_ns: dict[tuple[str, int], int] = {}

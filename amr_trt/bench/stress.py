@@ -11,8 +11,10 @@ import numpy as np
 import psutil
 
 from amr_trt.bench.rig import Rig
-from amr_trt.frames.frame import Bytes, Frame
-from amr_trt.pipeline.config import CameraConfig, PipelineConfig
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Bytes
+from amr_trt.core.sensor import CameraConfig
+from amr_trt.pipeline.config import PipelineConfig
 
 OVERLOAD = 10
 

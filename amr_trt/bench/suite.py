@@ -4,7 +4,8 @@ import hashlib
 import logging
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from statistics import median
@@ -18,14 +19,21 @@ from amr_trt.bench.peers import settings_of
 from amr_trt.bench.rig import Rig
 from amr_trt.bench.timing import Run
 from amr_trt.bench.topics import linked, several_cameras
-from amr_trt.bench.transport import transport, transport_name
 from amr_trt.bench.usual import UsualDetector
-from amr_trt.frames.backend import STAGES, Span
-from amr_trt.frames.frame import Bytes
+from amr_trt.core.backend import STAGES, Span
+from amr_trt.core.image import Bytes
+from amr_trt.core.process import settle_interpreter
 from amr_trt.pipeline.backends import load_for
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
-from amr_trt.pipeline.process import settle_interpreter
-from amr_trt.ros.typed import image_message, read_detections, serialized
+from amr_trt.ros.middleware.transport import (
+    BUILTIN,
+    PROFILE,
+    Transport,
+    in_use,
+    override,
+    shipped_profile,
+)
+from amr_trt.ros.probes.typed import image_message, read_detections, serialized
 
 FORMAT_VERSION = 1
 _TRIAL = 16  # Frames that warm a path up, and find its pace.
@@ -33,6 +41,28 @@ _TIMELINE = 24
 _TOPIC_PERIOD = 1.3  # In latencies. A hop takes long and varies little, so less slack will do.
 
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def transport(stock: bool) -> Iterator[None]:
+    """For this process and its children. A robot's own settings may name peers, so they go."""
+    with ExitStack() as stack:
+        theirs = dict.fromkeys((BUILTIN, "FASTDDS_DEFAULT_PROFILES_FILE", "CYCLONEDDS_URI"))
+        override(stack, {**theirs, PROFILE: None if stock else str(shipped_profile())})
+        yield
+
+
+def transport_name(stock: bool) -> str:
+    """For the report, so that runs over different transports are not compared."""
+    try:
+        middleware = in_use().middleware
+    except ImportError:  # With no ROS, no part that uses a transport can run.
+        middleware = "rmw_fastrtps_cpp"
+    with transport(stock):
+        chosen = Transport.choose(middleware)
+    if chosen.over_udp:
+        return f"UDP into {chosen.buffer_bytes // 1024} KiB, on {middleware}"
+    return "large shared memory" if chosen.our_profile else f"{middleware}'s own"
 
 
 @dataclass(frozen=True)
@@ -139,9 +169,10 @@ class _Suite:
 
     def floor(self) -> None:
         log.info("Timing the bare engine.")
-        _serial(lambda _: self._rig.lane.runner.run_engine(), _TRIAL, None)
+        _serial(lambda _: self._rig.lane.variant.stopwatch.run_engine(), _TRIAL, None)
         self._keep(
-            "floor", _serial(lambda _: self._rig.lane.runner.run_engine(), self.frames, None)
+            "floor",
+            _serial(lambda _: self._rig.lane.variant.stopwatch.run_engine(), self.frames, None),
         )
 
     def in_process(self) -> None:
@@ -153,9 +184,8 @@ class _Suite:
         log.info("Timing the usual node.")
         rate_hz = self._pace(_serial(self._usual_bytes, _TRIAL, None).figures().p50_ms)
         self._keep("usual", _serial(self._usual_bytes, self.frames, rate_hz))
-        rig.lane.runner.start_timeline(_TIMELINE)
-        rig.paced(_TIMELINE, None, True)
-        spans = rig.lane.runner.finish_timeline()
+        with rig.lane.variant.stopwatch.timeline(_TIMELINE) as spans:
+            rig.paced(_TIMELINE, None, True)
         self.report["stages_ms"] = {
             stage: round(median(s.end_ms - s.start_ms for s in spans if s.stage == stage), 4)
             for stage in STAGES
@@ -164,9 +194,8 @@ class _Suite:
     def throughput(self) -> None:
         log.info("Timing ours, flat out.")
         self._keep("overlapped", self._rig.flooded(self.frames))
-        self._rig.lane.runner.start_timeline(_TIMELINE)
-        self._rig.flooded(_TIMELINE)
-        spans = self._rig.lane.runner.finish_timeline()
+        with self._rig.lane.variant.stopwatch.timeline(_TIMELINE) as spans:
+            self._rig.flooded(_TIMELINE)
         self.report["timeline"] = {
             "overlaps": overlaps(spans),
             "spans": [span._asdict() for span in spans],

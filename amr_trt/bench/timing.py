@@ -1,23 +1,50 @@
 """Pacing frames, and the figures of one run."""
 
 import ctypes
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from time import monotonic_ns
+from statistics import fmean
+from time import monotonic, monotonic_ns
 
 import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from amr_trt.bench.meters import energy
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
+from amr_trt.power.nvml import Nvml
+from amr_trt.power.sysfs import Rails
 
+_SAMPLE_S = 0.25
 SPIN_NS = 400_000  # A sleep can overshoot by this much, which would count as latency.
 _sched_yield = ctypes.CDLL(
     None
 ).sched_yield  # Through ctypes it releases the GIL, as a camera does.
+
+
+@contextmanager
+def energy() -> Iterator[Callable[[], float | None]]:
+    """Gives a function for the joules so far, idle draw included."""
+    rails = Rails()
+    first_watts, started = rails.watts(), monotonic()
+    if first_watts is None:
+        nvml = Nvml()
+        first = nvml.joules()
+        yield lambda: None if first is None else (nvml.joules() or first) - first
+        return
+    watts, done = [first_watts], threading.Event()
+
+    def sample() -> None:
+        while not done.wait(_SAMPLE_S):
+            watts.append(rails.watts() or watts[-1])
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield lambda: fmean(watts) * (monotonic() - started)
+    finally:
+        done.set()
 
 
 @dataclass(frozen=True)

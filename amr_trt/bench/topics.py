@@ -14,10 +14,10 @@ import cv2
 
 from amr_trt.bench.peers import Process, baseline, our_nodes, private_namespace, running
 from amr_trt.bench.timing import SPIN_NS, Run
-from amr_trt.frames.errors import GpuFault, UserError
-from amr_trt.frames.frame import Bytes
-from amr_trt.ros.probe import Probe
-from amr_trt.ros.typed import jpeg_message, serialized
+from amr_trt.core.errors import GpuFault, UserError
+from amr_trt.core.image import Bytes
+from amr_trt.ros.probes.probe import CameraProbe
+from amr_trt.ros.probes.typed import jpeg_message, serialized
 
 CAMERA_HZ = 30.0
 _RESEND_NS = 2_000_000_000
@@ -33,7 +33,7 @@ def check_alive(process: Process) -> None:
 class Link:
     """A probe, and the process that answers it."""
 
-    def __init__(self, probe: Probe, process: Process, cameras: int = 1) -> None:
+    def __init__(self, probe: CameraProbe, process: Process, cameras: int = 1) -> None:
         self.probe, self.process, self._cameras = probe, process, cameras
         self._numbers = count(10**9)  # Past those of any run.
 
@@ -83,7 +83,7 @@ def linked(kind: str, settings: dict[str, Any], quiet: bool = True) -> Iterator[
     command = baseline(kind, namespace, settings)
     with (
         running(our_nodes(namespace, settings, quiet) if kind == "ours" else command) as process,
-        Probe(namespace, [""]) as probe,
+        CameraProbe(namespace, [""]) as probe,
     ):
         yield Link(probe, process)
 
@@ -101,7 +101,7 @@ def several_cameras(
             our_nodes(namespace, {**settings, "cameras": names, "cpu_affinity": cores})
         ) as ours,
         running(baseline("listener", namespace, names)) as listener,
-        Probe(namespace, names, compressed=True) as probe,
+        CameraProbe(namespace, names, compressed=True) as probe,
     ):
         link, heard, give_up_s = Link(probe, ours, cameras), b"", monotonic() + _DISCOVERY_S
         assert listener.stdout

@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.frames.frame import Bytes, Frame, Image
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Bytes, Image
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.scheduler import Listener
-from amr_trt.pipeline.update.updater import Outcome, Updater
+from amr_trt.pipeline.update.updater import UpdateOutcome, Updater
 
 _PHASES = ("quiet", "update", "rollback")
 _ROUNDS, _QUIET_S, _FIRST_RESULT_S = 2, 1.0, 120.0
@@ -34,7 +35,7 @@ def update_gaps(
     def fail(frame: Frame, camera: str, model: str, error: FrameError) -> None:
         raise error
 
-    def change(phase: str, start: Callable[[], "Future[Outcome]"]) -> None:
+    def change(phase: str, start: Callable[[], "Future[UpdateOutcome]"]) -> None:
         started_s, outcome = time.monotonic(), start().result()
         if not outcome.done:
             raise UserError(outcome.message)

@@ -6,12 +6,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.frames.backend import PlainEngine
-from amr_trt.frames.frame import Bytes
-from amr_trt.frames.geometry import place
-from amr_trt.frames.results import MAX_DETECTIONS, Selection
+from amr_trt.core.backend import PlainEngine
+from amr_trt.core.geometry import place
+from amr_trt.core.image import Bytes
+from amr_trt.core.results import MAX_DETECTIONS, Selection
 from amr_trt.model.description import Model
-from amr_trt.ros.typed import bridged, detections_message
+from amr_trt.ros.probes.typed import bridged, detections_message
 
 Floats = NDArray[np.float32]
 
@@ -19,9 +19,11 @@ Floats = NDArray[np.float32]
 class UsualDetector:
     def __init__(self, model: Model, engine: PlainEngine, selection: Selection) -> None:
         self._model, self._engine, self._selection = model, engine, selection
-        self._canvas = np.full((*model.input_size[::-1], 3), model.preprocess.pad, np.uint8)
-        self._gain = model.preprocess.gain[:, None, None]
-        self._offset = model.preprocess.offset[:, None, None]
+        self._canvas = np.full(
+            (*model.picture.size[::-1], 3), model.picture.preprocess.pad, np.uint8
+        )
+        self._gain = model.picture.preprocess.gain[:, None, None]
+        self._offset = model.picture.preprocess.offset[:, None, None]
 
     def on_image(self, image: Any) -> Any:
         """From a typed Image to a typed Detection2DArray."""
@@ -29,10 +31,12 @@ class UsualDetector:
 
     def detect(self, bgr: Bytes) -> Floats:
         model, planes = self._model, self._engine.input[0]
-        at = place((bgr.shape[1], bgr.shape[0]), model.input_size, model.preprocess.resize)
+        at = place(
+            (bgr.shape[1], bgr.shape[0]), model.picture.size, model.picture.preprocess.resize
+        )
         window = self._canvas[at.top : at.top + at.height, at.left : at.left + at.width]
         window[...] = cv2.resize(bgr, (at.width, at.height))
-        order = -1 if model.preprocess.channels == "rgb" else 1
+        order = -1 if model.picture.preprocess.channels == "rgb" else 1
         for plane, channel in zip(planes, cv2.split(self._canvas)[::order], strict=True):
             plane[...] = channel
         if (self._gain != 1).any() or self._offset.any():
@@ -40,7 +44,7 @@ class UsualDetector:
             planes += self._offset
         boxes, scores, classes = self._decode(self._engine.run())
         kept = np.argsort(-scores)
-        if model.head.nms and len(scores):
+        if model.require_boxes().head.nms and len(scores):
             # Classes are moved apart, since OpenCV before 4.7 has no NMS by class.
             apart = boxes.astype(np.float64)
             apart[:, 0] += classes * 1e5
@@ -52,7 +56,7 @@ class UsualDetector:
 
     def _decode(self, outputs: Any) -> tuple[Floats, Floats, NDArray[np.intp]]:
         """Left, top, width, height. Objectness goes first, as it rules out nearly every row."""
-        head, threshold = self._model.head, self._selection.score
+        head, threshold = self._model.require_boxes().head, self._selection.score
         rows: NDArray[np.intp] = np.arange(head.rows)
         objectness: Floats = np.ones(head.rows, np.float32)
         if head.objectness:

@@ -11,12 +11,12 @@ from typing import Any
 from amr_trt.bench.agreement import Disagreement
 from amr_trt.cli.console import log_to_stderr, say
 from amr_trt.cli.flags import RUNNING, add_json, add_options, pipeline_config
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.frame import Bytes
-from amr_trt.frames.options import Option
-from amr_trt.frames.output import OutFolder
+from amr_trt.core.errors import UserError
+from amr_trt.core.image import Bytes
+from amr_trt.core.options import Option
+from amr_trt.core.output import OutFolder
+from amr_trt.core.process import settle_interpreter
 from amr_trt.pipeline.config import PipelineConfig
-from amr_trt.pipeline.process import settle_interpreter
 
 _PARTS = ("process", "topics", "overload")
 _FIGURES, _PLOT = _FILES = ("bench.json", "bench.png")
@@ -100,8 +100,7 @@ def _update(config: PipelineConfig, pictures: list[Bytes], arguments: argparse.N
 
 
 def _show(report: dict[str, Any], as_json: bool, out: OutFolder | None) -> None:
-    from amr_trt.bench.plot import plot_png
-    from amr_trt.bench.table import ratios, table
+    from amr_trt.bench.report import plot_png, ratios, table
 
     report["ratios"] = ratios(report)
     print(json.dumps(report) if as_json else table(report), flush=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from amr_trt.cli.console import log_to_stderr, say
 from amr_trt.cli.flags import BUILDER, ENGINE, add_json, add_options, given_options, pipeline_config
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.output import check_file
+from amr_trt.core.errors import UserError
+from amr_trt.core.output import check_file
 from amr_trt.pipeline.ahead import build_all
 from amr_trt.pipeline.backends import build_ahead
 

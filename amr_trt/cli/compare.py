@@ -17,9 +17,9 @@ from amr_trt.cli.flags import (
     given_settings,
     pipeline_config,
 )
-from amr_trt.cuda.recipe import BuildSettings
-from amr_trt.frames.options import Option
-from amr_trt.optimize.compare.run import Settings, compare
+from amr_trt.core.options import Option
+from amr_trt.engines.recipe import BuildSettings
+from amr_trt.optimize.compare.run import CompareSettings, compare
 from amr_trt.pipeline.config import MODEL_OPTIONS, PROCESS_OPTIONS
 from amr_trt.sources.recording import open_data
 
@@ -29,12 +29,20 @@ _REFERENCE = {
     "reference_backend": replace(PROCESS_OPTIONS["backend"], default="cpu"),
 }
 _SETTINGS = {
-    "max_frames": Option(int, Settings.max_frames, "Spread over the data.", between=(1, 1e6)),
+    "max_frames": Option(
+        int, CompareSettings.max_frames, "Spread over the data.", between=(1, 1e6)
+    ),
     "layer_frames": Option(
-        int, Settings.layer_frames, "Frames to compare layers on; 0 for none.", between=(0, 100)
+        int,
+        CompareSettings.layer_frames,
+        "Frames to compare layers on; 0 for none.",
+        between=(0, 100),
     ),
     "min_agreement": Option(
-        float, Settings.min_agreement, "The percent of detections to agree.", between=(0, 100)
+        float,
+        CompareSettings.min_agreement,
+        "The percent of detections to agree.",
+        between=(0, 100),
     ),
 }
 _FINDINGS = {
@@ -64,7 +72,7 @@ def execute(arguments: argparse.Namespace) -> int:
     name, precision = given["reference"] or model.model, given["reference_precision"]
     model = replace(model, model=name, precision=precision, **plain)
     reference = replace(candidate, models=(model,), backend=given["reference_backend"])
-    settings = Settings(**given_settings(arguments, _SETTINGS))
+    settings = CompareSettings(**given_settings(arguments, _SETTINGS))
     data = open_data(arguments.data, arguments.topic, candidate.cameras[0].exif)
     report = compare(reference, candidate, data, settings, progress)
     if arguments.json:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO, TypeVar
 
-from amr_trt.frames.errors import one_line
-from amr_trt.frames.redaction import redact_text
+from amr_trt.core.errors import one_line
+from amr_trt.core.redaction import redact_text
 
 Item = TypeVar("Item")
 

@@ -6,13 +6,13 @@ import sys
 import time
 from pathlib import Path
 
-from amr_trt.bench.doctor.report import make_report, without_secrets
-from amr_trt.bench.doctor.run import Examination, SelfTest
 from amr_trt.cli.console import log_to_stderr, say
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import checked_root
-from amr_trt.frames.options import Option
-from amr_trt.frames.output import check_file, default_file, unfailing_print, write_file
+from amr_trt.core.errors import UserError
+from amr_trt.core.files import checked_root
+from amr_trt.core.options import Option
+from amr_trt.core.output import check_file, default_file, unfailing_print, write_file
+from amr_trt.doctor.report import make_report, without_secrets
+from amr_trt.doctor.run import Examination, SelfTest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from amr_trt.frames.options import Option
+from amr_trt.core.options import Option
+from amr_trt.core.sensor import CameraConfig
 from amr_trt.pipeline.config import (
     BUILDER_OPTIONS,
     CAMERA_OPTIONS,
     MODEL_OPTIONS,
     PROCESS_OPTIONS,
     SELECTION_OPTIONS,
-    CameraConfig,
     ModelConfig,
     PipelineConfig,
 )

@@ -5,8 +5,8 @@ import json
 
 from amr_trt.bench.fitness import is_well
 from amr_trt.cli.console import say
-from amr_trt.frames.health import Fault, Part, State
-from amr_trt.frames.options import Option
+from amr_trt.core.health import Fault, Part, State
+from amr_trt.core.options import Option
 
 _WAIT = Option(float, 10.0, "Seconds to wait for a report. Default: 10.", between=(0.1, 3600))
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     wait_s = _WAIT.check(arguments.wait, "`--wait`")
-    from amr_trt.ros.listener import hear_health
+    from amr_trt.ros.probes.listener import hear_health
 
     topic, reports = hear_health(arguments.namespace, wait_s)
     healths = [report.health for report in reports]

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from amr_trt.cli.console import log_to_stderr, progress, say
 from amr_trt.cli.flags import add_settings, given_settings
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import Option
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import Option
 from amr_trt.replay.job import SELECTION_OPTIONS
 from amr_trt.replay.suite import SETTINGS
 from amr_trt.sources.recording import BagRecording, open_recording
@@ -56,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> int:
         )
     # A replay that is not live needs no ROS.
     from amr_trt.bench.live import offer_inputs, play, wait_for_nodes
-    from amr_trt.ros.player import Player
+    from amr_trt.ros.probes.player import Player
 
     topics = given["image_topic"], given["detections_topic"]
     with closing(Player(given["namespace"], recording.images.type, *topics)) as player:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from amr_trt import __version__
 from amr_trt.cli.console import plain_text, say
-from amr_trt.frames.errors import GpuFault, UserError, suggest
+from amr_trt.core.errors import GpuFault, UserError, suggest
 
 BAD_INPUT, GPU_FAULT, INTERRUPTED = 2, 3, 130
 COMMANDS = {

@@ -8,14 +8,13 @@ from typing import Any
 
 from amr_trt.cli.console import log_to_stderr, progress, say
 from amr_trt.cli.flags import add_json, add_options, add_settings, given_settings, pipeline_config
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import Option
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import Option
 from amr_trt.model.load import load_model
 from amr_trt.optimize.quantize import store
 from amr_trt.optimize.quantize.gate import Gate, conclusion, critical_classes
 from amr_trt.optimize.quantize.run import quantize
-from amr_trt.optimize.quantize.samples import Data
-from amr_trt.optimize.quantize.split import MIN_FRAMES
+from amr_trt.optimize.quantize.samples import MIN_FRAMES, Data
 from amr_trt.replay.accuracy import Dataset
 from amr_trt.sources.files import is_bag
 from amr_trt.sources.recording import Recording, open_data

@@ -10,16 +10,16 @@ from typing import Any
 from amr_trt.cli import live
 from amr_trt.cli.console import log_to_stderr, progress, say
 from amr_trt.cli.flags import add_json, add_stated, given_settings
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.output import unfailing_print
+from amr_trt.core.errors import UserError
+from amr_trt.core.output import unfailing_print
 from amr_trt.replay.incident import Likeness, compare_with_robot
 from amr_trt.replay.job import REPORT, Folders, replay_into
 from amr_trt.replay.scene.section import summary
-from amr_trt.replay.store import Summary
+from amr_trt.replay.store import RunSummary
 from amr_trt.replay.suite import SETTINGS, make_job
 from amr_trt.replay.verdict import Verdict
 
-_FIGURES = [field.name for field in fields(Summary)]
+_FIGURES = [field.name for field in fields(RunSummary)]
 _FIGURES += ["complete", "cut_off", "latency_ms", "tracks", "reuse", "problems"]
 _NOT_LIVE = ["against", "update", "video", "mcap", "max_latency_ms"]
 _NOT_LIVE += ["track", "detections_3d", "obstacles", "speed_limit", "floor_model"]

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from amr_trt.cli.console import say
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.model.signature import make_keys
 from amr_trt.model.signing import sign
 

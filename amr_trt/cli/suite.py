@@ -16,14 +16,14 @@ from amr_trt.cli.flags import (
     given_options,
     given_settings,
 )
-from amr_trt.frames.errors import UserError, suggest
-from amr_trt.frames.options import Option
-from amr_trt.frames.output import OutFolder, current, tidy, unfailing_print, writing_to
+from amr_trt.core.errors import UserError, suggest
+from amr_trt.core.options import Option
+from amr_trt.core.output import OutFolder, current, tidy, unfailing_print, writing_to
 from amr_trt.replay.job import JUNIT, REPORT, REPORTS, Job
-from amr_trt.replay.junit import junit
 from amr_trt.replay.store import FILES
 from amr_trt.replay.suite import read_jobs
-from amr_trt.replay.workers import Order, Outcome, check_apart, run_locally, run_on_cluster
+from amr_trt.replay.verdict import junit
+from amr_trt.replay.workers import Assignment, JobOutcome, check_apart, run_locally, run_on_cluster
 
 _OPTIONS = {
     "jobs": Option(int, 1, "Bags at once, each in a process of its own.", between=(1, 256)),
@@ -57,7 +57,7 @@ def execute(arguments: argparse.Namespace) -> int:
         raise UserError("A cluster's workers decide how many bags run at once. Leave `--jobs` out.")
     jobs = _chosen(read_jobs(arguments.file, given_options(arguments)), own["only"])
     orders = [
-        Order(
+        Assignment(
             replace(job, update=arguments.update),
             out.absolute() / job.name,
             arguments.resume,
@@ -68,7 +68,7 @@ def execute(arguments: argparse.Namespace) -> int:
     check_apart(orders)
     with OutFolder(out, (JUNIT,), overwrite=True) as folder:
         _prepare(out, jobs, arguments.overwrite or arguments.resume)
-        finished: dict[str, Outcome] = {}
+        finished: dict[str, JobOutcome] = {}
         for outcome in (
             run_on_cluster(orders, own["scheduler"])
             if own["scheduler"]
@@ -117,7 +117,7 @@ def _chosen(jobs: list[Job], only: tuple[str, ...]) -> list[Job]:
     return [job for job in jobs if job.name in (only or names)]
 
 
-def _lines(outcome: Outcome, out: Path) -> list[str]:
+def _lines(outcome: JobOutcome, out: Path) -> list[str]:
     name, verdict, skipped = outcome
     headline, *rest = verdict.text().split("\n")
     if verdict.status == "failed":

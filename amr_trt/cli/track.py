@@ -7,9 +7,9 @@ from pathlib import Path
 
 from amr_trt.cli.console import progress, say
 from amr_trt.cli.flags import add_json, add_settings, given_settings
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import Option
-from amr_trt.frames.output import check_file, write_file
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import Option
+from amr_trt.core.output import check_file, write_file
 from amr_trt.replay.track_files import read_track_file
 from amr_trt.scene.tracking.config import TRACK_OPTIONS, TrackConfig
 

@@ -16,15 +16,21 @@ from amr_trt.cli.flags import (
     given_settings,
     pipeline_config,
 )
-from amr_trt.cuda.recipe import Recipe
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import Option
-from amr_trt.optimize.tune.routes import DEFAULT_EXPRESSION, Knob, Space, our_knobs, tensorrt_knobs
+from amr_trt.core.child import run_child
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import Option
+from amr_trt.engines.recipe import Recipe
+from amr_trt.optimize.tune.journal import table
+from amr_trt.optimize.tune.routes import (
+    DEFAULT_EXPRESSION,
+    Knob,
+    KnobSpace,
+    our_knobs,
+    tensorrt_knobs,
+)
 from amr_trt.optimize.tune.search import Rules, tune
-from amr_trt.optimize.tune.table import table
 from amr_trt.optimize.tune.trials import Trials, ask_knobs
 from amr_trt.pipeline.backends import load_for
-from amr_trt.pipeline.child import run_child
 from amr_trt.sources.recording import open_data
 
 _OPTIONS = {
@@ -68,7 +74,7 @@ def execute(arguments: argparse.Namespace) -> int:
         lines = [f"-{k.name}={k.values}  (now {k.default or 'none'})  {k.help}" for k in knobs]
         print(json.dumps(list(map(asdict, knobs))) if arguments.json else "\n".join(lines))
         return 0
-    space = Space(arguments.routes, base, ask_tensorrt)
+    space = KnobSpace(arguments.routes, base, ask_tensorrt)
     if arguments.dry_run:
         load_for(config, config.models[0])
         base.profile()

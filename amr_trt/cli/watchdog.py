@@ -6,9 +6,9 @@ from pathlib import Path
 
 from amr_trt.cli.console import progress, say
 from amr_trt.cli.flags import add_json
-from amr_trt.frames.errors import UserError, suggest
-from amr_trt.frames.files import checked_root
-from amr_trt.frames.output import check_file, default_file, write_file
+from amr_trt.core.errors import UserError, suggest
+from amr_trt.core.files import checked_root
+from amr_trt.core.output import check_file, default_file, write_file
 from amr_trt.power.config import Config, load_config
 from amr_trt.power.sim.loop import SCENARIOS, guarded, unguarded
 
@@ -48,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _simulate(arguments: argparse.Namespace, config: Config) -> None:
-    from amr_trt.power.sim.plot import plot_png
+    from amr_trt.power.sim.loop import plot_png
 
     names = arguments.simulate or list(SCENARIOS)
     out = arguments.out or default_file("watchdog.png", arguments.overwrite)

@@ -5,10 +5,12 @@ from abc import abstractmethod
 import numpy as np
 from numpy.typing import NDArray
 
+from amr_trt.core.task import Shapes
 from amr_trt.model.clues import Clues
-from amr_trt.model.description import Columns, Head, Preprocess, Shapes
 from amr_trt.model.family import Family
 from amr_trt.model.labels import COCO80, COCO91
+from amr_trt.sensors.camera.input import Preprocess
+from amr_trt.tasks.boxes.head import Columns, Head
 
 Size = tuple[int, int]
 

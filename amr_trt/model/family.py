@@ -1,4 +1,4 @@
-"""What a family is, and how a user's own is imported and checked."""
+"""A family tells a model's task from its outputs. This also imports a user's own."""
 
 import importlib
 import runpy
@@ -7,11 +7,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
-from amr_trt.frames.errors import UserError
-from amr_trt.model.description import Head, Preprocess, Shapes
+from amr_trt.core.errors import UserError
+from amr_trt.core.sensor import ModelInput, Sensor
+from amr_trt.core.task import Shapes, Task
+from amr_trt.model.description import EngineFacts
 from amr_trt.model.trust import ANYTHING, Trust
+from amr_trt.sensors.camera.input import PictureInput, Preprocess
+from amr_trt.sensors.camera.sensor import CameraSensor
+from amr_trt.tasks.boxes.head import Head
+from amr_trt.tasks.segmentation.heads import HeadLabels, mask_heads
+from amr_trt.tasks.segmentation.task import Segmentation
+
+SEGMENTATION = "segmentation"
 
 
 class Family(ABC):
@@ -25,12 +32,37 @@ class Family(ABC):
         """None if the outputs are not this family's. `classes` is how many are named, or 0."""
 
 
+class TaskFamily(ABC):
+    """Models of another task than boxes, which may also read another sensor than a camera."""
+
+    sensor: type[Sensor] = CameraSensor
+    preprocess = Preprocess("stretch", "rgb", 1 / 255)
+
+    @abstractmethod
+    def task(self, facts: EngineFacts, labels: tuple[str, ...]) -> Task:
+        """`labels` are the manifest's. Outputs that do not fit raise `UserError`."""
+
+    def input(self, facts: EngineFacts, preprocess: Preprocess) -> ModelInput:
+        return PictureInput(facts.input_name, facts.input_size, preprocess)
+
+
+class SegmentationFamily(TaskFamily):
+    def __init__(self, heads: HeadLabels, manifest: Path) -> None:
+        self._heads, self._manifest = heads, manifest
+
+    def task(self, facts: EngineFacts, labels: tuple[str, ...]) -> Task:
+        heads = mask_heads(self._heads, facts.outputs, self._manifest)
+        return Segmentation(heads, facts.input_size)
+
+
 def family_file(name: str, manifest: Path) -> Path | None:
     place = name.rpartition(":")[0]
     return manifest.parent / place if place.endswith(".py") else None
 
 
-def import_family(name: str, manifest: Path, trust: Trust = ANYTHING) -> tuple[str, Family]:
+def import_family(
+    name: str, manifest: Path, trust: Trust = ANYTHING
+) -> tuple[str, Family | TaskFamily]:
     """From FILE.py:CLASS or MODULE:CLASS. The name comes back in a form that works anywhere."""
     place, _, class_name = name.rpartition(":")
     file = family_file(name, manifest)
@@ -47,7 +79,8 @@ def import_family(name: str, manifest: Path, trust: Trust = ANYTHING) -> tuple[s
             found = (runpy.run_path(place) if code is None else _run(code)).get(class_name)
         else:
             found = getattr(importlib.import_module(place), class_name, None)
-        family = found() if isinstance(found, type) and issubclass(found, Family) else None
+        is_family = isinstance(found, type) and issubclass(found, (Family, TaskFamily))
+        family = found() if found and is_family else None
     except Exception as error:  # It is the user's code, and may raise anything.
         raise UserError(
             f"{manifest}: cannot load `family` {name} ({type(error).__name__}: {error}). "
@@ -66,41 +99,3 @@ def _run(code: bytes) -> dict[str, Any]:
     with TemporaryDirectory() as folder:
         (copy := Path(folder, "family.py")).write_bytes(code)
         return runpy.run_path(str(copy))
-
-
-def flaw(head: Head, outputs: Shapes) -> str | None:
-    """The kernels trust a head, and would read past a tensor's end for a wrong one."""
-    if not all(isinstance(n, (int, np.integer)) for n in (head.rows, head.classes)):
-        return "`rows` and `classes` must be whole numbers"
-    if head.rows < 1 or head.classes < 0:
-        return "`rows` and `classes` must be positive"
-    parts = {
-        "boxes": (head.boxes, 4),
-        "scores": (head.scores, head.score_columns),
-        "objectness": (head.objectness, 1),
-        "class_ids": (head.class_ids, 1),
-    }
-    for part, (columns, count) in parts.items():
-        if columns is None:
-            continue
-        shape = outputs.get(columns.tensor, ())
-        if len(shape) == 2 and not columns.transposed:
-            shape = (*shape, 1)
-        if len(shape) != 3 or shape[0] != 1:
-            return f"`{part}` names `{columns.tensor}`, which is no output with a row per candidate"
-        rows, width = shape[:0:-1] if columns.transposed else shape[1:]
-        if rows != head.rows or not 0 <= columns.first <= width - count:
-            return (
-                f"`{part}` needs {head.rows} rows and {count} columns from {columns.first} on, "
-                f"but `{columns.tensor}` has {rows} rows of {width}"
-            )
-    if head.softmax and (head.sigmoid or head.class_ids):
-        return "`softmax` goes with neither `sigmoid` nor `class_ids`"
-    if len(head.box_scale) != 2 or not all(0 < scale < np.inf for scale in head.box_scale):
-        return "`box_scale` must be two positive numbers"
-    if head.grid is not None:
-        if head.corners:
-            return "`grid` does not go with `corners`"
-        if head.grid.shape != (head.rows, 3) or head.grid.dtype != np.float32:
-            return f"`grid` must be {head.rows} x 3 float32"
-    return None

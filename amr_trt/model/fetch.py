@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write, cache_folder, sha256_of
-from amr_trt.frames.redaction import redact, redact_text
+from amr_trt.core.errors import UserError
+from amr_trt.core.files import atomic_write, cache_folder, sha256_of
+from amr_trt.core.redaction import redact, redact_text
 from amr_trt.model.manifest import Manifest
 
 MAX_MODEL_BYTES = 2**31 - 1  # Protobuf's own limit.

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import onnx
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
+from amr_trt.core.task import Shapes
 from amr_trt.model import rewrites
-from amr_trt.model.description import Shapes
 from amr_trt.model.manifest import MAX_INPUT_SIDE
 from amr_trt.model.quantized import fit_for_tensorrt
-from amr_trt.model.rtdetr_export import SIZE_INPUT, fix_size_input
+from amr_trt.model.rewrites import SIZE_INPUT, fix_size_input
 
 
 def make_static(
@@ -50,6 +50,12 @@ def make_static(
             axis.dim_value = length
         del model.graph.value_info[:]
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    return checked_static(model, path)
+
+
+def checked_static(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
+    if len(inputs := image_inputs(model)) != 1:
+        raise UserError(f"{path} has {len(inputs)} inputs. Export it with one.")
     for tensor in (*image_inputs(model), *model.graph.output):
         if tensor.type.tensor_type.elem_type != onnx.TensorProto.FLOAT or not all(_shape(tensor)):
             raise UserError(
@@ -69,11 +75,10 @@ def image_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     return [tensor for tensor in model.graph.input if tensor.name not in weights]
 
 
-def input_of(model: onnx.ModelProto) -> tuple[str, tuple[int, int]]:
-    """Its name, and its width and height."""
+def input_of(model: onnx.ModelProto) -> tuple[str, tuple[int, ...]]:
+    """Its name and its shape."""
     (tensor,) = image_inputs(model)
-    *_, height, width = _shape(tensor)
-    return tensor.name, (width, height)
+    return tensor.name, _shape(tensor)
 
 
 def output_shapes(model: onnx.ModelProto) -> Shapes:

@@ -4,7 +4,7 @@ import logging
 import unicodedata
 from pathlib import Path
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 
 log = logging.getLogger(__name__)
 

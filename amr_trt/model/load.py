@@ -9,19 +9,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from amr_trt.frames.errors import UserError, suggest
-from amr_trt.frames.files import shipped_folder
-from amr_trt.model.beside import manifest_beside
+from amr_trt.core.errors import UserError, suggest
+from amr_trt.core.files import shipped_folder
+from amr_trt.core.sensor import Sensor
+from amr_trt.core.task import Task
 from amr_trt.model.clues import Clues
-from amr_trt.model.description import EngineFacts, Model, Preprocess
+from amr_trt.model.description import EngineFacts, Model
 from amr_trt.model.families import FAMILIES
 from amr_trt.model.fetch import checked_sha256, downloads, fetch
 from amr_trt.model.labels import check_order, choose_labels
-from amr_trt.model.manifest import Manifest, is_manifest, read_manifest
-from amr_trt.model.reading import GraphFile, Summary
+from amr_trt.model.manifest import Manifest, is_manifest, manifest_beside, read_manifest
+from amr_trt.model.reading import GraphFile, GraphSummary
 from amr_trt.model.recognise import recognise
-from amr_trt.model.segmentation import SEGMENTATION, mask_heads
 from amr_trt.model.trust import ANYTHING, Trust
+from amr_trt.sensors.camera.input import PictureInput, Preprocess
+from amr_trt.sensors.camera.sensor import CameraSensor
+from amr_trt.tasks.boxes.task import Boxes
 
 DEFAULT_MODEL = "detr-resnet-50"
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
@@ -56,7 +59,7 @@ def load_model(
     if is_engine:
         trust.allow_code(f"{source}, a built engine,")
         facts = _engine_facts(source, sha256, manifest, inspect_engine)
-        summary = Summary(facts, Clues(facts.metadata), sha256)
+        summary = GraphSummary(facts, Clues(facts.metadata), sha256)
         read_graph = partial(_no_graph, source)
     else:
         file = _graph_file(source, manifest, sha256 if trust else "")
@@ -64,12 +67,9 @@ def load_model(
         read_graph = partial(perform, partial(file.serialized, summary.graph_sha256))
     facts, clues = summary.facts, summary.clues
     at_fault = manifest.path if manifest else path
-    masks = mask_heads(manifest.heads, facts.outputs, at_fault) if manifest else ()
-    family, head = (SEGMENTATION, None) if masks else recognise(facts, clues, at_fault, manifest)
-    given = manifest.labels if manifest else ()
-    labels = choose_labels(given, clues.names, head.classes, at_fault) if head else ()
+    family, task = _task(facts, clues, at_fault, manifest)
     if manifest:
-        _check_orders(labels, manifest, clues.names, source)
+        _check_orders(task.labels, manifest, clues.names, source)
     if "NonMaxSuppression" in clues.operators:
         log.warning(
             "%s has its own score limit and NMS, fixed at export, so `iou` and a lower `score` "
@@ -84,6 +84,10 @@ def load_model(
             "%s has no manifest. Its outputs fit the %s family, so assuming %s.",
             *(path.name, family, preprocess),
         )
+    if manifest and manifest.task_family:
+        model_input = manifest.task_family.input(facts, preprocess)
+    else:
+        model_input = PictureInput(facts.input_name, facts.input_size, preprocess)
     return Model(
         # `quantize` calls every model so.
         path.absolute().parent.name if path.stem == "model" else path.stem,
@@ -91,21 +95,35 @@ def load_model(
         _whole_sha256(sha256, summary.weights, manifest),
         summary.graph_sha256,
         read_graph,
-        facts.input_name,
-        facts.input_size,
+        model_input,
         facts.outputs,
-        preprocess,
-        replace(head, input_size=facts.input_size) if head else None,
-        labels,
+        task,
         quantized=summary.quantized,
         accuracy=manifest.accuracy if manifest else {},
         engine_path=source if is_engine else None,
-        masks=masks,
         downloads=downloads(manifest, source) if manifest and is_manifest(path) else {},
         manifest_sha256=manifest.own_sha256 if manifest else "",
         size_bytes=sum((source.parent / n).stat().st_size for n in (source.name, *summary.weights)),
         file_sha256=sha256,
     )
+
+
+def sensor_of(name: str, trust: Trust = ANYTHING) -> type[Sensor]:
+    """What a model reads, which is known without its weights."""
+    path = locate(name)
+    return read_manifest(path, trust).sensor if is_manifest(path) else CameraSensor
+
+
+def _task(
+    facts: EngineFacts, clues: Clues, at_fault: Path, manifest: Manifest | None
+) -> tuple[str, Task]:
+    """With its family's name."""
+    if manifest and manifest.task_family:
+        return manifest.family, manifest.task_family.task(facts, manifest.labels)
+    family, head = recognise(facts, clues, at_fault, manifest)
+    given = manifest.labels if manifest else ()
+    labels = choose_labels(given, clues.names, head.classes, at_fault)
+    return family, Boxes(replace(head, input_size=facts.input_size), facts.outputs, labels)
 
 
 def _check_orders(
@@ -159,14 +177,18 @@ def _no_graph(engine: Path) -> bytes:
     )
 
 
+def needs_tensorrt(engine: Path) -> UserError:
+    return UserError(
+        f"{engine} is a built TensorRT engine, which only the `tensorrt` back end runs. "
+        "An ONNX file is needed here: give the one that it was built from."
+    )
+
+
 def _engine_facts(
     engine: Path, sha256: str, manifest: Manifest | None, inspect: InspectEngine | None
 ) -> EngineFacts:
     if inspect is None:
-        raise UserError(
-            f"{engine} is a built TensorRT engine, which only the `tensorrt` back end runs. "
-            "An ONNX file is needed here: give the one that it was built from."
-        )
+        raise needs_tensorrt(engine)
     facts = inspect(engine, sha256, manifest.input_size if manifest else None)
     if manifest and manifest.input_size not in (None, facts.input_size):
         width, height = facts.input_size
@@ -195,7 +217,8 @@ def locate(name: str) -> Path:
 def _graph_file(source: Path, manifest: Manifest | None, sha256: str) -> GraphFile:
     size = manifest.input_size if manifest else None
     if manifest is None or not manifest.source.endswith(".safetensors"):
-        return GraphFile(source, size, False, sha256)
+        takes_picture = manifest is None or manifest.sensor is CameraSensor
+        return GraphFile(source, size, False, sha256, takes_picture)
     if manifest.family != "detr" or size is None:
         raise UserError(
             f"{manifest.path}: a safetensors `source` needs `family: detr` and an `input_size`. "

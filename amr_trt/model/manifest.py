@@ -1,20 +1,24 @@
 """The YAML file that says where a model comes from and how to feed it."""
 
 import hashlib
+import logging
+import os
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.geometry import RESIZE_MODES
-from amr_trt.frames.options import Option, check_section, read_yaml
-from amr_trt.model.description import Preprocess
+from amr_trt.core.errors import UserError
+from amr_trt.core.geometry import RESIZE_MODES
+from amr_trt.core.options import Option, check_section, read_small, read_yaml
+from amr_trt.core.sensor import Sensor
 from amr_trt.model.families import FAMILIES
-from amr_trt.model.family import Family, import_family
+from amr_trt.model.family import SEGMENTATION, Family, SegmentationFamily, TaskFamily, import_family
 from amr_trt.model.labels import LABEL_SETS
-from amr_trt.model.segmentation import SEGMENTATION, USUAL_PREPROCESS, HeadLabels, checked_heads
 from amr_trt.model.trust import ANYTHING, Trust
+from amr_trt.sensors.camera.input import Preprocess
+from amr_trt.sensors.camera.sensor import CameraSensor
+from amr_trt.tasks.segmentation.heads import HeadLabels, checked_heads
 
 VERSION = 1
 MAX_INPUT_SIDE = 8192
@@ -32,11 +36,18 @@ _KEYS = {
     "accuracy": Option(dict, {}),
     "heads": Option(dict, {}),
 }
+# Other programs list hashes in YAML too, but say nothing of how to read a model.
+_OUR_KEYS = ("family", "labels", "heads", "preprocess", "input_size")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """`family` is a name that any other manifest could use, and `own_family` is a user's."""
+    """`family` is a name that any other manifest could use, and `own_family` is a user's detector.
+
+    A model that is no detector has a `task_family`.
+    """
 
     path: Path
     source: str
@@ -47,9 +58,14 @@ class Manifest:
     labels: tuple[str, ...]
     accuracy: dict[str, Any]
     own_family: Family | None
+    task_family: TaskFamily | None = field(compare=False)
     heads: HeadLabels
     own_sha256: str
     weights_sha256: dict[str, str]
+
+    @property
+    def sensor(self) -> type[Sensor]:
+        return self.task_family.sensor if self.task_family else CameraSensor
 
 
 def is_manifest(path: Path) -> bool:
@@ -86,21 +102,25 @@ def read_manifest(path: Path, trust: Trust = ANYTHING, named: bool = True) -> Ma
         sides = {"width": _SIDE, "height": _SIDE}
         checked = check_section(values["input_size"], sides, file, "input_size.")
         size = (checked["width"], checked["height"])
-    family, own_family = values["family"], None
+    family = values["family"]
+    reader: Family | TaskFamily | None = None
     if ":" in family and not named:
         raise UserError(
             f"{file}: `family` {family} is code, which runs only from a manifest that you name. "
             "If you trust it, give this manifest as the model."
         )
     if ":" in family:
-        family, own_family = import_family(family, path, trust)
+        family, reader = import_family(family, path, trust)
     else:
         Option(str, None, choices=_FAMILY_NAMES).check(family, f"{file}: `family`")
     segments = family == SEGMENTATION
     unread, read = ("labels", "heads") if segments else ("heads", "labels")
     if values[unread]:
         raise UserError(f"{file}: the {family} family has no `{unread}`. Use `{read}`.")
-    usual = USUAL_PREPROCESS if segments else (own_family or FAMILIES[family]).preprocess
+    heads = checked_heads(values["heads"], file) if segments else {}
+    if segments:
+        reader = SegmentationFamily(heads, path)
+    usual = (reader or FAMILIES[family]).preprocess
     return Manifest(
         path,
         values["source"],
@@ -110,8 +130,9 @@ def read_manifest(path: Path, trust: Trust = ANYTHING, named: bool = True) -> Ma
         _preprocess(values["preprocess"], usual, file),
         LABEL_SETS[values["labels"]] if named_set else values["labels"],
         dict(values["accuracy"]),
-        own_family,
-        checked_heads(values["heads"], file) if segments else {},
+        reader if isinstance(reader, Family) else None,
+        reader if isinstance(reader, TaskFamily) else None,
+        heads,
         hashlib.sha256(text).hexdigest(),
         {str(name): str(value).lower() for name, value in values["weights_sha256"].items()},
     )
@@ -139,3 +160,58 @@ def _preprocess(given: dict[str, Any], usual: Preprocess, file: str) -> Preproce
                 "Give 3, one for each channel, or 1 for all."
             )
     return Preprocess(**values)
+
+
+def manifest_beside(model: Path, sha256: str) -> Manifest | None:
+    """Whichever has the model's hash. One that is faulty is an error, and is never passed over."""
+    try:
+        found = [read_manifest(path, named=False) for path in paths_beside(model, sha256)]
+    except UserError as error:
+        raise UserError(f"{model} is read through the manifest beside it. {error}") from None
+    for other in found[1:]:
+        if _reading(other) != _reading(found[0]):
+            raise UserError(
+                f"{found[0].path} and {other.path} both have the hash of {model}, and read it "
+                "differently. Give the one that you mean as the model."
+            )
+    if found:
+        log.info("Reading %s through its manifest, %s.", model.name, found[0].path.name)
+    return found[0] if found else None
+
+
+def paths_beside(model: Path, sha256: str) -> list[Path]:
+    """Of the manifests that have its hash. A link has the neighbours of its target too."""
+    folders = [model.parent, *([model.resolve().parent] if model.is_symlink() else [])]
+    paths = (path for folder in folders for path in sorted(folder.glob("*")))
+    files = (p for p in paths if is_manifest(p) and p.name[0] != "." and os.path.isfile(p))
+    return [path for path in files if _describes(path, model, sha256)]
+
+
+def _describes(path: Path, model: Path, sha256: str) -> bool:
+    try:
+        content = read_small(path)
+    except UserError:
+        return False
+    text = content.replace(b"\0", b"").lower()  # UTF-16 too.
+    has_hash = sha256.encode() in text
+    if not has_hash and os.fsencode(model.name).lower() not in text:
+        return False
+    try:
+        given = read_yaml(path, content)
+    except UserError:
+        if has_hash and any(key.encode() in text for key in _OUR_KEYS):
+            raise
+        return False
+    if "sha256" not in given or not any(key in given for key in _OUR_KEYS):
+        return False
+    if str(given["sha256"]).lower() == sha256:
+        return True
+    if given.get("source") == model.name:
+        log.warning("%s has another `sha256` than %s now has, so is not used.", path, model)
+    return False
+
+
+def _reading(manifest: Manifest) -> Manifest:
+    """Without what has no bearing on the results."""
+    verdict = {"passed": manifest.accuracy.get("passed") is not False}
+    return replace(manifest, path=Path(), source="", own_sha256="", accuracy=verdict)

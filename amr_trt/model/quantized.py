@@ -13,7 +13,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 _INTEGER_OPERATOR = re.compile(

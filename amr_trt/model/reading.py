@@ -8,8 +8,8 @@ from typing import Any
 
 import onnx
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import sha256_of
+from amr_trt.core.errors import UserError
+from amr_trt.core.files import sha256_of
 from amr_trt.model import graph
 from amr_trt.model.clues import Clues
 from amr_trt.model.description import EngineFacts
@@ -17,7 +17,7 @@ from amr_trt.model.fetch import MAX_MODEL_BYTES, checked_sha256
 
 
 @dataclass(frozen=True)
-class Summary:
+class GraphSummary:
     """`weights` has the hash of each other file that holds weights, by the graph's name for it."""
 
     facts: EngineFacts
@@ -36,11 +36,12 @@ class GraphFile:
     size: tuple[int, int] | None
     is_checkpoint: bool
     sha256: str = ""
+    takes_picture: bool = True
 
-    def summary(self) -> Summary:
+    def summary(self) -> GraphSummary:
         proto, files = self._read()
         metadata = graph.metadata(proto)
-        return Summary(
+        return GraphSummary(
             EngineFacts(*graph.input_of(proto), graph.output_shapes(proto), metadata),
             Clues(metadata, graph.operators(proto), graph.last_operators(proto)),
             hashlib.sha256(proto.SerializeToString()).hexdigest(),
@@ -58,7 +59,7 @@ class GraphFile:
     def _read(self) -> tuple[onnx.ModelProto, list[str]]:
         """The static graph, and the other files that its weights came from."""
         if self.is_checkpoint and self.size:
-            from amr_trt.model.detr import build_graph
+            from amr_trt.model.detr.graph import build_graph
 
             proto = build_graph(self.path, self.size[1], self.size[0])
             if self.sha256:
@@ -68,6 +69,8 @@ class GraphFile:
         files = sorted(set(_external_files(proto)))
         if files:
             self._load_weights(proto, files)
+        if not self.takes_picture:
+            return graph.checked_static(proto, self.path), files
         return graph.make_static(proto, self.path, self.size), files
 
     def _parse(self) -> onnx.ModelProto:

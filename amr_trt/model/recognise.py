@@ -4,13 +4,14 @@ import logging
 from collections.abc import Iterable
 from pathlib import Path
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.model.clues import Clues
-from amr_trt.model.description import EngineFacts, Head
+from amr_trt.model.description import EngineFacts
 from amr_trt.model.families import FAMILIES, VARIANTS
-from amr_trt.model.family import Family, flaw
+from amr_trt.model.family import Family
 from amr_trt.model.graph import listed
 from amr_trt.model.manifest import Manifest
+from amr_trt.tasks.boxes.head import Head, flaw
 
 log = logging.getLogger(__name__)
 

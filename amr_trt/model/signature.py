@@ -11,9 +11,9 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write
-from amr_trt.frames.options import read_small
+from amr_trt.core.errors import UserError
+from amr_trt.core.files import atomic_write
+from amr_trt.core.options import read_small
 
 FORMAT = 1
 _PEM = serialization.Encoding.PEM

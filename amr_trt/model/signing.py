@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import read_small, read_yaml
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import read_small, read_yaml
 from amr_trt.model.family import family_file
 from amr_trt.model.fetch import checked_sha256
 from amr_trt.model.manifest import is_manifest

@@ -5,8 +5,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import read_small
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import read_small
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from amr_trt.cuda.choice import exact_plan
-from amr_trt.cuda.layers import Layer
+from amr_trt.engines.choice import exact_plan
+from amr_trt.engines.layers import EngineLayer
 from amr_trt.optimize.timing import time_in_turns
 from amr_trt.pipeline.backends import load_for, open_gpu
 from amr_trt.pipeline.config import PipelineConfig
@@ -25,15 +25,17 @@ def profile(config: PipelineConfig, details: bool) -> Report:
     (settings,) = config.models
     model = load_for(config, settings)
     with closing(open_gpu(config)) as backend:
+        from amr_trt.backends.cuda.stopwatch import GpuStopwatch  # It loads CUDA.
+
         chosen = plan = backend.plan(model, settings.precision)
         if details and not model.engine_path and settings.dla_core < 0:
             plan = exact_plan(model, replace(chosen.recipe, layer_details=True), backend.target)
         engine = backend.engine(model, plan)
         with closing(backend.runner(model, plan, 0, {})) as runner:
-            (rounds,) = time_in_turns([runner.run_engine])
+            (rounds,) = time_in_turns([GpuStopwatch(backend.device, runner.slots).run_engine])
         plain = backend.plain(model, plan)
         pixels = np.random.default_rng(0).integers(0, 256, plain.input.shape)
-        gain, offset = model.preprocess.gain, model.preprocess.offset
+        gain, offset = model.picture.preprocess.gain, model.picture.preprocess.offset
         plain.input[...] = pixels * gain[:, None, None] + offset[:, None, None]
         runs = plain.time_layers(_RUNS)
         with backend.device.current():
@@ -50,7 +52,7 @@ def profile(config: PipelineConfig, details: bool) -> Report:
     }
 
 
-def summarise(layers: Sequence[Layer], runs: Sequence[Sequence[tuple[str, float]]]) -> Report:
+def summarise(layers: Sequence[EngineLayer], runs: Sequence[Sequence[tuple[str, float]]]) -> Report:
     """The inspector and the profiler share only names, which need not be unique."""
     times: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(runs))
     for index, run in enumerate(runs):
@@ -63,7 +65,7 @@ def summarise(layers: Sequence[Layer], runs: Sequence[Sequence[tuple[str, float]
             "reformat": layer.is_reformat,
             "ms": statistics.median(times.get(layer.name, [0.0])) / (namesakes[layer.name] or 1),
         }
-        for layer in (*layers, *(Layer(name) for name in times if name not in namesakes))
+        for layer in (*layers, *(EngineLayer(name) for name in times if name not in namesakes))
     ]
     groups = defaultdict(list)
     for row in rows:

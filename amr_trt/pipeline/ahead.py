@@ -10,13 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from amr_trt.cuda.plans import CachedPlan, describe_tuning
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write, cache_folder
-from amr_trt.frames.output import OutFolder, writing_to
+from amr_trt.backends.protocol import Backend, RunnerRequest
+from amr_trt.core.errors import UserError
+from amr_trt.core.files import atomic_write, cache_folder
+from amr_trt.core.output import OutFolder, writing_to
+from amr_trt.engines.plans import CachedPlan, describe_tuning
 from amr_trt.model.description import Model
 from amr_trt.model.trust import Trust
-from amr_trt.pipeline.backends import Backend, load_for, open_backend, open_gpu, opening
+from amr_trt.pipeline.backends import load_for, open_backend, open_gpu
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.pipeline.update.candidate import Candidate, Shelf
 from amr_trt.pipeline.update.state import Update
@@ -73,13 +74,13 @@ def _coming(shelf: Shelf, settings: ModelConfig, name: str) -> Candidate:
 
 def _build(backend: Backend, model: Model, settings: ModelConfig) -> CachedPlan | None:
     """It is opened as the nodes would, and freed before the next."""
-    how = opening(backend, model, 0, {}, settings, lambda: nullcontext(bool))
-    how.open().close()
-    if how.plan is None or model.engine_path:
+    runner, _, plan = backend.open(RunnerRequest(model, settings.precision, settings))
+    runner.close()
+    if plan is None or model.engine_path:
         return None
-    if how.plan.not_saved:
-        raise UserError(how.plan.not_saved)
-    return how.plan
+    if plan.not_saved:
+        raise UserError(plan.not_saved)
+    return plan
 
 
 def _files(plan: CachedPlan | None) -> Files:

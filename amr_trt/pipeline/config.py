@@ -2,47 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from amr_trt.cuda.recipe import BuildSettings
-from amr_trt.frames.geometry import ROTATIONS
-from amr_trt.frames.options import Option
-from amr_trt.frames.picture import Checks
-from amr_trt.frames.results import Selection
+from amr_trt.core.geometry import ROTATIONS
+from amr_trt.core.options import Option
+from amr_trt.core.results import Selection
+from amr_trt.core.sensor import CameraConfig
+from amr_trt.engines.recipe import BuildSettings
 from amr_trt.model.load import DEFAULT_MODEL
 from amr_trt.model.trust import Trust
-
-
-@dataclass(frozen=True)
-class CameraConfig:
-    name: str = ""
-    topic: str = ""
-    source: str = ""
-    frame_id: str = ""
-    width: int = 0
-    height: int = 0
-    fps: float = 0.0
-    rotation: int = 0
-    bit_depth: int = 0
-    models: tuple[str, ...] = ()
-    priority: int = 0
-    max_rate_hz: float = 0.0
-    deadline_ms: float = 0.0
-    required: bool = True
-    timeout_s: float = 2.0
-    frozen_s: float = Checks.frozen_s
-    covered_s: float = Checks.covered_s
-    max_age_s: float = Checks.max_age_s
-    exif: bool = True  # Whether picture files are turned as their EXIF tag says.
-
-    @classmethod
-    def stated(cls, **values: Any) -> "CameraConfig":
-        """From only those settings that the user gave. Any `rotation`, even 0, overrides EXIF."""
-        return cls(**values, exif="rotation" not in values)
-
-    @property
-    def checks(self) -> Checks:
-        return Checks(self.covered_s, self.frozen_s, self.max_age_s)
 
 
 @dataclass(frozen=True)

@@ -2,28 +2,31 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
-from amr_trt.cuda.plans import BuildGuard, describe_tuning, never_build
-from amr_trt.frames.backend import Stages
-from amr_trt.frames.errors import UserError, suggest
-from amr_trt.frames.results import Selection
+from amr_trt.backends.protocol import RunnerRequest
+from amr_trt.core.backend import Stages
+from amr_trt.core.copying import CopyHelper
+from amr_trt.core.errors import UserError, suggest
+from amr_trt.core.process import check_realtime, pin_process, raise_thread
+from amr_trt.core.results import Selection
+from amr_trt.core.sensor import CameraConfig, Sensor
+from amr_trt.engines.plans import BuildGuard, describe_tuning, never_build
 from amr_trt.model.description import Model
 from amr_trt.model.trust import Trust
-from amr_trt.pipeline.backends import Opening, load_for, open_backend, opening
+from amr_trt.pipeline.backends import load_for, open_backend
+from amr_trt.pipeline.buffers import BufferPool
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
-from amr_trt.pipeline.copying import Helper
-from amr_trt.pipeline.parcels import BufferPool
-from amr_trt.pipeline.process import check_realtime, pin_process, raise_thread
 from amr_trt.pipeline.routes import Lane, Route, Variant
 from amr_trt.pipeline.scheduler import Listener, Scheduler
 from amr_trt.pipeline.startup import Startup
 from amr_trt.pipeline.update.candidate import Candidate, Load, Shelf, skipping
-from amr_trt.pipeline.update.state import StateFile, file_of
+from amr_trt.pipeline.update.state import UpdateState, file_of
 from amr_trt.pipeline.variants import INT8, MOST_COST, relative_cost, warm_up
 
 log = logging.getLogger(__name__)
@@ -75,13 +78,11 @@ class Pipeline(ExitStack):
         )
 
     def open_variant(self, model: Model, settings: ModelConfig, startup: Startup) -> Variant:
-        return _variant(
-            INT8 * model.quantized,
-            model,
-            settings,
-            self._opening(model, settings, startup),
-            startup,
-        )
+        """An INT8 one is called so, and any other after the precision that it runs in."""
+        with startup.on_gpu(settings.name, f"Loading {model.name}."):
+            runner, stopwatch, plan = self.backend.open(self._request(model, settings, startup))
+        name = INT8 if model.quantized else plan.key.precision if plan else settings.precision
+        return Variant(name, model, runner, stopwatch, list(runner.slots), plan)
 
     def open_int8(
         self,
@@ -93,17 +94,17 @@ class Pipeline(ExitStack):
         startup: Startup,
     ) -> Variant | None:
         """Or else adds to `notes` why not. The `original` must be idle."""
-        settings, how = lane.config, self._opening(model, lane.config, startup)
-        if how.builds and (self.config.never_build or startup.is_hot()):
+        settings, may_build = lane.config, not (self.config.never_build or startup.is_hot())
+        if not may_build and self.backend.must_build(self._request(model, settings, startup)):
             cause = "`never_build` is set" if self.config.never_build else "the board is hot"
             why = f"it has no engine yet, and {cause}. Run `amr-trt build` for it."
         else:
             with ExitStack() as stack:
-                variant = _variant(INT8, model, settings, how, startup)
+                variant = replace(self.open_variant(model, settings, startup), name=INT8)
                 stack.callback(variant.runner.close)
                 with startup.on_gpu(settings.name, f"Timing {model.name}."):
                     warm_up(variant, selection, self.scheduler.pool)
-                    cost = relative_cost(variant.runner, original.runner)
+                    cost = relative_cost(variant.stopwatch, original.stopwatch)
                 took = f"takes {cost:.2f} of {original.model.name}'s time"
                 if cost <= MOST_COST or not settings.require_cheaper:
                     log.info("%s is ready for the watchdog, and %s.", model.name, took)
@@ -124,19 +125,22 @@ class Pipeline(ExitStack):
     def _open(self, listener: Listener) -> None:
         config, lock, startup = self.config, threading.Lock(), self._startup
         # Every cheap check comes before the first build, which takes minutes.
-        routes = _routes(config)
+        feeds = _feeds(config)
         check_realtime(config.realtime_priority)
         pin_process(config.cpu_affinity)
         shelf = Shelf(config, _load_once(config), self.takes_refused_models)
         shelf.check()
-        self.state = StateFile(config)
+        self.state = UpdateState(config)
         choices: list[tuple[ModelConfig, Iterator[Candidate], list[str]]] = []
+        kinds: dict[str, type[Sensor]] = {}
         for settings in config.models:
             notes: list[str] = []
             candidates = shelf.newest_first(settings, self.state.updates(settings), notes)
             if not (first := next(candidates)).updates:
                 _selection(first.model, settings)
             choices.append((settings, chain([first], candidates), notes))
+            kinds[settings.name] = first.model.input.sensor
+        routes = _routes(config, feeds, kinds)
 
         self.backend = open_backend(config)
         self.callback(self.backend.close)
@@ -170,7 +174,7 @@ class Pipeline(ExitStack):
         spare = len(int8) + 2 * bool(config.model_folder)
         ready = held + sum(lane.runner.depth for lane in lanes) + spare
         pool = BufferPool(self.backend.allocate, ready)
-        if helper := Helper(config.realtime_priority) if Helper.is_affordable() else None:
+        if helper := CopyHelper(config.realtime_priority) if CopyHelper.is_affordable() else None:
             self.callback(helper.close)
         self.scheduler = Scheduler(lanes, lock, pool, listener, bool(self._stages), helper)
         for lane in lanes:
@@ -224,15 +228,15 @@ class Pipeline(ExitStack):
                     raise
                 notes.append(skipping(candidate.updates[-1], error))
 
-    def _opening(self, model: Model, settings: ModelConfig, startup: Startup) -> Opening:
+    def _request(self, model: Model, settings: ModelConfig, startup: Startup) -> RunnerRequest:
         urgency = sorted({each.priority for each in self.config.models}).index(settings.priority)
         stages = dict(self._stages)
-        if model.masks:  # A user's postprocess stage can give only boxes.
+        if not model.task.has_boxes:  # A user's postprocess stage can give only boxes.
             stages.pop("postprocess", None)
         guard: BuildGuard = partial(startup.building, settings.name, model.name)
         guard = never_build if self.config.never_build else guard
         waiting = partial(startup.on_cpu, settings.name, f"Checking {model.name}'s new engine.")
-        return opening(self.backend, model, urgency, stages, settings, guard, waiting)
+        return RunnerRequest(model, settings.precision, settings, urgency, stages, guard, waiting)
 
     def _serve(self, lane: Lane) -> None:
         raise_thread(self.config.realtime_priority)
@@ -254,16 +258,6 @@ def _load_once(config: PipelineConfig) -> Load:
     return load
 
 
-def _variant(
-    name: str, model: Model, settings: ModelConfig, how: Opening, startup: Startup
-) -> Variant:
-    """With no `name`, it is called after the precision that it runs in."""
-    with startup.on_gpu(settings.name, f"Loading {model.name}."):
-        runner = how.open()
-    name = name or (how.plan.key.precision if how.plan else settings.precision)
-    return Variant(name, model, runner, list(runner.slots), how.plan)
-
-
 def _close_variants(lane: Lane) -> None:
     with ExitStack() as stack:
         for variant in lane.variants.values():
@@ -274,18 +268,38 @@ def _selection(model: Model, settings: ModelConfig) -> Selection:
     return model.select(settings.score, settings.iou, settings.classes)
 
 
-def _routes(config: PipelineConfig) -> dict[str, list[Route]]:
+def _feeds(config: PipelineConfig) -> dict[CameraConfig, list[ModelConfig]]:
+    """The models that each camera feeds."""
     models = {model.name: model for model in config.models}
-    routes: dict[str, list[Route]] = {name: [] for name in models}
+    feeds = {}
     for camera in config.cameras:
-        for name in dict.fromkeys(camera.models or models):
-            if name not in models:
-                key = ".".join(filter(None, (camera.name, "models")))
-                raise UserError(
-                    f"`{key}` names `{name}`, which is not in the inference node's `models`. "
-                    + (suggest(name, models) if "" not in models else "Add it there.")
-                )
-            routes[name].append(Route.between(camera, models[name]))
-    for name in (name for name in routes if not routes[name]):
+        for name in (name for name in camera.models if name not in models):
+            key = ".".join(filter(None, (camera.name, "models")))
+            raise UserError(
+                f"`{key}` names `{name}`, which is not in the inference node's `models`. "
+                + (suggest(name, models) if "" not in models else "Add it there.")
+            )
+        feeds[camera] = [models[name] for name in dict.fromkeys(camera.models or models)]
+    fed = {model.name for each in feeds.values() for model in each}
+    for name in (name for name in models if name not in fed):
         raise UserError(f"No camera feeds the model `{name}`. Add it to a camera's `models`.")
+    return feeds
+
+
+def _routes(
+    config: PipelineConfig,
+    feeds: Mapping[CameraConfig, Sequence[ModelConfig]],
+    kinds: Mapping[str, type[Sensor]],
+) -> dict[str, list[Route]]:
+    """By model. A camera is the kind of sensor that its models read."""
+    routes: dict[str, list[Route]] = {model.name: [] for model in config.models}
+    for camera, models in feeds.items():
+        sensor = kinds[models[0].name](camera)
+        for model in models:
+            if kinds[model.name].message_types != sensor.message_types:
+                raise UserError(
+                    f"The models `{models[0].name}` and `{model.name}` read different kinds of "
+                    "sensor, and one source feeds both. Give each source its own `models`."
+                )
+            routes[model.name].append(Route.between(sensor, model))
     return routes

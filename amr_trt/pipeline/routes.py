@@ -2,19 +2,24 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from amr_trt.cuda.plans import CachedPlan
-from amr_trt.frames.backend import Runner, Slot
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.results import Selection
+from amr_trt.core.backend import Runner, Slot, Stopwatch
+from amr_trt.core.frame import Frame
+from amr_trt.core.results import Selection
+from amr_trt.core.sensor import CameraConfig, Sensor
+from amr_trt.engines.plans import CachedPlan
 from amr_trt.model.description import Model
-from amr_trt.pipeline.config import CameraConfig, ModelConfig
-from amr_trt.pipeline.parcels import Parcel
+from amr_trt.pipeline.buffers import SharedFrame
+from amr_trt.pipeline.config import ModelConfig
 from amr_trt.pipeline.update.state import Updates
 
 _NEVER_NS = 2**63
+_MARGIN = 1.15  # On a model's usual time, for its own jitter and the camera's.
+_OVERDUE = 0.25  # Of its period: how long a frame that should have come is still expected.
+_PATIENCE = 2  # In periods.
+_RECHECK_NS = 100_000_000  # A lane that finishes wakes those below it, so this is seldom reached.
 
 
 @dataclass
@@ -33,12 +38,12 @@ class Counts:
 
 @dataclass(eq=False)
 class Route:
-    camera: CameraConfig
+    sensor: Sensor
     min_period_ns: int = 0
     deadline_ns: int = 0
     own_period_ns: int = 0  # As configured. A rung may ask for a longer one.
     index: int = 0  # Among the routes from its camera.
-    waiting: Parcel | None = None
+    waiting: SharedFrame | None = None
     admit_from_ns: int = 0
     admitted_ns: int = 0  # After any decoding, which is when the model can start.
     period_ns: float = 0.0  # Between admitted frames, smoothed.
@@ -52,11 +57,16 @@ class Route:
     held: bool = False  # With `reuse`, a frame waits for the last one's result, and so keeps order.
 
     @classmethod
-    def between(cls, camera: CameraConfig, model: ModelConfig) -> "Route":
+    def between(cls, sensor: Sensor, model: ModelConfig) -> "Route":
         """Where both set a limit, the stricter holds."""
+        camera = sensor.config
         rate_hz = min(filter(None, (camera.max_rate_hz, model.max_rate_hz)), default=0)
         deadline_ms = min(filter(None, (camera.deadline_ms, model.deadline_ms)), default=0)
-        return cls(camera, _period_ns(rate_hz), int(deadline_ms * 1e6), _period_ns(rate_hz))
+        return cls(sensor, _period_ns(rate_hz), int(deadline_ms * 1e6), _period_ns(rate_hz))
+
+    @property
+    def camera(self) -> CameraConfig:
+        return self.sensor.config
 
     @property
     def paused(self) -> bool:
@@ -82,8 +92,8 @@ class Route:
         self.admitted_ns = now_ns
         return True
 
-    def is_late(self, parcel: Parcel, at_ns: float) -> bool:
-        return 0 < self.deadline_ns < at_ns - parcel.frame.arrived_ns
+    def is_late(self, shared: SharedFrame, at_ns: float) -> bool:
+        return 0 < self.deadline_ns < at_ns - shared.frame.arrived_ns
 
 
 @dataclass(eq=False, slots=True)
@@ -93,18 +103,19 @@ class Variant:
     name: str
     model: Model
     runner: Runner
+    stopwatch: Stopwatch
     free: list[Slot]
     plan: CachedPlan | None = None  # The CPU has none.
     warm_up_s: float = 0.0
 
 
 @dataclass(eq=False, slots=True)
-class Job:
+class Flight:
     """A frame keeps the variant that it started with."""
 
     variant: Variant
     route: Route
-    parcel: Parcel
+    shared: SharedFrame
     slot: Slot
     started_ns: int
 
@@ -119,7 +130,7 @@ class Lane:
     wake: threading.Condition
     updates: Updates = ()  # Those that led to its model.
     notes: list[str] = field(default_factory=list)  # Why it is not what was asked for.
-    flying: deque[Job] = field(default_factory=deque)
+    flying: deque[Flight] = field(default_factory=deque)
     # A thread's ID. One submits at a time, which keeps `flying` in the GPU's order.
     submitting: int | None = None
     service_ns: float = 0.0  # For one frame, without its wait behind another; smoothed.
@@ -157,3 +168,58 @@ def _period_ns(rate_hz: float) -> int:
 def smoothed(mean: float, sample: float) -> float:
     """One stall must not mislead the scheduler for long, so a sample counts as twice at most."""
     return mean + (min(sample, 2 * mean) - mean) / 8 if mean else sample
+
+
+def next_route(routes: Sequence[Route]) -> Route | None:
+    """The highest camera first; among equals, the one that has gone unserved the longest."""
+    best = None
+    for route in routes:
+        if (
+            route.waiting
+            and not route.held
+            and (
+                best is None
+                or (route.camera.priority, best.served_ns) > (best.camera.priority, route.served_ns)
+            )
+        ):
+            best = route
+    return best
+
+
+def in_a_gap(lanes: Sequence[Lane], now_ns: int, needs_ns: int) -> bool:
+    """Whether other work, which holds the GIL, is likely to meet no frame."""
+    return not any(
+        lane.busy or any(abs(r.admitted_ns + r.period_ns - now_ns) < needs_ns for r in lane.routes)
+        for lane in lanes
+    )
+
+
+def make_way_ns(lane: Lane, now_ns: int) -> int:
+    """How long a model should hold back for those above it; 0 to start now.
+
+    A stream's priority does not stop a kernel that is running, so a large model still slows a
+    small one that starts after it. Cameras are regular, so the large one can keep to the gaps.
+    """
+    if not lane.above:
+        return 0
+    if any(other.busy for other in lane.above):
+        return _RECHECK_NS
+    regular = [
+        (other, route)
+        for other in lane.above
+        for route in other.routes
+        if route.period_ns and now_ns < route.admitted_ns + route.period_ns * (1 + _OVERDUE)
+    ]
+    own_ns, needs_ns = lane.service_ns * _MARGIN, lane.next_result_ns * _MARGIN
+    if sum((other.service_ns + own_ns) / route.period_ns for other, route in regular) > 0.9:
+        return 0  # The gaps are too short for it, and waiting for one would starve it.
+    if lane.held_since_ns and all(
+        now_ns - lane.held_since_ns > _PATIENCE * route.period_ns for _, route in regular
+    ):
+        return 0  # Whatever the sums say, no gap has come.
+    holds = [
+        route.admitted_ns + route.period_ns * (1 + _OVERDUE) - now_ns
+        for _, route in regular
+        if now_ns + needs_ns > route.admitted_ns + route.period_ns
+    ]
+    return int(max(holds)) + 1 if holds else 0

@@ -10,16 +10,25 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from time import monotonic_ns
 
-from amr_trt.frames.backend import Buffer
-from amr_trt.frames.errors import FrameError
-from amr_trt.frames.frame import Frame, Image
-from amr_trt.frames.geometry import Placement, place
-from amr_trt.frames.health import Order
-from amr_trt.frames.results import Result, Selection, check_scores
-from amr_trt.pipeline.copying import Helper
-from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
-from amr_trt.pipeline.policy import make_way_ns, next_route
-from amr_trt.pipeline.routes import Counts, Job, Lane, Route, Variant, smoothed
+from amr_trt.core.backend import Buffer
+from amr_trt.core.copying import CopyHelper
+from amr_trt.core.errors import FrameError
+from amr_trt.core.frame import Frame
+from amr_trt.core.health import Order
+from amr_trt.core.observers import Observers
+from amr_trt.core.results import Result, Selection, check_scores
+from amr_trt.core.sensor import Sensor, Staging
+from amr_trt.pipeline.buffers import BufferPool, SharedFrame
+from amr_trt.pipeline.routes import (
+    Counts,
+    Flight,
+    Lane,
+    Route,
+    Variant,
+    make_way_ns,
+    next_route,
+    smoothed,
+)
 
 
 @dataclass
@@ -39,17 +48,20 @@ class Scheduler:
         pool: BufferPool,
         listener: Listener,
         whole_frames: bool,
-        helper: Helper | None = None,
+        helper: CopyHelper | None = None,
     ) -> None:
-        """`whole_frames` is for users' own stages, which may read any row."""
+        """`whole_frames` is for users' own stages, which may read any byte."""
         self.lanes, self.pool, self.listener = lanes, pool, listener
+        # After the listener, each of these hears the same as it does.
+        self.results: Observers[[Result]] = Observers()
+        self.failures: Observers[[Frame, str, str, FrameError]] = Observers()
         self.fault: BaseException | None = None
         self._lock, self._whole_frames, self._helper = lock, whole_frames, helper
         self._progress = threading.Condition(lock)
         self._accepting = self._closing = False
-        self._watchers = self._epoch = 0
+        self._watchers = 0
         self._precision = ""
-        self._shapes: dict[str, Shape] = {}
+        self._stagings: dict[str, Staging] = {}
         self._by_camera: dict[str, list[tuple[Lane, Route]]] = {}
         for lane in sorted(lanes, key=lambda lane: -lane.config.priority):
             lane.above = [other for other in lanes if other.config.priority > lane.config.priority]
@@ -58,6 +70,9 @@ class Scheduler:
                 wanting = self._by_camera.setdefault(route.camera.name, [])
                 route.index = len(wanting)
                 wanting.append((lane, route))
+
+    def sensor(self, camera: str) -> Sensor:
+        return self._by_camera[camera][0][1].sensor
 
     def accept(self) -> None:
         with self._lock:
@@ -68,11 +83,11 @@ class Scheduler:
     ) -> list[Variant]:
         """From the next frame to start. Gives the old ones, which may have frames in flight."""
         with self._lock:
-            old, before = list(lane.variants.values()), _geometry(lane)
+            old, before = list(lane.variants.values()), lane.model.input.geometry
             lane.variants, lane.selection = variants, selection
             lane.variant = variants.get(self._precision, lane.configured)
-            if _geometry(lane) != before:
-                self._epoch += 1
+            if lane.model.input.geometry != before:
+                self._stagings.clear()
                 for route in lane.routes:
                     self._shed(route)  # It is placed for the old model's input.
                 self._moved_on(lane)
@@ -117,23 +132,20 @@ class Scheduler:
         buffer: Buffer | None = None,
         patient: bool = False,
         keep: bool = False,
-    ) -> Parcel:
-        """The pixels, and the `buffer` if they are in one, now belong to the pipeline.
+    ) -> SharedFrame:
+        """The frame, which its sensor has prepared, and any `buffer` that it is in, are now ours.
 
         A `patient` offer waits for the last frame to start, rather than replacing it. With `keep`,
-        the pixels last until the parcel goes to `release`.
+        the payload lasts until the answer goes to `release`.
         """
-        wanting, shape, image = self._by_camera[camera], self._shapes.get(camera), frame.image
-        image.bit_depth = wanting[0][1].camera.bit_depth
-        if shape is None or shape.key != (image.width, image.height, image.layout):
-            with self._lock:
-                shape = self._shape(camera, image)
-        parcel = Parcel(frame, buffer, shape)
+        wanting = self._by_camera[camera]
         with self._lock:
             if patient:
                 self._wait_until(lambda: not any(route.waiting for _, route in wanting))
-            if shape.epoch != self._epoch:
-                parcel.shape = self._shape(camera, image)
+            staging = self._stagings.get(camera)
+            if staging is None or not staging.fits(frame.payload):
+                staging = self._staging(camera, frame)
+            shared = SharedFrame(frame, buffer, staging)
             for _, route in wanting if self._accepting else ():
                 route.counts.offered += 1
                 if not route.admit(frame.arrived_ns, monotonic_ns()):
@@ -141,17 +153,17 @@ class Scheduler:
                     continue
                 if route.waiting:
                     self._shed(route)
-                route.waiting = parcel
-                parcel.readers += 1
+                route.waiting = shared
+                shared.readers += 1
             if not keep:
-                parcel.release(self.pool)
+                shared.release(self.pool)
         for lane, _ in wanting:
             self._start(lane)
-        return parcel
+        return shared
 
-    def release(self, parcel: Parcel) -> None:
+    def release(self, shared: SharedFrame) -> None:
         with self._lock:
-            parcel.release(self.pool)
+            shared.release(self.pool)
 
     def drain(self, camera: str | None = None) -> None:
         """Wait until every frame has its outcome, in all lanes or in those of one camera."""
@@ -206,11 +218,9 @@ class Scheduler:
         while job := self._take(lane):
             slot, started, reused = job.slot, False, False
             try:
-                if job.route.reuse and (reused := job.route.reuse(job.parcel.frame)):
+                if job.route.reuse and (reused := job.route.reuse(job.shared.frame)):
                     continue
-                slot.frame = job.parcel.frame
-                slot.placement = job.parcel.shape.placements[job.route.index]
-                slot.buffer, slot.image = job.parcel.stage(self.pool)
+                job.shared.put_in(slot, job.route.index, self.pool)
                 job.variant.runner.submit(slot)
                 started = True
             except Exception as error:
@@ -226,15 +236,15 @@ class Scheduler:
                         self._retire(lane, job)
                     lane.wake.notify()
 
-    def _take(self, lane: Lane) -> Job | None:
+    def _take(self, lane: Lane) -> Flight | None:
         with self._lock:
             variant = lane.variant
             if lane.submitting or len(lane.flying) >= variant.runner.depth:
                 return None
-            while (route := next_route(lane.routes)) and (parcel := route.waiting):
+            while (route := next_route(lane.routes)) and (shared := route.waiting):
                 now_ns = monotonic_ns()
                 # Work on a frame that will be late would only make the next one late too.
-                late = route.deadline_ns and route.is_late(parcel, now_ns + lane.next_result_ns)
+                late = route.deadline_ns and route.is_late(shared, now_ns + lane.next_result_ns)
                 if late and lane.flying:
                     return None  # It is judged again when the lane is free.
                 if lane.above and not late and make_way_ns(lane, now_ns):
@@ -249,23 +259,24 @@ class Scheduler:
                     self._tell_watchers()
                     slot = variant.free.pop()
                     slot.selection = lane.selection  # Here, since an update changes both at once.
-                    return Job(variant, route, parcel, slot, now_ns)
+                    return Flight(variant, route, shared, slot, now_ns)
                 route.counts.late += 1
                 lane.service_ns *= 0.95  # Else one stall could keep every frame from starting.
-                parcel.release(self.pool)
+                shared.release(self.pool)
                 self._moved_on(lane)
             return None
 
-    def _finish(self, lane: Lane, job: Job) -> None:
-        route, frame, counts = job.route, job.parcel.frame, job.route.counts
+    def _finish(self, lane: Lane, job: Flight) -> None:
+        route, frame, counts = job.route, job.shared.frame, job.route.counts
         failed = late = False
         names = route.camera.name, lane.config.name, job.variant.model.labels
         try:
             found = job.variant.runner.wait(job.slot)
             check_scores(found)
-            late = route.is_late(job.parcel, monotonic_ns())
+            late = route.is_late(job.shared, monotonic_ns())
             if not late:
-                self.listener.result(Result(frame, *names, found))
+                self.listener.result(result := Result(frame, *names, found))
+                self.results.notify(result)
                 if route.observe_latency_s:
                     route.observe_latency_s((monotonic_ns() - frame.arrived_ns) / 1e9)
         except Exception as error:
@@ -286,26 +297,29 @@ class Scheduler:
             lane.flying.popleft()
             self._retire(lane, job)
 
-    def _report(self, lane: Lane, job: Job, error: Exception) -> None:
+    def _report(self, lane: Lane, job: Flight, error: Exception) -> None:
         if not isinstance(error, FrameError):
             self.fail(error)
             return
         job.route.complaint = f"No result: {error}"
+        failure = job.shared.frame, job.route.camera.name, lane.config.name, error
         try:
-            self.listener.failure(job.parcel.frame, job.route.camera.name, lane.config.name, error)
+            self.listener.failure(*failure)
+            self.failures.notify(*failure)
         except Exception as listener_error:
             self.fail(listener_error)
 
     # The rest need the lock held.
 
-    def _shape(self, camera: str, image: Image) -> Shape:
-        placements = [_placement(lane, route, image) for lane, route in self._by_camera[camera]]
-        shape = Shape(image, placements, self._whole_frames, self._epoch, self._helper)
-        self._shapes[camera] = shape
-        return shape
+    def _staging(self, camera: str, frame: Frame) -> Staging:
+        wanting = self._by_camera[camera]
+        inputs, sensor = [lane.model.input for lane, _ in wanting], wanting[0][1].sensor
+        staging = sensor.staging(frame.payload, inputs, self._whole_frames, self._helper)
+        self._stagings[camera] = staging
+        return staging
 
-    def _retire(self, lane: Lane, job: Job) -> None:
-        job.parcel.release(self.pool)
+    def _retire(self, lane: Lane, job: Flight) -> None:
+        job.shared.release(self.pool)
         job.variant.free.append(job.slot)
         job.route.held = False
         self._moved_on(lane)
@@ -338,12 +352,3 @@ class Scheduler:
             self._progress.wait_for(done)
         finally:
             self._watchers -= 1
-
-
-def _geometry(lane: Lane) -> object:
-    return lane.model.input_size, lane.model.preprocess.resize
-
-
-def _placement(lane: Lane, route: Route, image: Image) -> Placement:
-    size, model = (image.width, image.height), lane.model
-    return place(size, model.input_size, model.preprocess.resize, route.camera.rotation)

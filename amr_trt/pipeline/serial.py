@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from queue import SimpleQueue
 
-from amr_trt.frames.backend import Stages
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.results import Result
+from amr_trt.core.backend import Stages
+from amr_trt.core.frame import Frame
+from amr_trt.core.results import Result
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.scheduler import Listener
@@ -25,12 +25,13 @@ class SerialPipeline(Pipeline):
         listener = Listener(put, lambda frame, _c, _m, error: put(Failure(frame, str(error))), put)
         super().__init__(config, listener, stages)
         (lane,) = self.lanes.values()
-        self.model = lane.model
+        self.model, self.sensor = lane.model, lane.routes[0].sensor
         self.scheduler.accept()
 
     def process(self, frames: Iterable[Frame]) -> Iterator[Result | Failure]:
         """Reading the next frame overlaps with the work on the last."""
         for frame in frames:
+            self.sensor.prepare(frame)
             self.scheduler.offer(self.config.cameras[0].name, frame, patient=True)
             yield from self._finished()
         self.scheduler.drain()

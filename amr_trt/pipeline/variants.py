@@ -4,16 +4,14 @@ import logging
 from statistics import median
 from time import perf_counter
 
-import numpy as np
-
-from amr_trt.frames.backend import Runner, Slot
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.frames.frame import Frame, Image
-from amr_trt.frames.geometry import place
-from amr_trt.frames.results import Detections, Selection
+from amr_trt.core.backend import Slot, Stopwatch
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.results import Detections, Selection
+from amr_trt.core.sensor import CameraConfig, Sensor
 from amr_trt.model.description import Model
+from amr_trt.pipeline.buffers import BufferPool, SharedFrame
 from amr_trt.pipeline.config import ModelConfig
-from amr_trt.pipeline.parcels import BufferPool, Parcel, Shape
 from amr_trt.pipeline.routes import Variant
 
 INT8 = "int8"
@@ -34,18 +32,20 @@ def check_int8(key: str, settings: ModelConfig, model: Model, original: Model) -
     # A stored verdict may name a model with external weights by its ONNX file's hash alone.
     if model.accuracy.get("fp32_sha256") not in (original.sha256, original.file_sha256):
         raise UserError(f"{found} was judged against another model (`accuracy.fp32_sha256`). {fix}")
-    for trait in ("input_size", "preprocess", "labels"):
-        if getattr(model, trait) != getattr(original, trait):
+    traits = [{**each.input.describe(), "labels": each.labels} for each in (original, model)]
+    for trait, value in traits[0].items():
+        if traits[1].get(trait) != value:
             raise UserError(f"{found} differs from {original.name} in `{trait}`. {fix}")
 
 
 def warm_up(variant: Variant, selection: Selection, pool: BufferPool) -> None:
-    """A grey frame through every slot, so that the first real one pays for nothing."""
-    frame = Frame(Image.from_array(np.full((480, 640, 3), 128, np.uint8)), frame_id="warm_up")
+    """A blank frame through every slot, so that the first real one pays for nothing."""
+    sensor = variant.model.input.sensor(CameraConfig())
+    frame = Frame(sensor.blank(), frame_id="warm_up")
     for slot in variant.runner.slots:
         started_s = perf_counter()
         try:
-            run_once(variant, slot, frame, 0, selection, pool)
+            run_once(variant, slot, frame, sensor, selection, pool)
         except FrameError as error:
             log.warning("%s, on a plain grey frame: %s", variant.model.name, error)
         variant.warm_up_s = perf_counter() - started_s
@@ -55,25 +55,25 @@ def run_once(
     variant: Variant,
     slot: Slot,
     frame: Frame,
-    rotation: int,
+    sensor: Sensor,
     selection: Selection,
     pool: BufferPool,
 ) -> tuple[Detections, float]:
     """With the seconds that it took. For a variant that no lane runs yet."""
-    model, size = variant.model, (frame.image.width, frame.image.height)
-    placement = place(size, model.input_size, model.preprocess.resize, rotation)
-    parcel = Parcel(frame, None, Shape(frame.image, [placement], whole=True))
+    shared = SharedFrame(
+        frame, None, sensor.staging(frame.payload, [variant.model.input], True, None)
+    )
     try:
-        slot.frame, slot.selection, slot.placement = frame, selection, placement
-        slot.buffer, slot.image = parcel.stage(pool)
+        slot.selection = selection
+        shared.put_in(slot, 0, pool)
         started_s = perf_counter()
         variant.runner.submit(slot)
         return variant.runner.wait(slot), perf_counter() - started_s
     finally:
-        parcel.release(pool)
+        shared.release(pool)
 
 
-def relative_cost(variant: Runner, original: Runner) -> float:
+def relative_cost(variant: Stopwatch, original: Stopwatch) -> float:
     """Timed in turns, so that the clocks and other load weigh on both alike."""
     ratios: list[float] = []
     until_s = perf_counter() + _TIMING_S
@@ -82,7 +82,7 @@ def relative_cost(variant: Runner, original: Runner) -> float:
     return median(ratios)
 
 
-def _engine_s(runner: Runner) -> float:
+def _engine_s(stopwatch: Stopwatch) -> float:
     started_s = perf_counter()
-    runner.run_engine()
+    stopwatch.run_engine()
     return perf_counter() - started_s

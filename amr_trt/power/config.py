@@ -5,9 +5,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import shipped_folder
-from amr_trt.frames.options import Option, check_section, read_yaml
+from amr_trt.core.errors import UserError
+from amr_trt.core.files import shipped_folder
+from amr_trt.core.options import Option, check_section, read_yaml
 
 VERSION = 1
 _PERCENT = (1, 100)  # To Nav2, a limit of 0 is no limit.
@@ -44,7 +44,7 @@ _FILE = {
 
 
 @dataclass(frozen=True)
-class Step:
+class Rung:
     """One rung of the ladder."""
 
     name: str
@@ -60,7 +60,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Config:
-    rungs: tuple[Step, ...]
+    rungs: tuple[Rung, ...]
     power_modes: tuple[str, ...]
     power_budget_w: float
     emergency_c: float
@@ -102,7 +102,7 @@ def load_config(path: Path | None = None) -> Config:
     return config
 
 
-def _rungs(sections: tuple[dict[str, Any], ...], file: str) -> tuple[Step, ...]:
+def _rungs(sections: tuple[dict[str, Any], ...], file: str) -> tuple[Rung, ...]:
     """A rung keeps what the one above it gave up, unless it says otherwise."""
     if len(sections) < 2:
         raise UserError(f"{file}: `rungs` needs two at least: full speed, and one to step down to.")
@@ -110,7 +110,7 @@ def _rungs(sections: tuple[dict[str, Any], ...], file: str) -> tuple[Step, ...]:
         raise UserError(f"{file}: the first rung is the usual one, so it takes no `{key}`.")
     rungs, kept = [], {"above_c": 0.0}
     for number, section in enumerate(sections):
-        rungs.append(Step(**check_section(kept | section, _RUNG, file, f"rungs[{number}].")))
+        rungs.append(Rung(**check_section(kept | section, _RUNG, file, f"rungs[{number}].")))
         own = ("name", "above_c", "battery_below_percent")
         kept = {key: value for key, value in (kept | section).items() if key not in own}
     return tuple(rungs)

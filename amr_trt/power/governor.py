@@ -1,14 +1,34 @@
 """Feeds samples to the policy, and keeps its state. The node and the simulation both use it."""
 
-from amr_trt.frames.errors import UserError, suggest
-from amr_trt.frames.health import Order
-from amr_trt.power.battery import Battery
-from amr_trt.power.config import Config, Step
-from amr_trt.power.policy import Reading, State, first_state, next_state
-from amr_trt.power.sensors import Sample
+from amr_trt.core.errors import UserError, suggest
+from amr_trt.core.health import Order
+from amr_trt.power.config import Config, Rung
+from amr_trt.power.policy import PolicyState, Reading, first_state, next_state
+from amr_trt.power.sensors import BoardSample
 
 _LATE_S = 0.5  # A sample older than this comes from a read that hangs.
 _RECENT_S = 30.0  # For over-current events, and the battery's last word.
+
+
+class Battery:
+    """It keeps its last level through silence, so that a dead driver does not mean "full"."""
+
+    def __init__(self) -> None:
+        self.percent: float | None = None
+        self.heard_s = 0.0
+        self._scale = 100.0
+
+    def hear(
+        self, percentage: float, charge_ah: float, capacity_ah: float, present: bool, now_s: float
+    ) -> None:
+        if 1.5 < percentage <= 100:
+            self._scale = 1.0  # The message says 0 to 1, and this driver sends 0 to 100.
+        percent = percentage * self._scale
+        if not percent > 0 and charge_ah > 0 and capacity_ah > 0:
+            percent = 100 * charge_ah / capacity_ah
+        # Many drivers never set `present`; with no level either, the message is only defaults.
+        if 0 <= percent <= 150 and (present or percent):
+            self.percent, self.heard_s = min(percent, 100.0), now_s
 
 
 class Governor:
@@ -16,7 +36,7 @@ class Governor:
 
     def __init__(self, config: Config, left_on: int = 0) -> None:
         self._config, self._left_on = config, left_on
-        self.state, self.sample, self.battery = State(), Sample(), Battery()
+        self.state, self.sample, self.battery = PolicyState(), BoardSample(), Battery()
         self.throttled = False
         self._pin: int | None = None
         self._silent: tuple[str, ...] = ()
@@ -30,7 +50,7 @@ class Governor:
             raise UserError(f"`pin` is {name!r}, which is no rung. {suggest(name, names)}")
         self._pin = names.index(name) if name else None
 
-    def update(self, sample: Sample, sampled_s: float, now_s: float) -> None:
+    def update(self, sample: BoardSample, sampled_s: float, now_s: float) -> None:
         config, before = self._config, self.sample.over_currents
         if before is not None and (sample.over_currents or 0) > before:
             self._over_current_s = now_s
@@ -52,7 +72,7 @@ class Governor:
         self.throttled = bool(silent_s) or (temp_c or 0) >= config.emergency_c
 
     @property
-    def step(self) -> Step:
+    def step(self) -> Rung:
         return self._config.rungs[self.state.rung]
 
     @property

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
 
-from amr_trt.power import original
+from amr_trt.power import levers as original
 from amr_trt.power.config import Config
 from amr_trt.power.levers import Levers
-from amr_trt.power.sensors import Sample, find_sensors
+from amr_trt.power.sensors import BoardSample, find_sensors
 
 _PERIOD_S = 0.2
 
@@ -36,7 +36,7 @@ class Hardware:
             self.levers.close(hot)
 
     def _sense(self) -> None:
-        self.latest = (self.sensors.read() if self.sensors else Sample()), monotonic()
+        self.latest = (self.sensors.read() if self.sensors else BoardSample()), monotonic()
 
     def _move(self) -> None:
         if self.levers and (goal := self.goal):

@@ -1,23 +1,65 @@
 """Moves the power mode and the GPU's clock cap to a rung's, and puts them back."""
 
+import hashlib
+import json
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from amr_trt.frames.errors import UserError, suggest
-from amr_trt.power.clock import GpuClock
+from amr_trt.core.errors import UserError, suggest
+from amr_trt.core.files import atomic_write, migrated, state_folder
+from amr_trt.core.options import Option, check_section
 from amr_trt.power.config import Config
 from amr_trt.power.modes import Mode, steps_down
-from amr_trt.power.nvpmodel import Nvpmodel, Refused
-from amr_trt.power.original import NO_MODE, Original, load, store
+from amr_trt.power.nvpmodel import LeverRefused, Nvpmodel
+from amr_trt.power.sysfs import GpuClock
 
+NO_MODE = -1
+_KEYS = {
+    "mode": Option(int, None),
+    "gpu_hz": Option(int, None),
+    "tried_modes": Option(int, None, many=True),
+    "rung": Option(int, None, between=(0, 10_000)),
+}
 _RETRY_S = 30.0
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Original:
+    mode: int
+    gpu_hz: int
+    tried_modes: tuple[int, ...] = ()  # In any other mode but `mode`, someone else has chosen.
+    rung: int = 0
+
+
+def record_path(root: Path) -> Path:
+    name = f"{hashlib.sha256(bytes(root)).hexdigest()[:16]}.json"
+    return migrated(state_folder() / "watchdog" / name)
+
+
+def load(path: Path) -> Original | None:
+    """Raises UserError for a file that is there and cannot be used."""
+    try:
+        stored = json.loads(path.read_bytes())
+        return Original(**check_section({key: stored[key] for key in _KEYS}, _KEYS, str(path)))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, TypeError, KeyError, UserError):
+        raise UserError(f"{path} is damaged. Check the power mode with `nvpmodel -q`.") from None
+
+
+def store(path: Path, original: Original | None) -> None:
+    if original is None:
+        path.unlink(missing_ok=True)
+        return
+    with atomic_write(path) as file:
+        file.write(json.dumps({"format_version": 1, **asdict(original)}).encode())
 
 
 class Levers:
@@ -100,7 +142,9 @@ class Levers:
     def _cap(self, limit_hz: float) -> None:
         clock, mode = self._clock, self._nvpmodel.current()
         if not clock.steps_hz:
-            raise Refused(f"Cannot cap the GPU's clock, as {clock.cap_file.parent} lists none.")
+            raise LeverRefused(
+                f"Cannot cap the GPU's clock, as {clock.cap_file.parent} lists none."
+            )
         hz = clock.step_within(min(limit_hz, mode.gpu_hz if mode else math.inf))
         found_hz = clock.cap_hz() or math.inf
         if found_hz == hz or (found_hz < hz and self._written_hz == hz):
@@ -108,13 +152,13 @@ class Levers:
         try:
             clock.cap_file.write_text(f"{hz}\n")
         except OSError as error:
-            raise Refused(
+            raise LeverRefused(
                 f"Cannot cap the GPU's clock: {error.strerror}. Grant this user write access to "
                 f"{clock.cap_file.resolve()}; in a container, mount its folder read-write."
             ) from None
         self._written_hz = hz
         if (clock.cap_hz() or math.inf) > hz:
-            raise Refused(f"{clock.cap_file} did not take {hz}. Stop what else writes to it.")
+            raise LeverRefused(f"{clock.cap_file} did not take {hz}. Stop what else writes to it.")
         log.info("The GPU's clock is capped at %.0f MHz.", hz / 1e6)
 
     def _switch(self, mode: Mode) -> None:
@@ -130,7 +174,7 @@ class Levers:
             return False
         try:
             move()
-        except Refused as error:
+        except LeverRefused as error:
             self._failed[lever] = goal, now_s
             self._note(lever, str(error))
             return False

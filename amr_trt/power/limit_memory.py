@@ -9,12 +9,37 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from amr_trt.power.speed import SpeedLimits
-from amr_trt.power.state_file import Content, StateFile
+from amr_trt.power.config import Config
+from amr_trt.power.state_file import Content, WatchdogFile
 
 _QUIET_S = 0.3  # Storing each message of a source that speaks more often would wear the disk.
 _DISCOVERY_S = 2.0  # For the publishers that run already to be found.
 _SEARCH_S = 60.0
+
+
+class SpeedLimits:
+    """Each source keeps its last limit, as Nav2's speed filter speaks only on a change."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.percents: dict[str, float] = {}
+        self.problems: dict[str, str] = {}
+
+    def hear(self, source: str, limit: float, percentage: bool) -> None:
+        top_mps, percent, problem = self._config.max_speed_mps, limit, ""
+        if not 0 <= limit < math.inf:
+            problem = f"{source} sent the speed limit {limit}; expected 0 or more."
+        elif limit and not percentage and not top_mps:
+            problem = f"{source} asks for {limit:g} m/s. Set `max_speed_mps` to compare with that."
+        elif limit and not percentage:
+            percent = 100 * limit / top_mps
+        if problem:  # It may have meant anything.
+            percent = self._config.blind_speed_percent
+        self.percents[source] = min(percent, 100.0) or 100.0  # 0 is Nav2's "no limit".
+        self.problems[source] = problem
+
+    def lowest(self, own_percent: float) -> float:
+        return min([own_percent, *self.percents.values()])
 
 
 class _Word(NamedTuple):
@@ -37,7 +62,7 @@ class LimitMemory:
         self, limits: SpeedLimits, sources: Sources, path: Path, reset: str, now_s: float
     ) -> None:
         self._limits, self._sources, self._reset = limits, sources, reset
-        self._started_s, self._file = now_s, StateFile(path)
+        self._started_s, self._file = now_s, WatchdogFile(path)
         kept = {*sources.on_change, sources.rival}
         words, unknown = self._file.load(_parse) or ({}, set())
         self._cause = self._file.read_problem or self._file.write_problem

@@ -12,10 +12,10 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from amr_trt.frames.errors import UserError, suggest
+from amr_trt.core.errors import UserError, suggest
 from amr_trt.power.mode_socket import DONE, SOCKET, read_line, write_line
 from amr_trt.power.modes import CONF
-from amr_trt.power.nvpmodel import Nvpmodel, Refused
+from amr_trt.power.nvpmodel import LeverRefused, Nvpmodel
 
 _NVPMODEL_TIMEOUT_S = 10.0
 _CLIENT_TIMEOUT_S = 2.0
@@ -56,7 +56,7 @@ class ModeService:
         try:
             if self._nvpmodel.current() != self._allowed[name]:
                 self._nvpmodel.switch(self._allowed[name])
-        except Refused as error:
+        except LeverRefused as error:
             log.warning("%s", error)
             return str(error)
         log.info("The power mode is %s.", name)

@@ -13,7 +13,7 @@ from amr_trt.power.modes import STATUS, Mode, queried_mode, read_modes, stored_m
 PROGRAM = "usr/sbin/nvpmodel"
 
 
-class Refused(Exception):
+class LeverRefused(Exception):
     """A lever did not move. The message says why, and what to do."""
 
 
@@ -36,13 +36,13 @@ class Nvpmodel:
     def switch(self, mode: Mode) -> None:
         current = self.current()
         if current is None or current.masks != mode.masks:
-            raise Refused(f"The power mode {mode.name} needs a reboot, so it is not used.")
+            raise LeverRefused(f"The power mode {mode.name} needs a reboot, so it is not used.")
         why_not = self._set(mode)
         self._stored = stored_mode(self._root)
         self._current = self._query()
         if self._current != mode:
             said = f"Cannot set the power mode {mode.name}: "
-            raise Refused(said + why_not.removeprefix(said))
+            raise LeverRefused(said + why_not.removeprefix(said))
 
     def _set(self, mode: Mode) -> str:
         """What to say if the mode then turns out to be another."""

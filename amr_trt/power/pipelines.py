@@ -4,12 +4,70 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from amr_trt.frames.health import CAMERA
+from amr_trt.core.health import CAMERA, Fault, Health, Part, State
 from amr_trt.power.config import Config
-from amr_trt.power.sight import Report, Sight, judge
-from amr_trt.power.state_file import Content, StateFile
+from amr_trt.power.state_file import Content, WatchdogFile
 
+_SLOWEST_CLOCK_S = 1.0  # Between two messages on /clock.
 _ANY = ""  # The role of a pipeline that the stored file no longer tells.
+
+
+@dataclass(frozen=True)
+class Report:
+    """One message on `health`: the cameras and models, and the process around them."""
+
+    health: Health
+    sender: str = ""  # Its node's name, then `#` and what tells one process from another.
+    simulated: bool = False  # It follows /clock,
+    clock_silent_s: float = 0.0  # on which nothing has come for this long.
+    watchdog_loss: str = ""  # Why it misses its watchdog, if it does.
+    image_topics: tuple[str, ...] = ()  # Its cameras' topics, in full.
+    image_publishers: int = 0  # That it knows of, on all of them.
+    opens_camera: bool = False  # A camera of its has a `source`.
+
+
+@dataclass(frozen=True)
+class PipelineSight:
+    healthy: bool
+    speed_percent: float
+    text: str
+    alarm: bool = False  # Blind by a fault, and not by a start or a pause.
+
+
+def judge(report: Report | None, age_s: float, config: Config) -> PipelineSight:
+    blind = config.blind_speed_percent
+    if report is None:
+        return PipelineSight(False, blind, "Waiting for the pipeline.")
+    health = report.health
+    required = [part for part in health.parts if part.required]
+    if age_s > config.pipeline_timeout_s:
+        last_words = _named([part for part in required if part.state is State.FAILED])
+        text = f"The pipeline is silent: dead, stopped or hung. {last_words}"
+        return PipelineSight(False, blind, text.strip(), alarm=True)
+    if report.clock_silent_s > _SLOWEST_CLOCK_S + config.pipeline_timeout_s:
+        # The pipeline's own timeouts stand still with that clock, so they never notice.
+        return PipelineSight(
+            False, blind, "Nothing comes on /clock: the simulator or the bag has stopped."
+        )
+    if not health.seeing:
+        causes = [p for p in required if not p.working] or [
+            p for p in health.parts if not p.working
+        ]
+        alarm = any(part.state in (State.STALE, State.FAILED) for part in causes)
+        return PipelineSight(
+            False, blind, "On standby." if health.standby else _named(causes), alarm
+        )
+    if faulty := [part for part in required if part.fault is not Fault.NONE]:
+        return PipelineSight(True, config.degraded_speed_percent, _named(faulty))
+    return PipelineSight(True, 100.0, "")
+
+
+def _named(parts: list[Part]) -> str:
+    def sentence(part: Part) -> str:
+        fault = f" ({part.fault.value})" if part.fault.value else ""
+        return f"The {part.label} is {part.state.value}{fault}. {part.reason}".strip()
+
+    return " ".join(map(sentence, parts))
 
 
 @dataclass
@@ -30,7 +88,7 @@ class Pipelines:
     """
 
     def __init__(self, config: Config, path: Path, reset: str, now_s: float) -> None:
-        self._config, self._reset, self._file = config, reset, StateFile(path)
+        self._config, self._reset, self._file = config, reset, WatchdogFile(path)
         roles = self._file.load(_parse) or {}
         if self._file.read_problem:  # So there were two at least.
             roles = {"unknown 1": _ANY, "unknown 2": _ANY}
@@ -54,7 +112,7 @@ class Pipelines:
             self._strangers.add(name)
             self._accounted += 1
 
-    def sight(self, now_s: float, publishers: int = 0) -> Sight:
+    def sight(self, now_s: float, publishers: int = 0) -> PipelineSight:
         """The worst of them all. `publishers` counts those on the topic, heard or not."""
         self._publishers = publishers
         for name, heir in self._heirs().items():
@@ -93,7 +151,7 @@ class Pipelines:
     def _is_silent(self, sender: _Sender, now_s: float) -> bool:
         return now_s - sender.heard_s > self._config.pipeline_timeout_s
 
-    def _judge(self, sender: _Sender, now_s: float) -> Sight:
+    def _judge(self, sender: _Sender, now_s: float) -> PipelineSight:
         config, silent = self._config, self._is_silent(sender, now_s)
         if sender.report is None and silent:
             text = "It ran before this start, and has not returned."
@@ -108,7 +166,7 @@ class Pipelines:
             )
         else:
             return judge(sender.report, now_s - sender.last_s, config)
-        return Sight(False, config.blind_speed_percent, text, alarm=True)
+        return PipelineSight(False, config.blind_speed_percent, text, alarm=True)
 
     def _heirs(self) -> dict[str, _Sender]:
         """Who would take each one's place: one that began after its last report, as a respawn does.

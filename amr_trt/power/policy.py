@@ -23,7 +23,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class State:
+class PolicyState:
     rung: int = 0
     reason: str = ""
     hot: bool = False
@@ -38,15 +38,17 @@ class State:
     caution: float = 0.0  # Widens the hysteresis after a step up that did not hold.
 
 
-def first_state(left_on: int, reading: Reading, config: Config) -> State:
+def first_state(left_on: int, reading: Reading, config: Config) -> PolicyState:
     """A board that was left on a low rung stays there until it is known to be cool."""
     cool_c = config.rungs[1].above_c - config.hysteresis_c
     if left_on and (reading.silent_s or (reading.temp_c or 0) >= cool_c):
-        return State(min(left_on, len(config.rungs) - 1), hot=True, needed_s=reading.now_s)
-    return State()
+        return PolicyState(min(left_on, len(config.rungs) - 1), hot=True, needed_s=reading.now_s)
+    return PolicyState()
 
 
-def next_state(state: State, reading: Reading, config: Config, pin: int | None = None) -> State:
+def next_state(
+    state: PolicyState, reading: Reading, config: Config, pin: int | None = None
+) -> PolicyState:
     """Step down when hot; step up only after a cool dwell, so that the robot does not oscillate."""
     state = _filtered(state, reading, config)
     now_s, lowest = reading.now_s, len(config.rungs) - 1
@@ -74,7 +76,7 @@ def _emergency(reading: Reading, config: Config) -> str:
     return "a silent sensor" if reading.silent_s >= config.sensor_timeout_s else ""
 
 
-def _demand(state: State, reading: Reading, config: Config, margin: float) -> tuple[int, str]:
+def _demand(state: PolicyState, reading: Reading, config: Config, margin: float) -> tuple[int, str]:
     """The lowest rung that anything asks for. `margin` is how many hystereses worse to assume."""
     temp_c = _forecast_c(state, config) + margin * config.hysteresis_c
     heat = sum(temp_c >= rung.above_c for rung in config.rungs[1:])
@@ -92,7 +94,7 @@ def _demand(state: State, reading: Reading, config: Config, margin: float) -> tu
     return max(demands, key=lambda demand: demand[0])
 
 
-def _forecast_c(state: State, config: Config) -> float:
+def _forecast_c(state: PolicyState, config: Config) -> float:
     """A rise counts, within bounds, and a fall does not."""
     if state.temp_c is None:
         return -math.inf
@@ -100,7 +102,7 @@ def _forecast_c(state: State, config: Config) -> float:
     return state.temp_c + min(rise_c, config.hysteresis_c)
 
 
-def _filtered(state: State, reading: Reading, config: Config) -> State:
+def _filtered(state: PolicyState, reading: Reading, config: Config) -> PolicyState:
     elapsed_s = 0.0 if state.now_s is None else reading.now_s - state.now_s
 
     def follow(old: float | None, new: float | None, time_s: float) -> float | None:
@@ -124,7 +126,7 @@ def _filtered(state: State, reading: Reading, config: Config) -> State:
     return replace(state, hot=unknown or _forecast_c(state, config) >= cool_c)
 
 
-def _moved(state: State, rung: int, reason: str, now_s: float) -> State:
+def _moved(state: PolicyState, rung: int, reason: str, now_s: float) -> PolicyState:
     if rung != state.rung:
         relapsed = state.rose and rung > state.rung and now_s - state.moved_s < _FORGET_S
         relapsed &= reason in (_HEAT, _EMERGENCY, _BUDGET)  # No step up causes the others.

@@ -4,16 +4,13 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from amr_trt.power.clock import GpuClock
 from amr_trt.power.modes import read_modes, stored_mode
 from amr_trt.power.nvml import Nvml
-from amr_trt.power.rails import Rails
-from amr_trt.power.sysfs import read_text
-from amr_trt.power.zones import Zones
+from amr_trt.power.sysfs import GpuClock, Rails, Zones, read_text
 
 
 @dataclass(frozen=True)
-class Sample:
+class BoardSample:
     """None is what this machine does not measure, or did not this time."""
 
     temps_c: dict[str, float] = field(default_factory=dict)
@@ -41,9 +38,9 @@ class Jetson:
         self.present, self.throttle_c = bool(self._zones.files), self._zones.throttle_c
         self.name = f"Jetson, L4T {release}" if (release := l4t_release(root)) else "Jetson"
 
-    def read(self) -> Sample:
+    def read(self) -> BoardSample:
         load_percent, mode = self._clock.load_percent(), stored_mode(self._root)
-        return Sample(
+        return BoardSample(
             *self._zones.read(gpu_idle=load_percent == 0),
             self._rails.watts(),
             self._rails.over_currents(),
@@ -62,12 +59,12 @@ class Desktop:
         self._owed = [index for index, temp_c in enumerate(nvml.temps_c()) if temp_c is not None]
         self.present = bool(self._owed)
 
-    def read(self) -> Sample:
+    def read(self) -> BoardSample:
         """The power, load and clock are the hottest GPU's."""
         nvml = self._nvml
         temps_c = {i: temp_c for i, temp_c in enumerate(nvml.temps_c()) if temp_c is not None}
         hottest = max(temps_c, key=temps_c.__getitem__, default=0)
-        return Sample(
+        return BoardSample(
             {f"gpu{index}": temp_c for index, temp_c in temps_c.items()},
             tuple(f"gpu{index}" for index in self._owed if index not in temps_c),
             nvml.watts(hottest),

@@ -10,8 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from amr_trt.frames.files import atomic_write, state_folder, sync_folder
-from amr_trt.frames.state import migrated
+from amr_trt.core.files import atomic_write, migrated, state_folder, sync_folder
 
 _VERSION = 1
 _RETRY_S = 2.0
@@ -26,7 +25,7 @@ def state_path(kind: str, owner: str) -> Path:
     return migrated(state_folder() / "watchdog" / name)
 
 
-class StateFile:
+class WatchdogFile:
     """`read_problem` and `write_problem` are whole sentences, and empty while all is well."""
 
     def __init__(self, path: Path) -> None:

@@ -12,9 +12,9 @@ from unicodedata import normalize
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.results import Result
+from amr_trt.core.errors import UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.results import Result
 from amr_trt.pipeline.serial import Failure
 from amr_trt.replay.labels import read_labels
 from amr_trt.replay.matches import Truth

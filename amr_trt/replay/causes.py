@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from amr_trt.frames.frame import Frame, Image
-from amr_trt.frames.results import Result
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Image
+from amr_trt.core.results import Result
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.changes import changes_between, harm
 from amr_trt.replay.comparison import Comparison

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from amr_trt.frames.colour import to_bgr
-from amr_trt.frames.frame import Bytes, Frame
-from amr_trt.replay.changes import KINDS, Change, Limits, changes_between, harm
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Bytes
+from amr_trt.core.results import Named
+from amr_trt.core.task import Task
+from amr_trt.replay.changes import KINDS, Change, Limits, Tolerances, changes_between, harm
 from amr_trt.replay.golden import Golden, Stored
 from amr_trt.replay.scene.check import Moment
 from amr_trt.replay.scene.comparison import SceneComparison
-from amr_trt.replay.tolerances import Tolerances
-from amr_trt.scene.losses import Flicker, Losses, Named, is_person
+from amr_trt.tasks.boxes.people import Flicker, LostPeople, is_person
 
 _WORST_FRAMES = 6
 _SAME_SCENE_NS = 10**9
@@ -64,9 +65,16 @@ class Comparison:
     """With no golden, it only counts what was found."""
 
     def __init__(
-        self, golden: Golden | None, score: float, tolerances: Tolerances, scene: SceneComparison
+        self,
+        golden: Golden | None,
+        task: Task,
+        score: float,
+        tolerances: Tolerances,
+        scene: SceneComparison,
     ) -> None:
-        self.golden, self.tolerances, self.scene = golden, tolerances, scene
+        self.golden, self.task, self.tolerances, self.scene = golden, task, tolerances, scene
+        self.data_changes = 0
+        self.first_data_change: tuple[str, Stored] | None = None
         before = golden.about["settings"] if golden else {"score": score, "iou": 1.0}
         self.limits = Limits((before["score"], score), before["iou"])
         self.total = Tally()
@@ -76,7 +84,7 @@ class Comparison:
         self.first_extra: Stored | None = None
         self.surest_loss: tuple[float, str, Stored] | None = None
         self.sure_losses = 0
-        self.people = Losses(self.limits.scores, self.limits.nms_iou, tolerances.score_margin)
+        self.people = LostPeople(self.limits.scores, self.limits.nms_iou, tolerances.score_margin)
         self.surest_person: tuple[float, str, Stored] | None = None
         self.flicker = Flicker()
         self.timeline = {name: array("H") for name in ("found", *KINDS)}
@@ -97,6 +105,9 @@ class Comparison:
             for change in changes:
                 self._count(change, now)
             self._count_people(before.found, now)
+            if how := self.task.data_change(before.data, now.data):
+                self.data_changes += 1
+                self.first_data_change = self.first_data_change or (how, now)
             self._exhibit(now, changes, frame)
         else:
             self.first_extra = self.first_extra or now
@@ -146,5 +157,5 @@ class Comparison:
             rivals = self._worst
         rival, amount = min(rivals, key=lambda e: e.harm, default=None), harm(changes)
         if amount > (rival.harm if rival else 0):
-            exhibit = Exhibit(amount, self.frames, now, changes, to_bgr(frame.image).copy())
+            exhibit = Exhibit(amount, self.frames, now, changes, frame.payload.to_bgr().copy())
             self._worst = [*(e for e in self._worst if e is not rival), exhibit]

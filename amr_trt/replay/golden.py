@@ -10,9 +10,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.output import current
-from amr_trt.replay.boxes import Named
+from amr_trt.core.errors import UserError
+from amr_trt.core.output import current
+from amr_trt.core.results import Named
+from amr_trt.core.task import Tensors
 from amr_trt.replay.scene.stored import StoredScene
 from amr_trt.replay.store import FILES, FORMAT_VERSION, Line
 
@@ -26,6 +27,7 @@ class Stored(NamedTuple):
     stamp_ns: int
     found: list[Named]
     scene: StoredScene
+    data: Tensors
 
     @classmethod
     def of(cls, line: Line) -> "Stored":
@@ -35,7 +37,8 @@ class Stored(NamedTuple):
         ]
         if not all(len(box) == 4 and math.isfinite(score + sum(box)) for _, score, box in found):
             raise ValueError("a detection is not five numbers")
-        return cls(str(line["source"]), int(line["stamp_ns"]), found, StoredScene.of(line))
+        data = {name: np.array(x, np.float32) for name, x in line.get("data", {}).items()}
+        return cls(str(line["source"]), int(line["stamp_ns"]), found, StoredScene.of(line), data)
 
     @property
     def key(self) -> int:

@@ -15,26 +15,25 @@ from typing import Any
 import cv2
 import numpy as np
 
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.frames.files import shipped_folder
-from amr_trt.frames.options import Option, read_yaml
-from amr_trt.frames.results import Mask
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.files import shipped_folder
+from amr_trt.core.options import Option, read_yaml
+from amr_trt.core.results import Mask, Named
 from amr_trt.model.load import load_model, locate
 from amr_trt.model.manifest import is_manifest
-from amr_trt.replay.boxes import SCORE_SLACK, Named, left_over, numbered, pair_up, twins
+from amr_trt.replay.changes import Tolerances
 from amr_trt.replay.scene.lines import mask_keys
-from amr_trt.replay.scene.settings import REPLAY_OPTIONS, SceneSettings
+from amr_trt.replay.scene.settings import REPLAY_OPTIONS, ReplayedScene
 from amr_trt.replay.scene.topics import choose_topics
 from amr_trt.replay.store import Line
-from amr_trt.replay.tolerances import Tolerances
+from amr_trt.sensors.camera.messages import IMAGE, unpack_header, unpack_image
 from amr_trt.sources.bags.bag import Bag
-from amr_trt.sources.bags.fields import fields_of
 from amr_trt.sources.bags.incidents import Setup, read_setups
-from amr_trt.sources.bags.message import Message
+from amr_trt.sources.bags.message import Message, fields_of
 from amr_trt.sources.bags.writer import output_types
-from amr_trt.sources.pack import DETECTIONS
 from amr_trt.sources.recording import open_recording
-from amr_trt.sources.unpack import IMAGE, unpack_header, unpack_image
+from amr_trt.tasks.boxes.comparison import SCORE_SLACK, left_over, numbered, pair_up, twins
+from amr_trt.tasks.boxes.messages import DETECTIONS
 
 # An incident may come from anywhere. So it chooses no library, no flag of the compiler, no file
 # but a model that has its hash, and nothing that decides a verdict.
@@ -139,7 +138,7 @@ def _drop_unusable(
     if not any(recorded.get(key) for key in (*_PLACING, "floor_model")):
         return
     settings = {**recorded, **given}
-    recording, scene = open_recording(path, settings["topic"]), SceneSettings.among(settings)
+    recording, scene = open_recording(path, settings["topic"]), ReplayedScene.among(settings)
     try:
         choose_topics(recording, scene)
     except UserError as error:

@@ -10,25 +10,25 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import Option
-from amr_trt.frames.output import OutFolder, writing_to
-from amr_trt.frames.results import Result
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import Option
+from amr_trt.core.output import OutFolder, writing_to
+from amr_trt.core.progress import Progress, silent
+from amr_trt.core.results import Result
+from amr_trt.model.load import sensor_of
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.serial import SerialPipeline
+from amr_trt.replay.changes import Tolerances
 from amr_trt.replay.comparison import Comparison
 from amr_trt.replay.golden import Golden, Stored, has_golden
-from amr_trt.replay.junit import junit
-from amr_trt.replay.progress import Progress, silent
 from amr_trt.replay.report import report
 from amr_trt.replay.run import FrameRunner, replay
 from amr_trt.replay.scene.comparison import SceneComparison
-from amr_trt.replay.scene.settings import SceneSettings
+from amr_trt.replay.scene.settings import ReplayedScene
 from amr_trt.replay.store import FILES, Line, store, write_json
-from amr_trt.replay.tolerances import Tolerances
-from amr_trt.replay.verdict import Verdict, judge, latency_figures
+from amr_trt.replay.verdict import Verdict, judge, junit, latency_figures
 from amr_trt.replay.video import annotated_video
-from amr_trt.sources.detections_mcap import detections_mcap
+from amr_trt.sources.bags.writer import detections_mcap
 from amr_trt.sources.recording import Recording, open_recording
 
 VERDICT, REPORT, JUNIT = REPORTS = ("verdict.json", "report.html", "junit.xml")
@@ -61,11 +61,12 @@ class Job:
     video: bool = False
     mcap: bool = False
     update: bool = False
-    scene: SceneSettings = field(default_factory=SceneSettings)
+    scene: ReplayedScene = field(default_factory=ReplayedScene)
 
     def open(self) -> Recording:
         selection = self.topic, self.start, self.end or None, self.stride
-        return open_recording(self.input, *selection, exif=self.config.cameras[0].exif)
+        sensor = sensor_of(self.config.models[0].model, self.config.trust)
+        return open_recording(self.input, *selection, self.config.cameras[0].exif, sensor)
 
     def extras(self) -> list[str]:
         return [VIDEO] * self.video + [MCAP] * self.mcap
@@ -134,7 +135,8 @@ def replay_into(
             golden = stack.enter_context(Golden(job.golden))
         runner = stack.enter_context(_runner(job, recording))
         scene = SceneComparison(golden, job.scene, runner.mask_labels, job.tolerances, runner.feet)
-        comparison = Comparison(golden, job.config.models[0].score, job.tolerances, scene)
+        task, score = runner.pipeline.model.task, job.config.models[0].score
+        comparison = Comparison(golden, task, score, job.tolerances, scene)
         latencies_ms = array("d")
 
         def about() -> dict[str, Any]:
@@ -177,7 +179,9 @@ def _runner(job: Job, recording: Recording) -> FrameRunner:
 def _watcher(
     job: Job, out: Path, comparison: Comparison, files: ExitStack
 ) -> Callable[[Result, Line], None]:
-    video = files.enter_context(annotated_video(out / VIDEO)) if job.video else None
+    video = (
+        files.enter_context(annotated_video(out / VIDEO, comparison.task)) if job.video else None
+    )
     mcap = files.enter_context(detections_mcap(out / MCAP)) if job.mcap else None
 
     def watch(result: Result, line: Line) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 from unicodedata import normalize
 from urllib.parse import unquote
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import read_yaml
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import read_yaml
 from amr_trt.sources.stills import is_picture
 
 MAX_LABELS_BYTES = 2**30

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-Rows = NDArray[np.float32]
+from amr_trt.tasks.boxes.comparison import Rows
+
 Doubles = NDArray[np.float64]
 
 COCO_IOUS = tuple(np.linspace(0.5, 0.95, 10).tolist())

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from amr_trt.frames.errors import one_line
+from amr_trt.core.errors import one_line
 from amr_trt.replay.comparison import Comparison, Tally
 from amr_trt.replay.golden import Golden, Stored
 
@@ -66,6 +66,14 @@ def about_emptiness(comparison: Comparison, update: bool) -> Iterator[str]:
             f"{'The golden run' if compared or update else 'This run'} holds no object. It can "
             "show that none appears, but not that any is still found."
         )
+
+
+def about_data(comparison: Comparison) -> Iterator[str]:
+    """What a task finds besides boxes and masks. The task has allowed for rounding already."""
+    if comparison.first_data_change:
+        how, frame = comparison.first_data_change
+        frames = counted(comparison.data_changes, "frame")
+        yield f"The result changed in {frames}. In the first, {where(frame)}, {how}."
 
 
 def about_objects(comparison: Comparison) -> Iterator[str]:

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, MutableSequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.results import Result
-from amr_trt.model.segmentation import head_name
+from amr_trt.core.frame import Frame
+from amr_trt.core.results import Result
 from amr_trt.pipeline.serial import Failure, SerialPipeline
 from amr_trt.replay.store import Seen, describe, line_of
 from amr_trt.scene.records import Floats
@@ -26,11 +25,11 @@ class FrameRunner(ExitStack):
     def __init__(self, frames: Iterable[Frame | Unreadable], pipeline: SerialPipeline) -> None:
         super().__init__()
         self.frames, self.pipeline = frames, self.enter_context(pipeline)
-        self._heads = pipeline.model.masks
+        self._masks_from = pipeline.model.task
 
     @property
     def mask_labels(self) -> dict[str, list[str]]:
-        return {head_name(head.tensor): list(head.labels) for head in self._heads}
+        return {name: list(labels) for name, labels in self._masks_from.mask_labels.items()}
 
     def perceive(self, frame: Frame) -> Seen | Failure:
         result, latency_ms = timed(self.pipeline, frame)
@@ -42,7 +41,7 @@ class FrameRunner(ExitStack):
 
     def describe(self) -> dict[str, Any]:
         """Its part of `run.json`."""
-        return describe(self.pipeline) | ({"masks": self.mask_labels} if self._heads else {})
+        return describe(self.pipeline) | ({"masks": self.mask_labels} if self.mask_labels else {})
 
 
 def timed(pipeline: SerialPipeline, frame: Frame) -> tuple[Result | Failure, float]:
@@ -58,7 +57,7 @@ def replay(
     for item in runner.frames:
         if isinstance(item, Frame):
             # The scene may sample the pixels before the pipeline gets them.
-            item.image.bit_depth = runner.pipeline.config.cameras[0].bit_depth
+            runner.pipeline.sensor.prepare(item)
             outcome = runner.perceive(item)
             if isinstance(outcome, Seen):
                 latencies_ms.append(outcome.latency_ms)

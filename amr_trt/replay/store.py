@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from amr_trt import __version__
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.results import Result
-from amr_trt.pipeline.config import BUILDER_OPTIONS, CameraConfig
+from amr_trt.core.errors import UserError
+from amr_trt.core.results import Result
+from amr_trt.core.sensor import CameraConfig
+from amr_trt.pipeline.config import BUILDER_OPTIONS
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.scene.lines import mask_keys
 from amr_trt.sources.files import Unreadable
@@ -27,7 +28,7 @@ class Seen(NamedTuple):
 
 
 @dataclass
-class Summary:
+class RunSummary:
     frames: int = 0
     detections: int = 0
     truncated: int = 0
@@ -44,8 +45,7 @@ def describe(pipeline: SerialPipeline) -> dict[str, Any]:
             "name": model.name,
             "sha256": model.sha256,
             "family": model.family,
-            "input_size": dict(zip(("width", "height"), model.input_size, strict=True)),
-            "preprocess": asdict(model.preprocess),
+            **model.input.describe(),
         },
         "settings": {
             "precision": pipeline.precision(pipeline.lanes[settings.name]),
@@ -79,7 +79,7 @@ def store(
     about: Callable[[], dict[str, Any]],
 ) -> dict[str, Any]:
     """What `run.json` holds. `about` is asked last."""
-    summary = Summary()
+    summary = RunSummary()
     with (folder / "detections.jsonl").open("wb") as lines:
         for outcome in outcomes:
             if isinstance(outcome, Unreadable):
@@ -89,7 +89,7 @@ def store(
             lines.write(json.dumps(line).encode() + b"\n")
             watch(result, line)
             summary.frames += 1
-            summary.detections += len(result.detections.rows)
+            summary.detections += len(result.detections)
             summary.truncated += result.detections.truncated
     if not summary.frames:
         first = "; ".join("{source}: {reason}".format(**d) for d in summary.dropped[:1])
@@ -100,20 +100,18 @@ def store(
 
 
 def line_of(result: Result) -> Line:
+    found = result.detections
     detections = [
-        {
-            "label": result.labels[int(label)],
-            "score": round(score, 5),
-            "box": [round(side, 2) for side in box],
-            "id": None,
-        }
-        for *box, score, label in result.detections.rows.tolist()
+        {"label": label, "score": round(score, 5), "box": [round(x, 2) for x in box], "id": None}
+        for label, score, box in found.named(result.labels)
     ]
+    data = {name: values.astype(float).round(5).tolist() for name, values in found.data.items()}
     frame = result.frame
     return {
         "stamp_ns": frame.stamp_ns,
         "frame_id": frame.frame_id,
         "source": frame.source,
         "detections": detections,
-        **mask_keys(result.detections.masks),
+        **mask_keys(found.masks),
+        **({"data": data} if data else {}),
     }

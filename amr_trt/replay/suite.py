@@ -8,14 +8,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import Option, check_section, read_yaml
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import Option, check_section, read_yaml
+from amr_trt.core.sensor import CameraConfig
 from amr_trt.pipeline import config
+from amr_trt.replay.changes import TOLERANCE_OPTIONS, Tolerances
 from amr_trt.replay.incident import with_recorded
 from amr_trt.replay.job import JUNIT, OUTPUT_OPTIONS, REPORT, SELECTION_OPTIONS, Job
-from amr_trt.replay.scene.settings import REPLAY_OPTIONS, SceneSettings
-from amr_trt.replay.tolerances import TOLERANCE_OPTIONS, Tolerances
-from amr_trt.replay.workers import Order, run_order
+from amr_trt.replay.scene.settings import REPLAY_OPTIONS, ReplayedScene
+from amr_trt.replay.workers import Assignment, run_order
 
 VERSION = 1
 
@@ -51,11 +52,11 @@ def make_job(name: str, path: Path, golden: Path | None, settings: Mapping[str, 
         return {key: value for key, value in settings.items() if key in table}
 
     pipeline = config.PipelineConfig(
-        (config.CameraConfig.stated(**among(_CAMERA)),),
+        (CameraConfig.stated(**among(_CAMERA)),),
         (config.ModelConfig(**among(_MODEL)),),
         **among(_PROCESS),
     )
-    tolerances, scene = Tolerances(**among(TOLERANCE_OPTIONS)), SceneSettings.among(settings)
+    tolerances, scene = Tolerances(**among(TOLERANCE_OPTIONS)), ReplayedScene.among(settings)
     return Job(name, path, pipeline, golden, tolerances, scene=scene, **among(_OWN))
 
 
@@ -141,7 +142,7 @@ class Case:
     def check(self, out: str | PathLike[str]) -> None:
         """Replays into the folder `out`. Raises AssertionError, with the reasons, unless passed."""
         __tracebackhide__ = True
-        verdict = run_order(Order(self._job, Path(out).absolute())).verdict
+        verdict = run_order(Assignment(self._job, Path(out).absolute())).verdict
         if not verdict.passed:
             report = "" if verdict.status == "error" else f"\nSee {Path(out) / REPORT}"
             raise AssertionError(f"{self.name}: {verdict.text()}{report}")

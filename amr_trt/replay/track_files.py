@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from amr_trt.frames.errors import UserError
-from amr_trt.replay.progress import Progress
+from amr_trt.core.errors import UserError
+from amr_trt.core.progress import Progress
 from amr_trt.scene.tracking.config import TrackConfig
 from amr_trt.scene.tracking.tracker import NO_ID, Ids, Rows, Tracker
 
@@ -25,7 +25,7 @@ _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 @dataclass
-class Step:
+class StoredStep:
     """One frame of one camera. `fill` puts its rows and IDs into the file's lines."""
 
     camera: str
@@ -40,7 +40,7 @@ class TrackFile:
 
     lines: list[str]
     bom: str
-    steps: list[Step] = field(default_factory=list)
+    steps: list[StoredStep] = field(default_factory=list)
     other_lines: list[int] = field(default_factory=list)
 
     def track(self, config: TrackConfig, smooth: bool, progress: Progress) -> dict[str, int]:
@@ -119,7 +119,7 @@ def _read_mot(file: TrackFile, path: Path, fps: float) -> None:
     for frame, by_line in sorted(frames.items()):
         rows = _rows(list(by_line.values()))
         fill = partial(_fill_mot, file.lines, list(by_line), rows)
-        file.steps.append(Step("", round(frame * 1e9 / fps), rows, fill))
+        file.steps.append(StoredStep("", round(frame * 1e9 / fps), rows, fill))
 
 
 def _split(line: str) -> tuple[str, list[str]]:
@@ -159,7 +159,7 @@ def _fill_mot(lines: list[str], indices: list[int], before: Rows, rows: Rows, id
 
 def _read_json(file: TrackFile, path: Path, fps: float) -> None:
     labels: dict[str, int] = {}
-    cameras: dict[str, list[Step]] = defaultdict(list)
+    cameras: dict[str, list[StoredStep]] = defaultdict(list)
     for index, line in enumerate(file.lines):
         try:
             record = json.loads(line)
@@ -177,7 +177,7 @@ def _read_json(file: TrackFile, path: Path, fps: float) -> None:
         except ValueError as error:
             raise UserError(f"{path}, line {index + 1}: {error}. Correct or remove it.") from None
         fill = partial(_fill_json, file.lines, index, record, boxed)
-        file.steps.append(step := Step(str(record.get("frame_id")), stamp_ns, rows, fill))
+        file.steps.append(step := StoredStep(str(record.get("frame_id")), stamp_ns, rows, fill))
         cameras[step.camera].append(step)
     for steps in cameras.values():
         if len(steps) > 1 and len({step.stamp_ns for step in steps}) == 1:

@@ -1,12 +1,14 @@
 """What a replay comes to, as `verdict.json` stores it."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 
-from amr_trt.frames.errors import one_line
+from amr_trt.core.errors import one_line
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.causes import (
     Differences,
@@ -17,6 +19,7 @@ from amr_trt.replay.causes import (
 )
 from amr_trt.replay.comparison import Comparison
 from amr_trt.replay.reasons import (
+    about_data,
     about_emptiness,
     about_frames,
     about_objects,
@@ -24,6 +27,9 @@ from amr_trt.replay.reasons import (
     counted,
 )
 from amr_trt.replay.scene.reasons import about_problems, about_the_scene, older_rules, unchecked
+
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_TAGS = {"failed": "failure", "error": "error", "recorded": "skipped"}
 
 
 @dataclass
@@ -87,12 +93,17 @@ def judge(
     problems, fails = about_problems(run, comparison.tolerances)
     (blocking if fails else verdict.notes).extend(problems)
     verdict.notes += run.get("advice", [])
-    if not pipeline.model.masks:
+    if pipeline.model.task.has_boxes:
         verdict.notes += about_emptiness(comparison, update)
     if golden:
         objects = list(about_objects(comparison))
         scene = list(about_the_scene(comparison.scene, comparison.tolerances))
-        verdict.reasons = [*about_frames(comparison, golden, run), *objects, *scene]
+        verdict.reasons = [
+            *about_frames(comparison, golden, run),
+            *objects,
+            *about_data(comparison),
+            *scene,
+        ]
         verdict.notes += () if update else unchecked(comparison.scene, run)
         verdict.differences = differences(golden.about, run)
         verdict.status = "failed" if verdict.reasons else "passed"
@@ -116,3 +127,21 @@ def judge(
     elif update:
         verdict.status = "updated"
     return verdict
+
+
+def junit(verdicts: Mapping[str, Verdict]) -> bytes:
+    """A test for each recording. One that was compared with nothing is skipped, never passed."""
+    statuses = [verdict.status for verdict in verdicts.values()]
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name="amr-trt", tests=str(len(statuses)))
+    for status, name in (("failed", "failures"), ("error", "errors"), ("recorded", "skipped")):
+        suite.set(name, str(statuses.count(status)))
+    for name, verdict in verdicts.items():
+        case = ElementTree.SubElement(suite, "testcase", classname="amr-trt.replay", name=name)
+        detail = ElementTree.SubElement(case, _TAGS.get(verdict.status, "system-out"))
+        detail.text = verdict.text()
+        if verdict.status in _TAGS:
+            detail.set("message", " ".join(verdict.reasons[:1] + verdict.causes[:1]) or detail.text)
+    ElementTree.indent(root)
+    text = _NOT_XML.sub("\ufffd", ElementTree.tostring(root, "unicode"))
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'.encode()

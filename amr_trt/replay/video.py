@@ -7,11 +7,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from amr_trt.frames.colour import to_bgr
-from amr_trt.frames.drawing import Caption
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.frame import Bytes
-from amr_trt.frames.results import Result
+from amr_trt.core.drawing import Caption
+from amr_trt.core.errors import UserError
+from amr_trt.core.image import Bytes
+from amr_trt.core.results import Result
+from amr_trt.core.task import Task
 from amr_trt.replay.changes import KINDS, Change
 from amr_trt.replay.golden import Stored
 from amr_trt.replay.scene.pictures import annotated
@@ -27,14 +27,17 @@ _RED = (0, 0, 255)
 class Video:
     """Every frame is fitted into the size of the first."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self.frames = path, 0
+    def __init__(self, path: Path, task: Task) -> None:
+        self._path, self._task, self.frames = path, task, 0
         self._writer: cv2.VideoWriter | None = None
         self._waiting: list[tuple[int, Bytes]] = []
         self._size = (0, 0)
 
     def add(self, result: Result, changes: Sequence[Change], now: Stored, masks: Labels) -> None:
-        picture = annotated(to_bgr(result.frame.image), now, masks, result.labels)
+        picture = result.frame.payload.to_bgr()
+        if result.detections.data:  # Boxes and masks are drawn as they were stored.
+            picture = self._task.draw(picture, result)
+        picture = annotated(picture, now, masks, result.labels)
         for change in changes:
             if change.kind in KINDS:
                 _mark(picture, f"{change.kind} {change.object[0]}", change.object[2])
@@ -65,8 +68,8 @@ class Video:
 
 
 @contextmanager
-def annotated_video(path: Path) -> Iterator[Video]:
-    video = Video(path)
+def annotated_video(path: Path, task: Task) -> Iterator[Video]:
+    video = Video(path, task)
     try:
         yield video
         video.flush()

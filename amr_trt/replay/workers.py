@@ -1,11 +1,12 @@
 """Where a suite's jobs run. Each has a new process, so that a crash or a GPU fault is its alone."""
 
 import asyncio
+import hashlib
 import json
 import math
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,32 +14,71 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from amr_trt.frames.errors import UserError
-from amr_trt.pipeline.child import run_child
-from amr_trt.replay.fingerprint import fingerprint
-from amr_trt.replay.job import FINISHED, VERDICT, Folders, Job, replay_into
-from amr_trt.replay.store import write_json
+from amr_trt.core.child import run_child
+from amr_trt.core.errors import UserError
+from amr_trt.core.files import sha256_of
+from amr_trt.core.output import current
+from amr_trt.model.manifest import is_manifest, paths_beside
+from amr_trt.pipeline.serial import SerialPipeline
+from amr_trt.replay.job import FINISHED, REPORTS, VERDICT, Folders, Job, replay_into
+from amr_trt.replay.scene.floor import describe_floor, floor_config
+from amr_trt.replay.store import FILES, describe, write_json
 from amr_trt.replay.verdict import Verdict
 
 _CONNECT_S = 10
 _WORKERS_S = 60
 
 
+def fingerprint(job: Job, out: Path, run: Mapping[str, Any] | None = None) -> str:
+    run = run or _described(job)
+    (settings,) = job.config.models
+    recording = sorted(job.input.iterdir()) if job.input.is_dir() else [job.input]
+    results = [out / name for name in (*FILES, *REPORTS, *job.extras())]
+    # A manifest holds labels too. Bags are too large to hash on every run.
+    scene = job.scene.config
+    files = settings.model, *settings.plugins, scene.floor_model, scene.calibration
+    family = run["model"]["family"].rpartition(":")[0]  # A file, where it is the user's own.
+    hashed = [Path(name).expanduser() for name in (*files, family)]
+    for model in (Path(name).expanduser() for name in (settings.model, scene.floor_model)):
+        if model.is_file() and not is_manifest(model):
+            hashed += paths_beside(model, sha256_of(model))
+    hashed += [current(job.golden, name) for name in FILES] if job.golden else []
+    parts = [
+        repr(job),
+        [run[key] for key in ("amr_trt", "model", "settings", "hardware")],
+        [sha256_of(path) for path in hashed if path.is_file()],
+        [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in recording if p.is_file()],
+        [path.stat().st_size for path in results],
+        run.get("floor_model"),
+    ]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _described(job: Job) -> dict[str, Any]:
+    """This opens the pipelines: nothing else shows a new TensorRT or tuned route."""
+    with SerialPipeline(job.config) as pipeline:
+        run = describe(pipeline)
+    if floor := floor_config(job.config, job.scene.config.floor_model):
+        with SerialPipeline(floor) as pipeline:
+            run["floor_model"] = describe_floor(pipeline)
+    return run
+
+
 @dataclass(frozen=True)
-class Order:
+class Assignment:
     job: Job
     out: Path
     resume: bool = False
     timeout_s: float = math.inf
 
 
-class Outcome(NamedTuple):
+class JobOutcome(NamedTuple):
     name: str
     verdict: Verdict
     skipped: bool = False
 
 
-def check_apart(orders: Sequence[Order]) -> None:
+def check_apart(orders: Sequence[Assignment]) -> None:
     """No job may write where another reads or writes."""
     goldens = [order.job.golden for order in orders]
     for order in orders:
@@ -52,8 +92,8 @@ def check_apart(orders: Sequence[Order]) -> None:
 
 
 def run_order(
-    order: Order, storing: Callable[[Outcome], AbstractContextManager[object]] = nullcontext
-) -> Outcome:
+    order: Assignment, storing: Callable[[JobOutcome], AbstractContextManager[object]] = nullcontext
+) -> JobOutcome:
     """The child only stages its results, so that a crash or a timeout changes nothing stored."""
     job = order.job
     try:
@@ -65,7 +105,7 @@ def run_order(
             staging, golden = folders.out.staging(), _golden_version(job)
             work = partial(_work, order, staging, scratch)
             run, verdict = run_child(job.name, work, order.timeout_s)
-            outcome = Outcome(job.name, verdict, skipped=run is None)
+            outcome = JobOutcome(job.name, verdict, skipped=run is None)
             if run is not None:
                 with storing(outcome):
                     folders.commit(verdict, partial(_note_finished, job, staging, run, golden))
@@ -74,13 +114,13 @@ def run_order(
     return outcome
 
 
-def run_locally(orders: Sequence[Order], jobs: int) -> Iterator[Outcome]:
+def run_locally(orders: Sequence[Assignment], jobs: int) -> Iterator[JobOutcome]:
     """As they finish. The threads only wait, and their children end with this process."""
     gate = threading.Lock()
-    untold: dict[str, Outcome] = {}
+    untold: dict[str, JobOutcome] = {}
 
     @contextmanager
-    def storing(outcome: Outcome) -> Iterator[None]:
+    def storing(outcome: JobOutcome) -> Iterator[None]:
         with gate:
             yield
             untold[outcome.name] = outcome
@@ -96,7 +136,7 @@ def run_locally(orders: Sequence[Order], jobs: int) -> Iterator[Outcome]:
         raise
 
 
-def run_on_cluster(orders: Sequence[Order], address: str) -> Iterator[Outcome]:
+def run_on_cluster(orders: Sequence[Assignment], address: str) -> Iterator[JobOutcome]:
     """As they finish. The workers must see the same files at the same paths."""
     try:
         from distributed import Client, as_completed
@@ -121,7 +161,7 @@ def run_on_cluster(orders: Sequence[Order], address: str) -> Iterator[Outcome]:
                 yield _error(futures[future], f"Dask could not run it: {error!r}")
 
 
-def _work(order: Order, staging: Path, scratch: str) -> tuple[dict[str, Any] | None, Verdict]:
+def _work(order: Assignment, staging: Path, scratch: str) -> tuple[dict[str, Any] | None, Verdict]:
     """No run, if the stored one still holds."""
     job, out = order.job, order.out
     tempfile.tempdir = scratch
@@ -149,5 +189,5 @@ def _golden_version(job: Job) -> object:
     return None
 
 
-def _error(order: Order, reason: str) -> Outcome:
-    return Outcome(order.job.name, Verdict("error", [reason]))
+def _error(order: Assignment, reason: str) -> JobOutcome:
+    return JobOutcome(order.job.name, Verdict("error", [reason]))

@@ -9,12 +9,12 @@ from rclpy.exceptions import InvalidNamespaceException, InvalidParameterTypeExce
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from amr_trt.frames.backend import STAGES
-from amr_trt.frames.errors import UserError
+from amr_trt.core.backend import STAGES
+from amr_trt.core.errors import UserError
 from amr_trt.pipeline.config import PipelineConfig
+from amr_trt.ros.middleware.start import cause_of, private_context
 from amr_trt.ros.params_files import ParamsFiles
 from amr_trt.ros.settings import Settings
-from amr_trt.ros.start import cause_of, private_context
 
 
 def read_config(path: Path, namespace: str, overrides: Mapping[str, Any]) -> PipelineConfig:

@@ -7,8 +7,8 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 
-from amr_trt.frames.errors import printable
-from amr_trt.frames.health import CAMERA, MODEL, Fault, Health, Part, Problem
+from amr_trt.core.errors import printable
+from amr_trt.core.health import CAMERA, MODEL, Fault, Health, Part, Problem
 from amr_trt.ros.intake import SILENCE_S
 from amr_trt.ros.link import part_status
 from amr_trt.ros.logs import Problems

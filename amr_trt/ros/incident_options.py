@@ -1,6 +1,6 @@
 """The incident recorder's parameters, apart from it, so that it is loaded only when on."""
 
-from amr_trt.frames.options import Option
+from amr_trt.core.options import Option
 
 INCIDENT_OPTIONS = {
     "incident_folder": Option(str, "", "Where incidents are saved; empty to record none."),

@@ -7,18 +7,19 @@ from time import monotonic
 import numpy as np
 from rclpy.node import Node
 
-from amr_trt.frames.backend import Buffer
-from amr_trt.frames.errors import FrameError, GpuFault
-from amr_trt.frames.frame import Bytes, Frame
-from amr_trt.pipeline.config import CameraConfig
+from amr_trt.core.backend import Buffer
+from amr_trt.core.errors import FrameError, GpuFault
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Bytes
+from amr_trt.core.process import raise_thread
+from amr_trt.core.sensor import CameraConfig
 from amr_trt.pipeline.health.feed import Feed
 from amr_trt.pipeline.pipeline import Pipeline
-from amr_trt.pipeline.process import raise_thread
 from amr_trt.ros.logs import Problems
+from amr_trt.ros.middleware.subscription import ImageSubscription
+from amr_trt.ros.middleware.transport import in_use
 from amr_trt.ros.names import topic_name
-from amr_trt.ros.subscription import IMAGE_TYPES, ImageSubscription
-from amr_trt.ros.transport import in_use
-from amr_trt.ros.unpack import unpack_compressed, unpack_image
+from amr_trt.sensors.camera.messages import COMPRESSED_IMAGE
 from amr_trt.sources.camera import Camera
 
 SILENCE_S = 5.0
@@ -59,6 +60,7 @@ class Intake:
                 self._prepare_thread,
                 self._scheduler.fail,
                 landing=self if pipeline.topics_fill_buffers else None,
+                sensor=type(self.feed.sensor),
             )
             self.name = self._source.topic
             if (transport := in_use()).shortage and not transport.our_profile:
@@ -102,7 +104,8 @@ class Intake:
         others = [
             topic
             for topic, types in self._node.get_topic_names_and_types()
-            if IMAGE_TYPES.keys() & types and self._node.count_publishers(topic)
+            if set(self.feed.sensor.message_types) & set(types)
+            and self._node.count_publishers(topic)
             if not topic.endswith(("/overlay", "/mask"))
         ]
         if not others:
@@ -113,19 +116,17 @@ class Intake:
             fix += f"send frames, they are lost. {self._source.advice()}"
         return f"{message} These image topics exist: {', '.join(sorted(others))}. {fix}"
 
-    def _receive(self, message: bytes, compressed: bool, arrived_ns: int) -> None:
+    def _receive(self, message: bytes, type: str, arrived_ns: int) -> None:
         self._hear()
+        sensor = self.feed.sensor
         if self.tap:
-            self.tap(message, compressed)
-        if compressed and self._scheduler.skips(self.config.name, arrived_ns):
+            self.tap(message, type == COMPRESSED_IMAGE)
+        if type != sensor.direct_type and self._scheduler.skips(self.config.name, arrived_ns):
             return
         try:
-            unpack = unpack_compressed if compressed else unpack_image
-            frame = unpack(message, self.name, arrived_ns)
+            self.feed.offer(sensor.read(message, type, self.name, arrived_ns))
         except FrameError as error:
             self._drop(error)
-        else:
-            self.feed.offer(frame)
 
     def _drop(self, error: FrameError) -> None:
         self.feed.complaint = f"Dropped a frame from {self.name}: {error}"
@@ -155,7 +156,8 @@ class Intake:
         if self.landed_tap:  # First, so that a frame that hangs the model is kept too.
             self.landed_tap(message, arrived_ns)
         try:
-            frame = unpack_image(message, self.name, arrived_ns)
+            sensor = self.feed.sensor
+            frame = sensor.read(message, sensor.direct_type, self.name, arrived_ns)
         except FrameError as error:
             if lease:
                 self.give_back(lease)

@@ -12,9 +12,9 @@ from rclpy.exceptions import InvalidTopicNameException
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.validate_full_topic_name import validate_full_topic_name
 
-from amr_trt.frames.errors import printable
-from amr_trt.frames.health import CAMERA, MODEL, Fault, Health, Order, Part, State
-from amr_trt.power.sight import Report
+from amr_trt.core.errors import printable
+from amr_trt.core.health import CAMERA, MODEL, Fault, Health, Order, Part, State
+from amr_trt.power.pipelines import Report
 
 HEALTH_TOPIC, RUNG_TOPIC = "health", "rung"
 STANDBY_SERVICE = "standby"  # std_srvs/SetBool

@@ -5,8 +5,8 @@ from time import monotonic
 
 from rclpy.node import Node
 
-from amr_trt.frames.errors import one_line
-from amr_trt.frames.redaction import redact_text
+from amr_trt.core.errors import one_line
+from amr_trt.core.redaction import redact_text
 
 REPEAT_S = 5.0
 

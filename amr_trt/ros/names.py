@@ -1,11 +1,13 @@
 """How cameras and models name their topics and parameters."""
 
 import re
+from importlib import import_module
+from typing import Any
 
 from rclpy.node import Node
 
-from amr_trt.frames.errors import UserError
-from amr_trt.sources.unpack import base_topic
+from amr_trt.core.errors import UserError
+from amr_trt.sensors.camera.messages import base_topic
 
 
 def topic_name(*parts: str) -> str:
@@ -34,3 +36,9 @@ def check_names(names: tuple[str, ...], where: str) -> None:
             )
         if names.count(name) > 1:
             raise UserError(f"{where} has `{name}` twice. Give each its own name.")
+
+
+def message_class(type: str) -> Any:
+    """From a name such as `sensor_msgs/msg/Image`."""
+    module, _, name = type.rpartition("/")
+    return getattr(import_module(module.replace("/", ".")), name)

@@ -6,8 +6,8 @@ from typing import Any
 
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 
-from amr_trt.frames.errors import GpuFault, UserError
-from amr_trt.frames.redaction import redact_text
+from amr_trt.core.errors import GpuFault, UserError
+from amr_trt.core.redaction import redact_text
 
 UNCONFIGURED, INACTIVE, ACTIVE = "unconfigured", "inactive", "active"
 

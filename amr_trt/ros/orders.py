@@ -12,10 +12,10 @@ from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
 from rclpy.node import Node
 from rclpy.type_support import check_is_valid_msg_type
 
-from amr_trt.frames.health import Order
+from amr_trt.core.health import Order
 from amr_trt.ros import link
-from amr_trt.ros.inbox import Inbox
 from amr_trt.ros.logs import Problems
+from amr_trt.ros.middleware.inbox import Inbox
 from amr_trt.ros.stop import Stop
 
 _DISCOVERY_S = 3.0

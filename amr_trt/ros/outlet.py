@@ -3,32 +3,34 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import Image
-from vision_msgs.msg import Detection2DArray
 
-from amr_trt.frames.colour import to_bgr
-from amr_trt.frames.drawing import draw, draw_masks
-from amr_trt.frames.results import MAX_CANDIDATES, MAX_DETECTIONS, Result
-from amr_trt.model.description import MaskHead
+from amr_trt.core.results import MAX_CANDIDATES, MAX_DETECTIONS, Result
+from amr_trt.core.task import ResultTopic, Task
 from amr_trt.ros.logs import Problems
-from amr_trt.ros.masks import MaskTopics
-from amr_trt.ros.names import topic_name
-from amr_trt.ros.pack import pack
+from amr_trt.ros.names import message_class, topic_name
+
+_LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 class Outlet:
-    def __init__(self, node: Node, camera: str, model: str, heads: Sequence[MaskHead]) -> None:
-        """With `heads` there is no `detections`, where an empty array would mean a clear road."""
-        self._node, prefix = node, topic_name(camera, model)
-        self._masks = MaskTopics(node, prefix, heads) if heads else None
+    def __init__(self, node: Node, camera: str, model: str, task: Task) -> None:
+        def advertise(topic: ResultTopic, qos: QoSProfile | int) -> Any:
+            name = topic_name(prefix, topic.name)
+            self._publishers.append(node.create_publisher(message_class(topic.type), name, qos))
+            return self._publishers[-1]
+
+        self._node, self._task, prefix = node, task, topic_name(camera, model)
+        self._publishers: list[Any] = []
         # Reliable suits every subscriber, and at depth 1 a stalled one holds nothing back.
-        self._publishers = (
-            self._masks.publishers
-            if self._masks
-            else [node.create_publisher(Detection2DArray, topic_name(prefix, "detections"), 1)]
-        )
+        self._results = [(topic, advertise(topic, 1)) for topic in task.topics]
+        for topic, message in task.latched(node.get_clock().now().nanoseconds).items():
+            advertise(topic, _LATCHED).publish(message)
         self._overlay = node.create_publisher(Image, topic_name(prefix, "overlay"), 1)
         self.topic: str = self._publishers[0].topic_name
         self.problems = Problems(node)
@@ -37,28 +39,26 @@ class Outlet:
         self._painting: Future[None] | None = None
 
     def publish(self, result: Result, ids: Sequence[int] = ()) -> None:
-        if self._masks:
-            self._masks.publish(result, self.tap)
-        else:
-            self._publishers[0].publish(message := pack(result, ids))
-            if self.tap:
-                self.tap(self.topic, message)
+        for topic, publisher in self._results:
+            if not topic.costly or self.tap or publisher.get_subscription_count():
+                publisher.publish(message := self._task.pack(topic, result, ids))
+                if self.tap:
+                    self.tap(publisher.topic_name, message)
         if result.detections.truncated:
             self.problems.add(
                 f"{self.topic} has only the best of over {MAX_CANDIDATES} candidates or "
                 f"{MAX_DETECTIONS} detections. Raise `score`."
             )
-        if self._paints and (kept := self.kept(result)).frame.image.data.size:
+        if self._paints and (kept := self.kept(result)).frame.payload.data.size:
             self._painting = self._painter.submit(self._paint, kept, ids)
 
     def kept(self, result: Result) -> Result:
         """One that outlasts its frame's buffer. It has pixels only if the overlay wants them."""
-        image = result.frame.image
-        pixels = image.data if self._paints else image.data[:0]
-        if pixels.flags.writeable:  # It may be a buffer that the next frame reuses.
-            pixels = pixels.copy()
-            pixels.flags.writeable = False
-        return replace(result, frame=replace(result.frame, image=image.stored_in(pixels)))
+        frame = result.frame
+        if self._paints:
+            return replace(result, frame=frame.kept())
+        hollow = frame.payload.stored_in(np.empty(0, np.uint8))
+        return replace(result, frame=replace(frame, payload=hollow))
 
     @property
     def _paints(self) -> bool:
@@ -74,12 +74,7 @@ class Outlet:
         try:
             from cv_bridge import CvBridge
 
-            bgr, rows, masks = (
-                to_bgr(result.frame.image),
-                result.detections.rows,
-                result.detections.masks,
-            )
-            picture = draw_masks(bgr, masks) if masks else draw(bgr, rows, result.labels, ids)
+            picture = self._task.draw(result.frame.payload.to_bgr(), result, ids)
             message = CvBridge().cv2_to_imgmsg(picture, "bgr8")
             stamp = message.header.stamp
             stamp.sec, stamp.nanosec = divmod(result.frame.stamp_ns, 10**9)

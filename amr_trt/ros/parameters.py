@@ -9,9 +9,9 @@ from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from amr_trt.frames.errors import UserError, suggest
-from amr_trt.frames.options import Option
-from amr_trt.frames.redaction import redact, redact_text
+from amr_trt.core.errors import UserError, suggest
+from amr_trt.core.options import Option
+from amr_trt.core.redaction import redact, redact_text
 
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
 

@@ -8,9 +8,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from amr_trt.frames.backend import STAGES
-from amr_trt.frames.errors import UserError, suggest
-from amr_trt.frames.options import read_yaml
+from amr_trt.core.backend import STAGES
+from amr_trt.core.errors import UserError, suggest
+from amr_trt.core.options import read_yaml
 
 _MARKER = "ros__parameters"
 

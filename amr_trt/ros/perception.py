@@ -13,17 +13,17 @@ from rclpy.exceptions import InvalidParameterTypeException
 from rclpy.parameter import Parameter
 from std_srvs.srv import SetBool
 
-from amr_trt.frames.backend import STAGES, Stages
-from amr_trt.frames.errors import GpuFault, UserError, suggest
-from amr_trt.pipeline.health.hangs import GpuHung
+from amr_trt.core.backend import STAGES, Stages
+from amr_trt.core.errors import GpuFault, UserError, suggest
+from amr_trt.pipeline.health.monitor import GpuHung
 from amr_trt.ros.link import STANDBY_SERVICE
 from amr_trt.ros.logs import RosHandler
+from amr_trt.ros.middleware.transport import room_for_frames
 from amr_trt.ros.node import ACTIVE, UNCONFIGURED, StageNode
 from amr_trt.ros.parameters import Parameters
 from amr_trt.ros.params_files import ParamsFiles
 from amr_trt.ros.reporter import Reporter
 from amr_trt.ros.settings import Settings
-from amr_trt.ros.transport import room_for_frames
 from amr_trt.ros.updates import serve_updates
 from amr_trt.ros.wiring import Wiring
 

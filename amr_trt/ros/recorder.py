@@ -16,15 +16,14 @@ from rclpy.serialization import serialize_message
 from rclpy.type_support import check_is_valid_srv_type
 from std_srvs.srv import Trigger
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.health import Health
+from amr_trt.core.errors import UserError
+from amr_trt.core.health import Health
 from amr_trt.ros import link
 from amr_trt.ros.diagnostics import OK, PERIOD_S, WARN
 from amr_trt.ros.taps import Taps
 from amr_trt.ros.wiring import Wiring
-from amr_trt.sources.bags.incidents import IncidentFolder, NoFrames
+from amr_trt.sources.bags.incidents import IncidentFolder, NoFrames, Onsets
 from amr_trt.sources.bags.message import Topic
-from amr_trt.sources.bags.onsets import Onsets
 from amr_trt.sources.bags.ring import Ring
 
 SERVICE = "save_incident"

@@ -11,18 +11,16 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rosgraph_msgs.msg import Clock
 
-from amr_trt.frames.health import Health, Order, Part, State
+from amr_trt.core.health import Health, Order, Part, State
 from amr_trt.pipeline.config import PipelineConfig
-from amr_trt.pipeline.health.hangs import Hangs
-from amr_trt.pipeline.health.monitor import Monitor, failure, paused, without_pipeline
-from amr_trt.pipeline.health.timing import Clocks
-from amr_trt.pipeline.health.verdict import Verdict
-from amr_trt.pipeline.policy import in_a_gap
+from amr_trt.pipeline.health.monitor import Hangs, Monitor, failure, paused, without_pipeline
+from amr_trt.pipeline.health.timing import Clocks, Condition
+from amr_trt.pipeline.routes import in_a_gap
 from amr_trt.pipeline.startup import Startup
-from amr_trt.power.sight import Report
+from amr_trt.power.pipelines import Report
 from amr_trt.ros import link
 from amr_trt.ros.diagnostics import Diagnostics
-from amr_trt.ros.inbox import Inbox
+from amr_trt.ros.middleware.inbox import Inbox
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.node import ACTIVE, StageNode
 from amr_trt.ros.orders import Orders
@@ -34,7 +32,7 @@ if TYPE_CHECKING:
 
 _REPORT_NS = 3_000_000  # A report, and a camera's jitter.
 _GAP_TRIES = 5
-_LOADING = Verdict(State.STARTING, reason="Loading the models.")
+_LOADING = Condition(State.STARTING, reason="Loading the models.")
 _CLOCK_QOS = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 
 

@@ -12,12 +12,12 @@ import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
 
-from amr_trt.frames.errors import GpuFault, one_line
+from amr_trt.core.errors import GpuFault, one_line
+from amr_trt.core.process import settle_interpreter
 from amr_trt.pipeline.health.deadman import Deadman
-from amr_trt.pipeline.process import settle_interpreter
+from amr_trt.ros.middleware.start import init_ros
 from amr_trt.ros.params_files import ParamsFiles
 from amr_trt.ros.perception import Perception
-from amr_trt.ros.start import init_ros
 
 _POLL_S = 0.25
 _CLEAN_UP_S = 15.0

@@ -11,9 +11,10 @@ from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
 from rclpy.validate_topic_name import validate_topic_name
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import Option, read_yaml
-from amr_trt.frames.redaction import redact
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import Option, read_yaml
+from amr_trt.core.redaction import redact
+from amr_trt.core.sensor import CameraConfig
 from amr_trt.model.load import ENGINE_SUFFIXES, locate
 from amr_trt.model.manifest import is_manifest
 from amr_trt.pipeline.config import (
@@ -25,7 +26,6 @@ from amr_trt.pipeline.config import (
     PROCESS_HEALTH_OPTIONS,
     PROCESS_OPTIONS,
     SELECTION_OPTIONS,
-    CameraConfig,
     ModelConfig,
     PipelineConfig,
 )
@@ -35,7 +35,7 @@ from amr_trt.ros.names import check_names, is_remapped, topic_name
 from amr_trt.ros.parameters import Parameters, values_for
 from amr_trt.ros.scene.settings import SCENE_PARAMETERS, SceneSettings
 from amr_trt.ros.telemetry.settings import METRICS_OPTIONS
-from amr_trt.sources.camera import check_source
+from amr_trt.sources.address import check_source
 
 _AUTOSTART = {"autostart": Option(bool, True, "Configure and activate without being told to.")}
 _WATCHDOG = {"expect_watchdog": Option(bool, False, "A watchdog that never speaks is dead.")}

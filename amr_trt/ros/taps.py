@@ -13,17 +13,17 @@ from rclpy.node import Node
 from rclpy.serialization import serialize_message
 from sensor_msgs.msg import CameraInfo
 
-from amr_trt.model.segmentation import head_name
-from amr_trt.pipeline.config import BUILDER_OPTIONS, CameraConfig
+from amr_trt.core.sensor import CameraConfig
+from amr_trt.pipeline.config import BUILDER_OPTIONS
 from amr_trt.pipeline.routes import Lane
 from amr_trt.pipeline.update.state import file_of
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.wiring import Wiring
+from amr_trt.sensors.camera.messages import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, TF
 from amr_trt.sources.bags.incidents import Setup
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.bags.ring import Entry, Ring
-from amr_trt.sources.pack import DETECTIONS
-from amr_trt.sources.unpack import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, TF
+from amr_trt.tasks.boxes.messages import DETECTIONS
 
 _SCENE_INPUTS = {"CameraInfo": CAMERA_INFO, "TFMessage": TF}
 _BULKY = ("/wipe", "/clearing", "/floor_grid")  # They are kept only with their frames.
@@ -99,7 +99,7 @@ class Taps:
                 intake.tap = _images(ring, name)
                 intake.landed_tap = partial(ring.add_copy, Topic(name, IMAGE))
         for (camera, model), outlet in wiring.outlets.items():
-            masks = bool(wiring.pipeline.lanes[model].model.masks)
+            masks = not wiring.pipeline.lanes[model].model.task.has_boxes
             outlet.tap = _results(ring, self._images[camera], masks)
 
     def _tap_scenes(self, wiring: Wiring) -> None:
@@ -134,11 +134,11 @@ class Taps:
             if (camera.name, name) in wiring.outlets
         ]
         placed = scene.scene.object_model if scene else ""
-        lanes.sort(key=lambda lane: (bool(lane.model.masks), lane.config.name != placed))
+        lanes.sort(key=lambda lane: (not lane.model.task.has_boxes, lane.config.name != placed))
         setups = {}
         for lane in lanes:
             used, settings = {"model": lane}, {}
-            if scene and scene.scene.track and not lane.model.masks:
+            if scene and scene.scene.track and lane.model.task.has_boxes:
                 settings = {"track": True, **asdict(scene.tracking), **asdict(scene.reuse)}
             if scene and lane is lanes[0]:
                 settings = asdict(scene.scene) | {"track": False} | settings
@@ -155,10 +155,10 @@ class Taps:
             masks = {
                 head: self._topic(topic_name(camera.name, each.config.name), f"{head}/mask")
                 for each in used.values()
-                for head in (head_name(mask.tensor) for mask in each.model.masks)
+                for head in each.model.task.mask_labels
             }
             hashes = {key: each.model.sha256 for key, each in used.items()}
-            boxes = "" if lane.model.masks else wiring.outlets[camera.name, lane.config.name].topic
+            boxes = wiring.outlets[camera.name, lane.config.name].topic * lane.model.task.has_boxes
             setups[lane.config.name] = Setup(camera.name, settings, hashes, boxes, masks)
         return setups
 
@@ -189,7 +189,7 @@ def _model_file(wiring: Wiring, lane: Lane) -> str:
 
 def _calibration(file: str, rectified: bool) -> bytes:
     """As the message that it stands in for, which any player of the bag can use."""
-    from amr_trt.scene.calibration import read_calibration
+    from amr_trt.scene.lens import read_calibration
 
     info = read_calibration(Path(file).expanduser(), rectified)
     message = CameraInfo(width=info.width, height=info.height, d=info.d)

@@ -11,8 +11,8 @@ from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.node import Node
 from std_srvs.srv import Trigger
 
-from amr_trt.frames.errors import UserError, printable, suggest
-from amr_trt.pipeline.update.updater import Outcome, Updater, refused
+from amr_trt.core.errors import UserError, printable, suggest
+from amr_trt.pipeline.update.updater import UpdateOutcome, Updater, refused
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.wiring import Wiring
 
@@ -30,7 +30,9 @@ def serve_updates(
 ) -> None:
     """While the `lock` is held, the wiring stays."""
 
-    def start(change: Callable[[Updater, Any], "Future[Outcome]"], request: Any, _: Any) -> Any:
+    def start(
+        change: Callable[[Updater, Any], "Future[UpdateOutcome]"], request: Any, _: Any
+    ) -> Any:
         try:
             with lock:
                 return change(_updater(wiring()), request)
@@ -56,7 +58,7 @@ def _updater(wiring: Wiring | None) -> Updater:
     return wiring.updater
 
 
-def _update(name: str, updater: Updater, request: Any) -> "Future[Outcome]":
+def _update(name: str, updater: Updater, request: Any) -> "Future[UpdateOutcome]":
     given: dict[str, str] = {}
     for parameter in request.parameters:
         key, value = parameter.name, parameter.value
@@ -70,7 +72,7 @@ def _update(name: str, updater: Updater, request: Any) -> "Future[Outcome]":
     return updater.update(name, **given)
 
 
-def _roll_back(name: str, updater: Updater, request: Any) -> "Future[Outcome]":
+def _roll_back(name: str, updater: Updater, request: Any) -> "Future[UpdateOutcome]":
     return updater.roll_back(name)
 
 
@@ -86,7 +88,7 @@ def _as_trigger(done: bool, text: str) -> Any:
 def _answer_later(
     send: Callable[[Any, Any], None],
     pack: Callable[[bool, str], Any],
-    future: "Future[Outcome]",
+    future: "Future[UpdateOutcome]",
     header: Any,
 ) -> None:
     def answer(_: object) -> None:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from rclpy.node import Node
 
-from amr_trt.frames.backend import Stages
-from amr_trt.frames.errors import FrameError
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.results import Result, Selection
+from amr_trt.core.backend import Stages
+from amr_trt.core.errors import FrameError
+from amr_trt.core.frame import Frame
+from amr_trt.core.results import Result, Selection
 from amr_trt.model.description import Model
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.pipeline import Pipeline
@@ -57,7 +57,7 @@ class Wiring:
             self.outlets: dict[tuple[str, str], Outlet] = {}
             for model, lane in self.pipeline.lanes.items():
                 for camera in (route.camera.name for route in lane.routes):
-                    outlet = Outlet(postprocess, camera, model, lane.model.masks)
+                    outlet = Outlet(postprocess, camera, model, lane.model.task)
                     self.outlets[camera, model] = outlet
                     stack.callback(outlet.close)
             self.intakes = [Intake(preprocess, camera, self.pipeline) for camera in config.cameras]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import Option
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import Option
 from amr_trt.scene.tracking.config import ReuseConfig
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.frames.errors import FrameError
-from amr_trt.frames.frame import Frame
+from amr_trt.core.errors import FrameError
+from amr_trt.core.frame import Frame
 from amr_trt.scene.records import Floats
 
 _KEEP = 16  # Half a second at 30 fps, for a slow model's results.

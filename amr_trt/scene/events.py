@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from amr_trt.frames.picture import Glance
-from amr_trt.frames.results import Result
-from amr_trt.scene.calibration import CameraInfo
+from amr_trt.core.results import Result
 from amr_trt.scene.depth import Depth
+from amr_trt.scene.lens import CameraInfo
 from amr_trt.scene.records import Ints, Outputs
+from amr_trt.sensors.camera.checks import Glance
 
 
 @dataclass(slots=True)

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.scene.records import Floats
 
 _PADDING_M = 0.02  # Nav2 pads a footprint by a little less.

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.frames.errors import FrameError, suggest
-from amr_trt.frames.results import Mask
+from amr_trt.core.errors import FrameError, suggest
+from amr_trt.core.results import Mask
 from amr_trt.scene.records import MARK_HEIGHT_M, Flags, Floats, Grid, Ints, Scan
 from amr_trt.scene.view import View
 

@@ -4,8 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from amr_trt.frames.errors import FrameError, UserError, suggest
-from amr_trt.frames.results import Result, Selection
+from amr_trt.core.errors import FrameError, UserError, suggest
+from amr_trt.core.results import Result, Selection
 from amr_trt.model.description import Model
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.records import Flags
@@ -33,7 +33,7 @@ def movers(result: Result, config: SceneConfig) -> Flags:
 
 
 def check_detector(config: SceneConfig, model: Model, selection: Selection) -> None:
-    check_boxes(config, bool(model.masks), model.labels)
+    check_boxes(config, model.task.has_boxes, model.labels)
     if selection.classes and config.speed_limit:
         kept = {model.labels[number] for number in selection.classes}
         for label in (label for label in config.people_classes if label not in kept):
@@ -43,8 +43,8 @@ def check_detector(config: SceneConfig, model: Model, selection: Selection) -> N
             )
 
 
-def check_boxes(config: SceneConfig, gives_masks: bool, labels: tuple[str, ...]) -> None:
-    if gives_masks and (config.detections_3d or config.speed_limit or not config.depth):
+def check_boxes(config: SceneConfig, has_boxes: bool, labels: tuple[str, ...]) -> None:
+    if not has_boxes and (config.detections_3d or config.speed_limit or not config.depth):
         raise FrameError("A segmentation model gives no boxes. Set `object_model` to a detector.")
     keys = ["obstacle_classes", "mover_classes"] * config.obstacles
     for key in keys + ["people_classes"] * config.speed_limit:

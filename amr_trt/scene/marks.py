@@ -18,7 +18,7 @@ _TALL_M = 0.6
 _HALF, _BITS = 2**26, 27  # Cells from the origin, which is 3,000 km at the usual size.
 
 
-class Kind(IntEnum):
+class MarkKind(IntEnum):
     THING = 0
     DROP = 1  # The edge of one.
     TOO_NEAR = 2  # Its range is a guess.
@@ -54,7 +54,7 @@ def centres_of(cells: Ints, cell_m: float) -> Floats:
 
 
 def spans(
-    places_m: Floats, heights_m: Floats, cell_m: float, kind: Kind, tops: Flags | None
+    places_m: Floats, heights_m: Floats, cell_m: float, kind: MarkKind, tops: Flags | None
 ) -> Marks:
     """Points to marks, sorted by cell and height. What hangs above a gap is a mark of its own.
 

@@ -19,7 +19,7 @@ from amr_trt.scene.marks import (
     MARK,
     MOST_MARKS,
     NOBODY,
-    Kind,
+    MarkKind,
     Marks,
     beside,
     cells_of,
@@ -135,7 +135,7 @@ class Memory:
         view, marks = look.view, self.marks
         places_m = [marks["place_m"]]
         radii_m: list[Floats] = [np.full(len(marks), self.cell_m)]
-        tops_m = [np.where(marks["kind"] == Kind.THING, marks["high_m"], -1)]
+        tops_m = [np.where(marks["kind"] == MarkKind.THING, marks["high_m"], -1)]
         for body in (body for body in self.bodies.all if body.marked and not body.vacated):
             places_m.append(body.place_m[None])
             radii_m.append(np.array([body.radius_m]))
@@ -147,7 +147,7 @@ class Memory:
         near = tall & (ranges_m < _NEAR_M)
         return bool(_shaded(view, level_m[near], radius_m[near]).mean() > 0.5)
 
-    def explains(self, look: Look, kind: Kind, within_m: float) -> Flags:
+    def explains(self, look: Look, kind: MarkKind, within_m: float) -> Flags:
         """For each of the view's bearings, whether a mark of that kind lies so near on it."""
         places_m = out_of(look.pose, self.marks["place_m"][self.marks["kind"] == kind])
         places_m = places_m[np.hypot(*places_m.T) < within_m]
@@ -175,7 +175,7 @@ class Memory:
 
         marks, bodies = self.marks, self.bodies.all
         going = chosen(marks["place_m"], marks["low_m"])
-        going &= (marks["kind"] == Kind.THING) | (looks is None)
+        going &= (marks["kind"] == MarkKind.THING) | (looks is None)
         places_m = np.array([body.place_m for body in bodies]).reshape(-1, 2)
         if looks is not None:  # It is the near side of a body that must be in view.
             away = places_m - robot_m
@@ -193,10 +193,10 @@ class Memory:
     def _age(self, look: Look) -> None:
         """Each camera keeps its own marks by its own settings."""
         config, odometer, marks = look.view.config, self.odometer, self.marks
-        lasts_m = config.memory_m * np.where(marks["kind"] == Kind.DROP, _DROPS_LAST, 1)
+        lasts_m = config.memory_m * np.where(marks["kind"] == MarkKind.DROP, _DROPS_LAST, 1)
         old = (odometer.driven_m - marks["driven_m"] > lasts_m) | (not look.remembers)
         unseen = odometer.time_s - marks["seen_s"] > config.keep_movers_s
-        old |= unseen & ((marks["kind"] == Kind.TOO_NEAR) | (marks["owner"] != NOBODY))
+        old |= unseen & ((marks["kind"] == MarkKind.TOO_NEAR) | (marks["owner"] != NOBODY))
         self.marks = marks.compress(~old | (marks["camera"] != look.camera))
         self.bodies.all = [
             body
@@ -224,9 +224,9 @@ class Memory:
         news = [
             spans(into(look.pose, points_m[:, :2]), points_m[:, 2], self.cell_m, kind, tops)
             for kind, points_m, tops in (
-                (Kind.THING, sight.solid_m, sight.tops),
-                (Kind.DROP, edges_m, None),
-                (Kind.TOO_NEAR, too_near_m, None),
+                (MarkKind.THING, sight.solid_m, sight.tops),
+                (MarkKind.DROP, edges_m, None),
+                (MarkKind.TOO_NEAR, too_near_m, None),
             )
         ]
         old = self.marks
@@ -238,14 +238,17 @@ class Memory:
         gone: Flags = np.zeros(len(old), bool)
         if clears:
             gone = self._empty(look, sight, np.flatnonzero(~same), at >= 0)
-            gone |= orphans(old, gone, news[Kind.THING])
-        self._own(look, news[Kind.THING])
-        gone |= self._drifted(look, news[Kind.THING]) & (at < 0)
+            gone |= orphans(old, gone, news[MarkKind.THING])
+        self._own(look, news[MarkKind.THING])
+        gone |= self._drifted(look, news[MarkKind.THING]) & (at < 0)
 
         merged = (at >= 0) & ~gone
-        if look.remembers and (kept := self._before_owner(old, news[Kind.THING], at)) is not None:
+        if (
+            look.remembers
+            and (kept := self._before_owner(old, news[MarkKind.THING], at)) is not None
+        ):
             merged &= ~kept
-        for kind, new in zip(Kind, news, strict=True):
+        for kind, new in zip(MarkKind, news, strict=True):
             parts = np.flatnonzero(merged & ~same & (old["kind"] == kind))
             np.minimum.at(new["low_m"], at[parts], old["low_m"][parts])
             np.maximum.at(new["high_m"], at[parts], old["high_m"][parts])
@@ -261,7 +264,9 @@ class Memory:
         places_m = out_of(look.pose, marks["place_m"])
         ranges_m = np.hypot(*places_m.T)
         lowest_m = look.view.height_m + ranges_m * math.tan(look.view.elevations_rad[0])
-        shown = (marks["kind"] == Kind.THING) & (ranges_m < _NEAR_M) & (marks["high_m"] > lowest_m)
+        shown = (
+            (marks["kind"] == MarkKind.THING) & (ranges_m < _NEAR_M) & (marks["high_m"] > lowest_m)
+        )
         return _shaded(look.view, places_m[shown], np.full(shown.sum(), self.cell_m))
 
     def _empty(self, look: Look, sight: Sight, asked: Ints, twinned: Flags) -> Flags:
@@ -272,9 +277,9 @@ class Memory:
             np.abs(np.arctan2(places_m[:, 1], places_m[:, 0])) < look.view.bearings_rad[-1] + 0.1
         )
         asked, places_m = asked[ahead], places_m[ahead]
-        edge = marks["kind"][asked] == Kind.DROP
+        edge = marks["kind"][asked] == MarkKind.DROP
         gone[asked[edge]] = sight.shows_floor(places_m[edge])
-        guess = marks["kind"][asked] == Kind.TOO_NEAR
+        guess = marks["kind"][asked] == MarkKind.TOO_NEAR
         gone[asked[guess]] = sight.shows_way(places_m[guess])
         asked, places_m = asked[~edge & ~guess], places_m[~edge & ~guess]
         moved = marks["driven_m"][asked] != self.odometer.driven_m
@@ -324,7 +329,7 @@ class Memory:
         walkers = [b.id for b in self.bodies.all if math.dist(b.place_m, b.first_m) > 0.5]
         if not (walkers and len(new)):
             return None
-        still = (old["owner"] == NOBODY) & (old["kind"] == Kind.THING) & (at >= 0)
+        still = (old["owner"] == NOBODY) & (old["kind"] == MarkKind.THING) & (at >= 0)
         theirs: Flags = still & np.isin(new["owner"][np.where(still, at, 0)], walkers)
         return theirs
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amr_trt.scene.calibration import CameraInfo
+from amr_trt.scene.lens import CameraInfo
 from amr_trt.scene.records import Transform
 from amr_trt.scene.transforms import TransformBuffer
 

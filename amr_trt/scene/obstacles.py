@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from amr_trt.frames.errors import FrameError
-from amr_trt.frames.health import Fault
+from amr_trt.core.errors import FrameError
+from amr_trt.core.health import Fault
 from amr_trt.scene.bodies import Found
 from amr_trt.scene.depth import Depth
 from amr_trt.scene.feet import wrapped
 from amr_trt.scene.footprint import Footprint
-from amr_trt.scene.marks import Kind
+from amr_trt.scene.marks import MarkKind
 from amr_trt.scene.memory import Look, Memory
 from amr_trt.scene.odometer import flattened, into, out_of
 from amr_trt.scene.records import MARK_HEIGHT_M, Blindness, Floats, Obstacles, Recall
@@ -61,7 +61,7 @@ class ObstacleMap:
                 Fault.BAD_DEPTH, "Depth is all holes. Check that nothing covers the camera."
             )
         if scale := sight.scale:
-            kind = Kind.DROP if scale > 1 else Kind.THING
+            kind = MarkKind.DROP if scale > 1 else MarkKind.THING
             met = memory.explains(look, kind, self._nearest_m()).mean() > 0.5
             if not (met or (self._faces_drop and scale > 1)):
                 raise Blindness(
@@ -85,7 +85,7 @@ class ObstacleMap:
         self._faces_drop = bool(sight and len(sight.unseen_edges_rad))
         if sight and self._faces_drop:
             bearings = view.bearing_index(sight.unseen_edges_rad)
-            unknown = ~memory.explains(look, Kind.DROP, self._nearest_m())[bearings]
+            unknown = ~memory.explains(look, MarkKind.DROP, self._nearest_m())[bearings]
             edges_rad = sight.unseen_edges_rad[unknown][::8]  # It may be right before the wheels.
             points_m = np.vstack([points_m, on_bearings(edges_rad, np.array([TOO_NEAR_M]))])
             recalls = np.append(recalls, np.full(len(edges_rad), Recall.SEEN))

@@ -11,21 +11,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.health import Fault, Problem
-from amr_trt.frames.picture import (
-    BLANK,
-    LONGEST_LOOP,
-    REPEATING,
-    Checks,
-    PictureRepeats,
-    Repeats,
-    glance,
-    judge_age,
-    judge_picture,
-)
-from amr_trt.frames.results import Detections, Result, Selection
+from amr_trt.core.checks import BLANK, LONGEST_LOOP, REPEATING, Checks, Repeats, judge_age
+from amr_trt.core.errors import UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.health import Fault, Problem
+from amr_trt.core.results import Detections, Result, Selection
 from amr_trt.model.description import Model
 from amr_trt.scene import labels
 from amr_trt.scene.config import SceneConfig
@@ -38,6 +28,7 @@ from amr_trt.scene.scene import Scene
 from amr_trt.scene.tracking.config import ReuseConfig, TrackConfig
 from amr_trt.scene.tracking.reuse import Reuse
 from amr_trt.scene.transforms import TransformBuffer
+from amr_trt.sensors.camera.checks import PictureRepeats, glance, judge_picture
 
 _GAP_S = 0.5  # Nav2 minds no shorter gap, as where depth comes at half the image's rate.
 _MOST_WAITING = 16
@@ -77,7 +68,7 @@ class _Route:
     state: tuple[Problem | None, float] | None = None
 
 
-class _Camera:
+class _CameraState:
     def __init__(self, setup: CameraSetup, transforms: TransformBuffer, memory: Memory) -> None:
         self.checks, reuse = setup.checks, setup.scene.bounded(setup.reuse)
         self.scene = Scene(setup.scene, setup.models, transforms, setup.tracking, memory)
@@ -97,12 +88,12 @@ class Perceiver:
         self.transforms, self._clock = TransformBuffer(), clock
         self._observers: list[Observer] = []
         self._memories: dict[object, Memory] = {}
-        self._cameras: dict[str, _Camera] = {}
+        self._cameras: dict[str, _CameraState] = {}
         for name, setup in cameras.items():
             config = setup.scene
             place = config.odom_frame, config.base_frame, config.resolution_m, config.remembers
             memory = self._memories.setdefault(place, Memory(config.resolution_m))
-            self._cameras[name] = _Camera(setup, self.transforms, memory)
+            self._cameras[name] = _CameraState(setup, self.transforms, memory)
 
     def subscribe(self, observer: Observer) -> None:
         """It is told of each output as soon as that is made, on the thread that observes."""
@@ -176,7 +167,7 @@ class Perceiver:
         camera, frame = self._cameras[result.camera], result.frame
         route, scene = camera.routes[result.model], camera.scene
         sighting = Sighting(result, at_s, selection.classes, age_s=age_s)
-        if scene.config.track and not result.detections.masks:
+        if scene.config.track and result.detections.has_boxes:
             route.reuse.inferred(frame)
         if self.measures(result.camera, result.model):
             sighting.glance = glance(frame.image)
@@ -194,7 +185,7 @@ class Perceiver:
         route.selection = selection
         if (age_ns := route.reuse.reusable_age_ns(frame)) is None:
             return None
-        result = Result(frame, camera, model, names, Detections.of_masks(()))
+        result = Result(frame, camera, model, names, Detections.without_boxes(()))
         return Sighting(result, self._clock(), reused_ns=age_ns)
 
     # For any thread.
@@ -235,7 +226,7 @@ class Perceiver:
             observer(output)
         return output
 
-    def _add_depth(self, camera: _Camera, depth: Depth | str) -> None:
+    def _add_depth(self, camera: _CameraState, depth: Depth | str) -> None:
         if isinstance(depth, str):
             camera.bad_depth = depth
             return
@@ -261,7 +252,7 @@ class Perceiver:
         return None if ids is None else Tracked(result, ids, 0)
 
     def _measure(
-        self, camera: _Camera, route: _Route, sighting: Sighting, ids: Ints | None
+        self, camera: _CameraState, route: _Route, sighting: Sighting, ids: Ints | None
     ) -> Outputs:
         scene, result = camera.scene, sighting.result
         assert sighting.glance
@@ -285,14 +276,14 @@ class Perceiver:
             route.state = None, camera.measured_s
         return outputs
 
-    def _judge_depth(self, camera: _Camera, depth: Depth) -> None:
+    def _judge_depth(self, camera: _CameraState, depth: Depth) -> None:
         driven_m = camera.scene.memory.odometer.driven_m
         if depth.repeated_s is None:
             camera.fresh_depth_m = driven_m
         if _is_frozen(camera, depth.repeated_s, camera.fresh_depth_m):
             raise Blindness(Fault.BAD_DEPTH, _DEPTH_REPEATS)
 
-    def _mind_people(self, camera: _Camera, sighting: Sighting, outputs: Outputs) -> None:
+    def _mind_people(self, camera: _CameraState, sighting: Sighting, outputs: Outputs) -> None:
         config, result = camera.scene.config, sighting.result
         scores = result.detections.scores[labels.people(result, config)]
         camera.best_person = float(scores.max(initial=camera.best_person))
@@ -326,7 +317,7 @@ def _newest_ready(scene: Scene, route: _Route, now_s: float) -> tuple[Sighting, 
     return None
 
 
-def _is_frozen(camera: _Camera, repeated_s: float | None, fresh_m: float) -> bool:
+def _is_frozen(camera: _CameraState, repeated_s: float | None, fresh_m: float) -> bool:
     """A robot that is known to stand can wait for `frozen_s`, in case the scene is only still."""
     if repeated_s is None:
         return False

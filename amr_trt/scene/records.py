@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.frames.errors import FrameError
-from amr_trt.frames.health import Fault, Problem
+from amr_trt.core.errors import FrameError
+from amr_trt.core.health import Fault, Problem
 
 if TYPE_CHECKING:
     from amr_trt.scene.view import View

@@ -8,26 +8,26 @@ from functools import lru_cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.frames.errors import FrameError, UserError, suggest
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.health import Fault, Problem
-from amr_trt.frames.picture import BLANK
-from amr_trt.frames.results import Result, Selection
+from amr_trt.core.checks import BLANK
+from amr_trt.core.errors import FrameError, UserError, suggest
+from amr_trt.core.frame import Frame
+from amr_trt.core.health import Fault, Problem
+from amr_trt.core.results import Result, Selection
 from amr_trt.model.description import Model
 from amr_trt.scene import labels
 from amr_trt.scene.bodies import Found
-from amr_trt.scene.calibration import CameraInfo
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import Depth, DepthBuffer
 from amr_trt.scene.footprint import Footprint
 from amr_trt.scene.free_space import FreeSpace, floor_labels
+from amr_trt.scene.lens import CameraInfo
 from amr_trt.scene.memory import Look, Memory
 from amr_trt.scene.motion import MovingTracker
+from amr_trt.scene.mounted_camera import MountedCamera
 from amr_trt.scene.obstacles import ObstacleMap
 from amr_trt.scene.odometer import flattened
 from amr_trt.scene.placement import Places, founds_of, place
 from amr_trt.scene.records import Blindness, Floats, Ints, Objects, Outputs
-from amr_trt.scene.sensor import Sensor
 from amr_trt.scene.sight import Sight
 from amr_trt.scene.tracking.config import TrackConfig
 from amr_trt.scene.tracking.tracker import NO_ID
@@ -60,7 +60,7 @@ class Scene:
         others = [model for model in models if model != self._floor_model]
         chosen = _chosen("object_model", config.object_model, models)
         self.object_model = [*others, *models][0] if chosen is None else chosen
-        self._sensor = Sensor(config, self.transforms)
+        self._sensor = MountedCamera(config, self.transforms)
         self.depths = DepthBuffer(config.depth_tolerance_ms)
         self._trackers = {
             model: MovingTracker(tracking, self._sensor if config.odom_frame else None)
@@ -89,7 +89,7 @@ class Scene:
         """Refuses at start-up the settings on which each of this model's frames would fail."""
         try:
             if self.finds_floor(name):
-                heads = [label for head in model.masks for label in head.labels]
+                heads = [label for head in model.task.mask_labels.values() for label in head]
                 floor_labels(heads, self.config.floor_classes)
             if self.places(name):
                 labels.check_detector(self.config, model, selection)
@@ -106,7 +106,7 @@ class Scene:
 
     def track(self, result: Result) -> Ints | None:
         """An ID for each row, or None if tracking is off."""
-        if not self.config.track or result.detections.masks:
+        if not self.config.track or not result.detections.has_boxes:
             return None
         return self._trackers[result.model].update(result.frame, result.detections.rows)
 
@@ -185,7 +185,7 @@ class Scene:
         outputs: Outputs,
     ) -> None:
         config, frame = self.config, result.frame
-        labels.check_boxes(config, bool(result.detections.masks), result.labels)
+        labels.check_boxes(config, result.detections.has_boxes, result.labels)
         outputs.view = view = self._sensor.view(frame)
         repeated, self._stamp_ns = frame.stamp_ns == self._stamp_ns, frame.stamp_ns
         odometry = self._find_odometry(frame, outputs)

@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from amr_trt.frames.errors import FrameError
+from amr_trt.core.errors import FrameError
 from amr_trt.scene.records import Floats, Transform
 
 _KEEP_NS = 10 * 10**9

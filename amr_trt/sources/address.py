@@ -8,15 +8,15 @@ from pathlib import Path
 
 import cv2
 
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.frames.frame import check_size
-from amr_trt.frames.redaction import HIDDEN, redact
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.image import check_size
+from amr_trt.core.redaction import HIDDEN, redact
 from amr_trt.sources.video import is_video, open_video
 
 _FORMS = "/dev/videoN, /dev/v4l/by-id/NAME, csi://N, gst://PIPELINE, rtsp://HOST/PATH or a video"
 
 
-class Kind(Enum):
+class SourceKind(Enum):
     V4L2 = "V4L2"
     CSI = "csi"
     GSTREAMER = "gst"
@@ -28,7 +28,7 @@ class Kind(Enum):
 class Address:
     """`name` is safe to log, and `target` is not. Zero leaves a setting to the source."""
 
-    kind: Kind
+    kind: SourceKind
     name: str
     target: str = field(repr=False)
     width: int = 0
@@ -50,36 +50,36 @@ def parse(source: str, width: int = 0, height: int = 0, fps: float = 0.0) -> Add
     return address
 
 
-def _split(source: str) -> tuple[Kind, str]:
+def _split(source: str) -> tuple[SourceKind, str]:
     scheme, separator, rest = source.partition("://")
     if not separator:
         is_device = source.startswith(("/dev/video", "/dev/v4l/"))
-        return (Kind.V4L2 if is_device else Kind.FILE), source
+        return (SourceKind.V4L2 if is_device else SourceKind.FILE), source
     match scheme.lower():
         case "rtsp" | "rtsps":
-            return Kind.RTSP, f"{scheme.lower()}://{rest}"
+            return SourceKind.RTSP, f"{scheme.lower()}://{rest}"
         case "csi":
-            return Kind.CSI, rest
+            return SourceKind.CSI, rest
         case "gst":
-            return Kind.GSTREAMER, rest.strip()
+            return SourceKind.GSTREAMER, rest.strip()
     raise UserError(f"The camera source {redact(source)!r} is of an unknown kind. Give {_FORMS}.")
 
 
 def _check_target(address: Address) -> None:
     kind, target, found = address.kind, address.target, f"The camera source {address.name!r}"
-    if kind is not Kind.FILE and re.search("[\ud800-\udfff]", target):  # OpenCV would crash.
+    if kind is not SourceKind.FILE and re.search("[\ud800-\udfff]", target):  # OpenCV would crash.
         raise UserError(f"{found} is not UTF-8 text. Type it again, or rename the device's link.")
-    if kind in (Kind.RTSP, Kind.GSTREAMER) and re.search(
+    if kind in (SourceKind.RTSP, SourceKind.GSTREAMER) and re.search(
         rf"[/= ]{re.escape(HIDDEN)}(\s|$)", target
     ):
         raise UserError(f"{found} has parts hidden, as in `ros2 param dump`. Give all of it.")
-    if kind is Kind.CSI and not re.fullmatch(r"[0-9]{1,3}", target):
+    if kind is SourceKind.CSI and not re.fullmatch(r"[0-9]{1,3}", target):
         raise UserError(f"{found} needs the sensor's number, as in csi://0.")
-    if kind is Kind.GSTREAMER and not target:
+    if kind is SourceKind.GSTREAMER and not target:
         raise UserError(f"{found} needs a pipeline, as in gst://videotestsrc is-live=true.")
-    if kind is Kind.RTSP and not re.match(r"rtsps?://[^/\s]", target):
+    if kind is SourceKind.RTSP and not re.match(r"rtsps?://[^/\s]", target):
         raise UserError(f"{found} needs a host, as in rtsp://HOST:554/PATH.")
-    if kind is Kind.FILE:
+    if kind is SourceKind.FILE:
         # A mistyped URL lands here, and must not be shown whole.
         if address.name != target:
             raise UserError(f"{found} is no file, and not a whole URL. Give {_FORMS}.")
@@ -91,15 +91,15 @@ def _check_target(address: Address) -> None:
 def _check_backend(address: Address) -> None:
     has = cv2.videoio_registry.hasBackend
     lacks = f"which this OpenCV ({cv2.__version__}, in {Path(cv2.__file__).parent}) lacks"
-    if address.kind in (Kind.CSI, Kind.GSTREAMER) and not has(cv2.CAP_GSTREAMER):
+    if address.kind in (SourceKind.CSI, SourceKind.GSTREAMER) and not has(cv2.CAP_GSTREAMER):
         raise UserError(
             f"{address.name} needs GStreamer, {lacks}, as pip's builds do. Use the system's: "
             "`sudo apt install python3-opencv` (JetPack has it), then "
             "`pip uninstall opencv-python opencv-python-headless`."
         )
-    if address.kind is Kind.RTSP and not has(cv2.CAP_FFMPEG):
+    if address.kind is SourceKind.RTSP and not has(cv2.CAP_FFMPEG):
         raise UserError(f"{address.name} needs FFmpeg, {lacks}. Use gst://rtspsrc instead.")
-    if address.kind is Kind.V4L2 and not has(cv2.CAP_V4L2):
+    if address.kind is SourceKind.V4L2 and not has(cv2.CAP_V4L2):
         raise UserError(f"{address.name} needs V4L2, {lacks}. Install opencv-python.")
 
 
@@ -115,8 +115,8 @@ def _check_mode(address: Address) -> None:
             check_size(width, height)
         except FrameError as error:
             raise UserError(f"{name}: {error}") from None
-    if address.kind is Kind.FILE and width:
+    if address.kind is SourceKind.FILE and width:
         raise UserError(f"{name} is a video, which has its own size. Remove width and height.")
-    if address.kind in (Kind.RTSP, Kind.GSTREAMER) and (width or fps):
-        where = "camera" if address.kind is Kind.RTSP else "pipeline's caps"
+    if address.kind in (SourceKind.RTSP, SourceKind.GSTREAMER) and (width or fps):
+        where = "camera" if address.kind is SourceKind.RTSP else "pipeline's caps"
         raise UserError(f"{name} cannot take width, height or fps. Set them in the {where}.")

@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from amr_trt.sources.address import Kind, check_source, parse
+from amr_trt.sources.address import SourceKind, check_source, parse
 from amr_trt.sources.capture import ADVICE, silence_libraries
-from amr_trt.sources.connection import Connection
-from amr_trt.sources.sink import Lease, Sink
+from amr_trt.sources.connection import Connection, Lease, Sink
 
 __all__ = ["Camera", "Lease", "Sink", "check_source"]
 
@@ -54,7 +53,7 @@ class Camera:
     @property
     def loops(self) -> bool:
         """Whether it is meant to send the same frames again."""
-        return self._address.kind is Kind.FILE
+        return self._address.kind is SourceKind.FILE
 
     def start(self) -> None:
         if self._stopped.is_set():

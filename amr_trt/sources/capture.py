@@ -8,8 +8,8 @@ from typing import Any
 
 import cv2
 
-from amr_trt.frames.errors import UserError
-from amr_trt.sources.address import Address, Kind
+from amr_trt.core.errors import UserError
+from amr_trt.sources.address import Address, SourceKind
 from amr_trt.sources.video import declared_size, open_video
 
 _VERSION = tuple(int(part) for part in re.findall(r"\d+", cv2.__version__)[:2])
@@ -27,11 +27,11 @@ _APPSINK = (
     f"videoconvert ! video/x-raw,format={_FORMATS} ! appsink drop=true max-buffers=1 sync=false"
 )
 ADVICE = {
-    Kind.V4L2: "Check that no other program has it, and that it is the camera's capture node.",
-    Kind.CSI: "Check the sensor's number, cable and mode, and that nvargus-daemon is running.",
-    Kind.GSTREAMER: "Try the pipeline with gst-launch-1.0, ending in `! fakesink`.",
-    Kind.RTSP: "Check the address, the login and the network.",
-    Kind.FILE: "Check the disk that it is on.",
+    SourceKind.V4L2: "Check that no other program has it, and that it is the camera's capture node.",
+    SourceKind.CSI: "Check the sensor's number, cable and mode, and that nvargus-daemon is running.",
+    SourceKind.GSTREAMER: "Try the pipeline with gst-launch-1.0, ending in `! fakesink`.",
+    SourceKind.RTSP: "Check the address, the login and the network.",
+    SourceKind.FILE: "Check the disk that it is on.",
 }
 
 
@@ -48,11 +48,11 @@ def silence_libraries() -> None:
 
 def open_capture(address: Address) -> cv2.VideoCapture:
     """This can block for a long time. The caller releases the result."""
-    if address.kind is Kind.FILE:
+    if address.kind is SourceKind.FILE:
         return open_video(Path(address.target))
-    if address.kind is Kind.V4L2:
+    if address.kind is SourceKind.V4L2:
         capture = _open_v4l2(address)
-    elif address.kind is Kind.RTSP:
+    elif address.kind is SourceKind.RTSP:
         # Each decoding thread after the first holds back a frame.
         threads = (cv2.CAP_PROP_N_THREADS, 1) if _VERSION >= (4, 7) else ()
         capture = cv2.VideoCapture(address.target, cv2.CAP_FFMPEG, [*_TIMEOUTS, *threads])
@@ -65,7 +65,7 @@ def open_capture(address: Address) -> cv2.VideoCapture:
 
 
 def pipeline(address: Address) -> str:
-    if address.kind is Kind.GSTREAMER:
+    if address.kind is SourceKind.GSTREAMER:
         # Our sink replaces the user's, which may queue, or pass on YUV that would look like grey.
         return re.sub(r"\s*!\s*(appsink\b[^!]*)?$", "", address.target) + f" ! {_APPSINK}"
     caps = "video/x-raw(memory:NVMM),format=NV12"
@@ -112,7 +112,7 @@ def _ask_for_mode(capture: cv2.VideoCapture, address: Address) -> None:
 
 def wrong_mode(capture: cv2.VideoCapture, address: Address) -> str:
     """A V4L2 driver takes the nearest mode that it has, and does not say so."""
-    if address.kind is not Kind.V4L2:
+    if address.kind is not SourceKind.V4L2:
         return ""
     size, fps = declared_size(capture), capture.get(cv2.CAP_PROP_FPS)
     wrong_size = address.width and size != (address.width, address.height)

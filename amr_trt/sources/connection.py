@@ -4,26 +4,96 @@ Nothing interrupts a call that hangs in OpenCV. So `close` cuts the thread off f
 the thread releases the device whenever the call returns.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import cv2
 
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.frames.frame import Frame, check_size
-from amr_trt.frames.redaction import redact_text
-from amr_trt.sources.address import Address, Kind
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Bytes, Image, check_size
+from amr_trt.core.redaction import redact_text
+from amr_trt.sensors.camera.compressed import decode
+from amr_trt.sensors.camera.pixels import to_image
+from amr_trt.sources.address import Address, SourceKind
 from amr_trt.sources.capture import open_capture, wrong_mode
-from amr_trt.sources.fill import Filler
-from amr_trt.sources.sink import Sink
 from amr_trt.sources.timing import Lag, Pacer
 from amr_trt.sources.video import declared_fps, declared_size
 
 LATE_S = 0.5
 HOPELESSLY_LATE_S = 3.0
 _DRAIN_S = 2.0
+
+
+class Lease(Protocol):
+    @property
+    def array(self) -> Bytes:
+        """Flat, and at least the size asked for."""
+
+
+LeaseT = TypeVar("LeaseT", bound=Lease)
+
+
+class Sink(Protocol[LeaseT]):
+    """`Camera.stop` waits for a call in progress, so none of these may block for long."""
+
+    def borrow(self, size: int) -> LeaseT:
+        """Memory for one frame. It comes back through exactly one of the next two."""
+
+    def give_back(self, lease: LeaseT) -> None:
+        """It was not filled."""
+
+    def offer(self, frame: Frame, lease: LeaseT) -> None:
+        """`frame.image.data` starts at `lease.array[0]`. Ownership passes to the sink."""
+
+    def problem(self, message: str) -> None:
+        """The source is lost or will not open, or a frame is bad. This repeats while it lasts."""
+
+
+class Filler:
+    """OpenCV writes in place only to an array of the right shape, so expect the last frame's."""
+
+    def __init__(self, sink: Sink[Any]) -> None:
+        self._sink = sink
+        self._shape: tuple[int, ...] | None = None
+
+    def deliver(self, capture: cv2.VideoCapture, frame_of: Callable[[Image], Frame]) -> None:
+        lease: Lease | None = None
+        try:
+            view = None
+            if self._shape:
+                size = math.prod(self._shape)
+                lease = self._sink.borrow(size)
+                view = lease.array[:size].reshape(self._shape)
+            image, in_place = self._retrieve(capture, view)
+            if lease is not None and lease.array.size < image.data.size:
+                small, lease = lease, None
+                self._sink.give_back(small)
+            if lease is None:
+                lease = self._sink.borrow(image.data.size)
+            stored = image.stored_in(lease.array)
+            if not in_place:
+                stored.data[:] = image.data
+            frame = frame_of(stored)
+            filled, lease = lease, None
+            self._sink.offer(frame, filled)
+        finally:
+            if lease is not None:
+                self._sink.give_back(lease)
+
+    def _retrieve(self, capture: cv2.VideoCapture, view: Bytes | None) -> tuple[Image, bool]:
+        retrieved, pixels = capture.retrieve(view)
+        if not retrieved or pixels is None:
+            raise FrameError("a frame could not be decoded. Check the camera and its link.")
+        self._shape = None
+        if pixels.ndim == 2 and pixels.shape[0] == 1:  # How OpenCV hands over undecoded bytes.
+            return decode(pixels.reshape(-1).view("u1")), False
+        image = to_image(pixels)
+        self._shape = pixels.shape
+        return image, pixels is view
 
 
 class Connection(threading.Thread):
@@ -74,21 +144,21 @@ class Connection(threading.Thread):
             check_size(*size)
         if message := wrong_mode(capture, self._address):
             self._report(message)
-        if kind is Kind.RTSP:
+        if kind is SourceKind.RTSP:
             self._drain(capture, period_s)
         lag, grabbed = Lag(), False
         while not self._closed.is_set() and capture.grab():
             grabbed = True
-            if kind is Kind.FILE:
+            if kind is SourceKind.FILE:
                 self.heard_s = time.monotonic() + period_s
                 self._closed.wait(self._pacer.wait_s(time.monotonic(), period_s))
             arrived_ns = time.monotonic_ns()
             self.heard_s = arrived_ns / 1e9
-            if kind is not Kind.RTSP or self._is_fresh(capture, lag):
+            if kind is not SourceKind.RTSP or self._is_fresh(capture, lag):
                 self._deliver(capture, arrived_ns)
         if not grabbed:
             raise UserError(f"{name} opened, but gave no frame. Check that it is sending video.")
-        if kind is not Kind.FILE:
+        if kind is not SourceKind.FILE:
             raise UserError(f"{name} stopped sending frames. Check its power and its link.")
 
     def _drain(self, capture: cv2.VideoCapture, period_s: float) -> None:

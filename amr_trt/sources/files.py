@@ -7,9 +7,10 @@ from pathlib import Path
 
 import cv2
 
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.frames.frame import Frame, Image
-from amr_trt.sources.pixels import to_image
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Image
+from amr_trt.sensors.camera.pixels import to_image
 from amr_trt.sources.stills import FORMATS, is_picture, read_still
 from amr_trt.sources.video import declared_fps, declared_frames, is_video, open_video
 

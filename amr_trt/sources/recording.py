@@ -10,14 +10,16 @@ from functools import cached_property
 from itertools import islice, pairwise
 from pathlib import Path
 
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.frames.frame import Frame
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.sensor import Sensor
+from amr_trt.sensors.camera.messages import carry_nanoseconds
+from amr_trt.sensors.camera.sensor import CameraSensor
 from amr_trt.sources.bags.bag import Bag
 from amr_trt.sources.bags.images import choose_topic
 from amr_trt.sources.bags.message import Message
 from amr_trt.sources.bags.storage import ALL_TIME
 from amr_trt.sources.files import CutShort, Turned, Unreadable, count_frames, is_bag, read_frames
-from amr_trt.sources.unpack import UNPACKERS, carry_nanoseconds
 from amr_trt.sources.video import is_video
 
 _STRAY_NS = 60 * 10**9  # What lies this long before all the rest is not yet the recording.
@@ -84,11 +86,14 @@ def open_recording(
     end_s: float | None = None,
     stride: int = 1,
     exif: bool = True,
+    sensor: type[Sensor] = CameraSensor,
 ) -> Recording:
     """Times count from the start of the bag or video. Bad input raises UserError here."""
     excerpt = Excerpt(start_s, end_s, stride)
     if is_bag(path):
-        return BagRecording(path, topic, excerpt)
+        return BagRecording(path, topic, excerpt, sensor)
+    if sensor is not CameraSensor:
+        raise UserError(f"{path} is no bag, and the model reads {sensor.readings}. Give a bag.")
     recording = _Files(path, excerpt, exif)
     if topic:
         raise UserError(f"{path} is not a bag, so it has no topics. Leave `--topic` out.")
@@ -104,9 +109,10 @@ def open_data(path: Path, topic: str, exif: bool = True) -> Recording:
 
 
 class BagRecording(Recording):
-    def __init__(self, path: Path, topic: str, excerpt: Excerpt) -> None:
+    def __init__(self, path: Path, topic: str, excerpt: Excerpt, sensor: type[Sensor]) -> None:
+        self._sensor = sensor
         self.path, self.bag, self.stride = path, Bag(path), excerpt.stride
-        self.images = choose_topic(self.bag, topic)
+        self.images = choose_topic(self.bag, topic, sensor)
         self.topic, self.count = self.images.name, excerpt.count(self.bag.counts[self.images])
         start_ns, end_ns = excerpt.times_ns.start, excerpt.times_ns.stop
         self.times_ns = range(
@@ -151,7 +157,9 @@ class BagRecording(Recording):
     def frame(self, message: Message) -> Frame | Unreadable:
         try:
             data = carry_nanoseconds(message.cdr())
-            return UNPACKERS[self.images.type](data, self.topic, time.monotonic_ns())
+            frame = self._sensor.read(data, self.images.type, self.topic, time.monotonic_ns())
+            frame.decode()  # Here, where the damage can be placed in the bag.
+            return frame
         except FrameError as error:
             at_s = max(message.logged_ns - self.first_ns, 0) / 1e9
             return Unreadable(self.topic, f"at {at_s:.3f} s, {error}")

@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.frames.errors import FrameError
-from amr_trt.frames.frame import Bytes, Image
-from amr_trt.sources import compressed, jpeg, tiff
-from amr_trt.sources.jpeg_header import EXIF_NAME, read_header
-from amr_trt.sources.pixels import check_bytes, decode_pixels, to_image
+from amr_trt.core.errors import FrameError
+from amr_trt.core.image import Bytes, Image
+from amr_trt.sensors.camera import compressed, jpeg, tiff
+from amr_trt.sensors.camera.jpeg import EXIF_NAME, read_header
+from amr_trt.sensors.camera.pixels import check_bytes, decode_pixels, to_image
 
 FORMATS = "JPEG, PNG, TIFF, BMP, WebP, PGM or PPM"
 # These are TIFFs by their first bytes, and their first page is a thumbnail.

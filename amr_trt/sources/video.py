@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 
 import cv2
 
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.frames.frame import check_size
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.image import check_size
 
 # FFmpeg makes pictures out of almost anything, text files included, so the name must say video.
 VIDEO_SUFFIXES = frozenset(

@@ -1,4 +1,4 @@
-from amr_trt.bench.answers import Answers
+from amr_trt.bench.live import Answers
 
 
 def test_only_an_answer_that_has_one_frame_is_timed():

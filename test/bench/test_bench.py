@@ -8,9 +8,9 @@ import cv2
 import pytest
 
 from amr_trt.bench.agreement import Disagreement, check_agreement
-from amr_trt.bench.table import PATHS
+from amr_trt.bench.report import PATHS
 from amr_trt.bench.timing import Run
-from amr_trt.power.rails import Rails
+from amr_trt.power.sysfs import Rails
 from support.models import LEVEL
 
 

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from amr_trt.bench.table import SCENE_PATHS
+from amr_trt.bench.report import SCENE_PATHS
 from support.detector import square_detector
 from support.models import LEVEL, brightest_channel
 

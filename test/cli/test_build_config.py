@@ -10,8 +10,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
+from amr_trt.backends.cuda.presence import has_gpu
 from amr_trt.cli.main import main
-from amr_trt.cuda.presence import has_gpu
 from amr_trt.ros.config_file import read_config
 from support.fleet import GREY, release
 from support.models import LEVEL

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 import pytest
 
+from amr_trt.backends.cuda.presence import has_gpu
 from amr_trt.cli.main import main
-from amr_trt.cuda.presence import has_gpu
 from support.models import LEVEL, manifest, tiny_yolox
 
 GREY = np.full((64, 128, 3), 100, np.uint8)
@@ -130,5 +130,5 @@ def test_tensorrt_is_never_swapped_for_the_cpu(capsys, tmp_path):
 
 def test_replay_needs_neither_ros_nor_gpu_libraries():
     check = "assert not {'rclpy', 'pycuda', 'tensorrt', 'cuda'} & set(sys.modules)"
-    code = f"import sys, amr_trt.cli.replay, amr_trt.cpu.backend; {check}"
+    code = f"import sys, amr_trt.cli.replay, amr_trt.backends.cpu.backend; {check}"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

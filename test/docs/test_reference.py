@@ -12,9 +12,9 @@ import yaml
 
 import amr_trt
 from amr_trt.cli.main import COMMANDS
-from amr_trt.frames.backend import STAGES
+from amr_trt.core.backend import STAGES
+from amr_trt.ros.middleware.start import private_context
 from amr_trt.ros.settings import Settings
-from amr_trt.ros.start import private_context
 from support.checkout import ROOT
 from support.manual import PAGES, commands, prose, quoted, rows
 

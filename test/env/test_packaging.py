@@ -69,7 +69,7 @@ def test_an_install_is_whole_and_detects(way, tmp_path, shared, yolox):
     assert {p.name for p in share.glob("models/*")} == {p.name for p in ROOT.glob("models/*.yaml")}
 
     there = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(package.parent)}}
-    code = "from amr_trt.frames.files import shipped_folder; print(shipped_folder('models'))"
+    code = "from amr_trt.core.files import shipped_folder; print(shipped_folder('models'))"
     assert run(sys.executable, "-c", code, **there).strip() == str(share / "models")
     replay = "replay", shared / "coco/images/000000022705.jpg", "--model", yolox, "--out", "out"
     run(prefix / "lib/amr_trt/amr-trt", *replay, "--backend", "cpu", **there)

@@ -9,12 +9,11 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 
-from amr_trt.cpu.backend import open_session
-from amr_trt.cpu.preprocess import preprocess
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import sha256_of
-from amr_trt.frames.frame import Image
-from amr_trt.frames.geometry import place
+from amr_trt.backends.cpu.backend import open_session
+from amr_trt.core.errors import UserError
+from amr_trt.core.files import sha256_of
+from amr_trt.core.geometry import place
+from amr_trt.core.image import Image
 from amr_trt.model.load import load_model
 from support.models import manifest, tiny_yolox
 
@@ -41,8 +40,8 @@ def load(path, **keys):
 
 
 def run(model, graph=None):
-    pixels, size = np.zeros(model.tensors["images"], np.float32), model.input_size
-    preprocess(Image.from_array(PICTURE), place(size, size, "stretch"), model.preprocess, pixels)
+    pixels, size = np.zeros(model.tensors["images"], np.float32), model.picture.size
+    model.input.fill(Image.from_array(PICTURE), place(size, size, "stretch"), pixels)
     if graph is None:
         onnx.checker.check_model(graph := model.read_graph(), full_check=True)
     return open_session(model.name, graph).run(["out"], {"images": pixels})[0]

@@ -6,14 +6,13 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from amr_trt.cuda.blocks import kernel_sources
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.model.description import EngineFacts
 from amr_trt.model.families import FAMILIES
-from amr_trt.model.family import flaw
 from amr_trt.model.load import load_model
+from amr_trt.tasks.boxes.head import flaw
 from support.layouts import BY_NAME, GRID, HEIGHT, LAYOUTS, NAMES, WIDTH, ultralytics
-from support.models import constant_model, manifest
+from support.models import constant_model, kernel_sources, manifest
 
 CELLS = len(GRID)
 
@@ -43,7 +42,7 @@ def test_a_layout_is_found_or_asked_for_and_stays_within_its_tensors(tmp_path, l
         with pytest.raises(UserError, match=f"Say which it is.*{layout.family} has"):
             load_model(layout.export(tmp_path))
     model = layout.load(tmp_path)
-    assert model.family == layout.family and flaw(model.head, model.outputs) is None
+    assert model.family == layout.family and flaw(model.task.head, model.outputs) is None
     assert list(model.labels) == NAMES or layout.name.startswith("yolox")
     # A tool that rewrites the graph may drop the metadata, and keeps only what a manifest holds.
     bare = layout.export(tmp_path, metadata={})
@@ -53,9 +52,9 @@ def test_a_layout_is_found_or_asked_for_and_stays_within_its_tensors(tmp_path, l
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 def test_its_kernels_compile_for_orin(tmp_path, layout):
-    compiler = pytest.importorskip("amr_trt.cuda.compiler", reason="needs cuda-bindings")
-    source = kernel_sources(layout.load(tmp_path))["postprocess"]
-    assert b"sm_87" in compiler.compile_cubin(*source, "sm_87")
+    compiler = pytest.importorskip("amr_trt.backends.cuda.compiler", reason="needs cuda-bindings")
+    source = kernel_sources(layout.load(tmp_path))[1]
+    assert b"sm_87" in compiler.compile_cubin(source, "sm_87")
 
 
 @pytest.mark.parametrize(
@@ -149,10 +148,10 @@ def test_an_engine_hides_whether_yolox_decodes(tmp_path, caplog):
     facts = EngineFacts("images", (WIDTH, HEIGHT), {"output": (1, CELLS, 85)}, {})
     with pytest.raises(UserError, match=r"yolox has.*yolox_decoded has"):
         load_model(str(engine), lambda *_: facts)
-    assert load_model(manifest(str(engine)), lambda *_: facts).head.grid is not None
+    assert load_model(manifest(str(engine)), lambda *_: facts).task.head.grid is not None
     assert "yolox or yolox_decoded" in caplog.text
     assert (
-        load_model(manifest(str(engine), family="yolox_decoded"), lambda *_: facts).head.grid
+        load_model(manifest(str(engine), family="yolox_decoded"), lambda *_: facts).task.head.grid
         is None
     )
 

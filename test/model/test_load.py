@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.model.description import EngineFacts
 from amr_trt.model.labels import COCO80, COCO91
 from amr_trt.model.load import load_model
@@ -23,7 +23,7 @@ def test_labels_are_cocos_own(shared):
 def test_a_bare_file_logs_what_was_assumed(yolox, caplog):
     with caplog.at_level(logging.INFO, "amr_trt"):
         model = load_model(yolox)
-    assert (model.family, model.input_size, model.labels) == ("yolox", (416, 416), COCO80)
+    assert (model.family, model.picture.size, model.labels) == ("yolox", (416, 416), COCO80)
     assert "coco80" in caplog.text and "yolox family" in caplog.text and "bgr" in caplog.text
     assert model.graph_sha256 == model.sha256  # Or every cached plan would be rebuilt.
 
@@ -33,7 +33,7 @@ def test_detr_is_found_only_where_it_is_certain(tmp_path):
     other = tiny_detr(tmp_path, classes=79)
     with pytest.raises(UserError, match="other families share"):
         load_model(other)
-    assert load_model(manifest(other, family="detr")).head.classes == 79
+    assert load_model(manifest(other, family="detr")).task.head.classes == 79
 
 
 def test_a_manifest_sets_labels_preprocessing_and_dynamic_axes(tmp_path):
@@ -43,7 +43,10 @@ def test_a_manifest_sets_labels_preprocessing_and_dynamic_axes(tmp_path):
     keys = {"input_size": {"width": 64, "height": 64}, "preprocess": {"channels": "rgb"}}
     model = load_model(manifest(dynamic, source="tiny.onnx", labels=["a", "b", "c"], **keys))
     assert model.tensors["images"] == (1, 3, 64, 64) and model.labels == ("a", "b", "c")
-    assert (model.preprocess.channels, model.preprocess.resize) == ("rgb", "letterbox")
+    assert (model.picture.preprocess.channels, model.picture.preprocess.resize) == (
+        "rgb",
+        "letterbox",
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,7 +78,7 @@ def test_a_bad_manifest_names_the_file_and_the_key(tmp_path, keys, message):
 def test_numbers_are_read_as_people_write_them(tmp_path):
     path = Path(manifest(tiny_yolox(tmp_path)))
     path.write_text(path.read_text() + "preprocess: {scale: 1e-2, pad: 0114}\n")
-    preprocess = load_model(str(path)).preprocess
+    preprocess = load_model(str(path)).picture.preprocess
     assert (preprocess.scale, preprocess.pad) == (0.01, 114)
 
 

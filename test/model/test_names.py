@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import sha256_of
+from amr_trt.core.errors import UserError
+from amr_trt.core.files import sha256_of
 from amr_trt.model.detr.config import class_names
 from amr_trt.model.labels import COCO80
 from amr_trt.model.load import load_model
@@ -61,7 +61,7 @@ def test_a_named_set_and_a_head_are_held_to_the_order_too(tmp_path):
         load_model(manifest(named(tmp_path, sorted(COCO80)), labels="coco80"))
     outputs, metadata = {"ids": np.zeros((1, 4, 4))}, {"names": str(OWN)}
     graph = constant_model(tmp_path / "map.onnx", outputs, metadata=metadata)
-    assert load_model(manifest(graph, family="segmentation", heads={"ids": OWN})).masks
+    assert load_model(manifest(graph, family="segmentation", heads={"ids": OWN})).task.mask_labels
     with pytest.raises(UserError, match=r"`heads\.ids` is in another order"):
         load_model(manifest(graph, family="segmentation", heads={"ids": OWN[::-1]}))
 
@@ -82,7 +82,7 @@ def test_a_bare_file_is_read_through_any_manifest_with_its_hash(tmp_path, name):
     (tmp_path / "links").mkdir()
     (link := tmp_path / "links/now.onnx").symlink_to(graph)
     for model in (load_model(graph), load_model(str(link))):
-        assert (list(model.labels), model.preprocess.channels) == (OWN, "rgb")
+        assert (list(model.labels), model.picture.preprocess.channels) == (OWN, "rgb")
         assert not model.downloads
 
 

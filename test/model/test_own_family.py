@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 
-from amr_trt.cpu.postprocess import postprocess
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.geometry import place
-from amr_trt.frames.results import Selection
+from amr_trt.core.errors import UserError
+from amr_trt.core.geometry import place
+from amr_trt.core.results import Selection
 from amr_trt.model.load import load_model
+from amr_trt.tasks.boxes.decode import postprocess
 from support.checkout import ROOT
 from support.models import constant_model, manifest
 
@@ -26,17 +26,17 @@ def load(folder, code=EXAMPLE, family="my_family.py:TwoOutputs"):
 
 def test_the_example_detects(tmp_path):
     model = load(tmp_path)
-    placement = place((64, 64), model.input_size, model.preprocess.resize)
-    rows = postprocess(OUTPUTS, model.head, placement, Selection()).rows
-    assert rows.tolist() == [[8, 4, 30, 20, 0.5, 1]] and model.preprocess.channels == "rgb"
+    placement = place((64, 64), model.picture.size, model.picture.preprocess.resize)
+    rows = postprocess(OUTPUTS, model.task.head, placement, Selection()).rows
+    assert rows.tolist() == [[8, 4, 30, 20, 0.5, 1]] and model.picture.preprocess.channels == "rgb"
 
 
 def test_its_name_works_from_another_folder_and_as_a_module(tmp_path, monkeypatch):
     name, other = load(tmp_path).family, tmp_path / "other"
     other.mkdir()
-    assert load(other, "", name).head.corners
+    assert load(other, "", name).task.head.corners
     monkeypatch.syspath_prepend(tmp_path)
-    assert load(other, "", "my_family:TwoOutputs").head.corners
+    assert load(other, "", "my_family:TwoOutputs").task.head.corners
 
 
 @pytest.mark.parametrize(

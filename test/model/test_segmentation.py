@@ -6,9 +6,9 @@ from functools import partial
 import pytest
 
 from amr_trt.cli.main import main
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.model.load import load_model
-from amr_trt.model.segmentation import head_name
+from amr_trt.tasks.segmentation.heads import head_name
 from support.detector import square_pictures
 from support.models import brightest_channel, manifest, tiny_yolox
 
@@ -40,12 +40,12 @@ def test_a_bare_file_asks_for_a_manifest(tmp_path):
 
 def test_a_copy_of_twinlitenet_takes_our_manifest_and_is_no_detector(shared):
     model = load_model(str(shared / "models/twinlitenet.onnx"))
-    assert [(head.tensor, head.labels[1]) for head in model.masks] == [
+    assert [(head.tensor, head.labels[1]) for head in model.task.heads] == [
         ("da", "drivable"),
         ("ll", "lane"),
     ]
     with pytest.raises(UserError, match="gives masks"):
-        _ = model.head
+        _ = model.task.head
 
 
 def test_any_output_gives_a_topic_name():

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from amr_trt.cli.main import main
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.model.description import EngineFacts
 from amr_trt.model.load import load_model
 from amr_trt.model.trust import Trust
@@ -93,7 +93,7 @@ def test_no_code_runs_before_it_is_verified(folder, key, keys, tmp_path):
     assert "mine.py has changed" in refusal(path, keys)
     assert not mark.exists()
     (folder / "mine.py").write_text(code)
-    assert load_model(path, trust=keys).head.classes == 3 and mark.exists()
+    assert load_model(path, trust=keys).task.head.classes == 3 and mark.exists()
 
 
 def test_an_update_keeps_to_its_folder(folder, tmp_path):
@@ -112,7 +112,7 @@ def test_an_update_keeps_to_its_folder(folder, tmp_path):
     assert "downloads nothing" in refusal(manifest(graph, source="file:///tiny.onnx"), trust)
     assert "not a file" in refusal(manifest(graph, source="pipe.onnx"), trust)
     assert not mark.exists()
-    assert load_model(manifest(graph), trust=trust).head.classes == 3
+    assert load_model(manifest(graph), trust=trust).task.head.classes == 3
 
 
 def test_an_update_runs_code_only_if_it_is_signed(folder, key, keys, tmp_path):
@@ -132,7 +132,7 @@ def test_an_update_runs_code_only_if_it_is_signed(folder, key, keys, tmp_path):
             load_model(path, inspect, Trust(folder=folder))
     assert not opened and not mark.exists()
     for path in paths:
-        assert load_model(path, inspect, replace(keys, folder=folder)).head.classes == 3
+        assert load_model(path, inspect, replace(keys, folder=folder)).task.head.classes == 3
     assert opened and mark.exists()
 
 
@@ -142,7 +142,7 @@ def test_no_weights_escape_the_hash(folder):
     onnx.save(onnx.load(graph), graph, save_as_external_data=True, location="weights")
     with pytest.raises(UserError, match="changed while it was loading"):
         model.read_graph()
-    assert load_model(manifest(graph)).head.classes == 3
+    assert load_model(manifest(graph)).task.head.classes == 3
     assert "other files" in refusal(manifest(graph), trust)
 
 

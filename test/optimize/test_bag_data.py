@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from amr_trt.cli.main import main
-from amr_trt.optimize.quantize.split import split
+from amr_trt.optimize.quantize.samples import split
 from support.bags import cut, image_entries, write_bag
 from support.cpu_trials import OnCpu
 from support.detector import square_detector, square_pictures

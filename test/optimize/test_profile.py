@@ -3,7 +3,7 @@ import json
 import pytest
 
 from amr_trt.cli.main import main
-from amr_trt.cuda.layers import fell_back, read_layers
+from amr_trt.engines.layers import fell_back, read_layers
 from amr_trt.optimize.profile import summarise, table
 from support.models import LEVEL, manifest
 from support.networks import chain

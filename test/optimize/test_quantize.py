@@ -8,14 +8,14 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from amr_trt.backends.cpu.backend import open_session
+from amr_trt.backends.cuda.presence import has_gpu
 from amr_trt.cli.main import main
-from amr_trt.cpu.backend import open_session
-from amr_trt.cuda.presence import has_gpu
+from amr_trt.core.progress import silent
 from amr_trt.model.load import load_model
-from amr_trt.optimize.quantize.calibrate import Calibration, calibrate, rounded
+from amr_trt.optimize.quantize.calibrate import InputSteps, calibrate, rounded
 from amr_trt.optimize.quantize.layers import find_layers, prepared
 from amr_trt.optimize.quantize.qdq import Variants
-from amr_trt.replay.progress import silent
 from support.detector import square_detector, square_pictures
 from support.models import build_plan
 
@@ -132,14 +132,14 @@ def test_the_cpu_computes_what_the_graph_says(operator, shape, weight_shape, att
 
     proto = single(weight)
     layers, _ = find_layers(proto)
-    variants = Variants(proto, layers, {"x": Calibration(1 / 128, None, None)}, {"x": x})
+    variants = Variants(proto, layers, {"x": InputSteps(1 / 128, None, None)}, {"x": x})
     out_axis = int(operator in ("ConvTranspose", "MatMul"))
     steps = weight.max(tuple({*range(weight.ndim)} - {out_axis}), keepdims=True) / 127
     expected = run(single(rounded(weight, steps)).SerializeToString(), rounded(x, 1 / 128))
     np.testing.assert_allclose(run(variants.graph({"layer"}), x), expected, rtol=2e-6)
     assert not np.allclose(run(variants.graph(()), x), expected, rtol=1e-4)
     if operator == "Conv":
-        coarse = Calibration(0.3, x.mean((0, 2, 3)), rounded(x, 0.3).mean((0, 2, 3)))
+        coarse = InputSteps(0.3, x.mean((0, 2, 3)), rounded(x, 0.3).mean((0, 2, 3)))
         corrected = Variants(proto, layers, {"x": coarse}, {"x": x})
         means = [run(corrected.graph(int8), x).mean((0, 2, 3)) for int8 in ((), {"layer"})]
         np.testing.assert_allclose(*means, rtol=1e-5)

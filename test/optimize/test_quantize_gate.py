@@ -4,10 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.optimize.quantize.gate import FAILED, PASSED, TOO_FEW, UNSURE, Gate, Judge, conclusion
+from amr_trt.optimize.quantize.samples import split
 from amr_trt.optimize.quantize.search import how_many
-from amr_trt.optimize.quantize.split import split
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.accuracy import Dataset

@@ -11,15 +11,14 @@ import cv2
 import numpy as np
 import pytest
 
-from amr_trt.cuda.recipe import Recipe
-from amr_trt.cuda.winners import find_winner
-from amr_trt.frames.errors import UserError
+from amr_trt.core.child import ChildTimedOut, run_child
+from amr_trt.core.errors import UserError
+from amr_trt.engines.recipe import Recipe
+from amr_trt.engines.winners import find_winner
 from amr_trt.optimize.tune import judge
-from amr_trt.optimize.tune.journal import Journal
-from amr_trt.optimize.tune.routes import Space
+from amr_trt.optimize.tune.journal import Journal, table
+from amr_trt.optimize.tune.routes import KnobSpace
 from amr_trt.optimize.tune.search import Rules, tune
-from amr_trt.optimize.tune.table import table
-from amr_trt.pipeline.child import ChildTimedOut, run_child
 from support.cpu_trials import OnCpu
 from support.models import manifest
 from support.networks import CHAIN_SCORE, chain
@@ -36,7 +35,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def run(folder, expression, script, base=BASE, **rules):
-    return tune(Scripted(folder, script), base, Space(expression, base, list), Rules(**rules))
+    return tune(Scripted(folder, script), base, KnobSpace(expression, base, list), Rules(**rules))
 
 
 def verdicts(report):

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from amr_trt.cli.main import main
-from amr_trt.cuda.recipe import Recipe
-from amr_trt.frames.errors import UserError
-from amr_trt.optimize.tune.routes import Space, tensorrt_knobs
+from amr_trt.core.errors import UserError
+from amr_trt.engines.recipe import Recipe
+from amr_trt.optimize.tune.routes import KnobSpace, tensorrt_knobs
 
 THEIRS = [
     {"option": "-fuse", "allowed_values": "-fuse=[on|off]", "default_value": "on", "help": ""},
@@ -16,7 +16,7 @@ THEIRS = [
 
 
 def space(expression):
-    return Space(expression, Recipe(), lambda: tensorrt_knobs(THEIRS))
+    return KnobSpace(expression, Recipe(), lambda: tensorrt_knobs(THEIRS))
 
 
 def test_a_dry_run_lists_each_route_once_and_builds_nothing(tmp_path, monkeypatch, capsys):
@@ -63,4 +63,4 @@ def test_a_bad_expression_is_refused_before_any_build(expression, message):
 
 def test_a_tensorrt_without_build_routes_says_so():
     with pytest.raises(UserError, match="offers no build routes"):
-        Space("-fuse=[on|off]", Recipe(), list)
+        KnobSpace("-fuse=[on|off]", Recipe(), list)

@@ -7,15 +7,16 @@ from itertools import cycle
 import numpy as np
 import pytest
 
-from amr_trt.frames.errors import GpuFault
-from amr_trt.frames.frame import Frame, Image
-from amr_trt.frames.health import Fault, Health, Order, Problem, State
-from amr_trt.pipeline.config import CameraConfig, ModelConfig, PipelineConfig
+from amr_trt.core.errors import GpuFault
+from amr_trt.core.frame import Frame
+from amr_trt.core.health import Fault, Health, Order, Problem, State
+from amr_trt.core.image import Image
+from amr_trt.core.sensor import CameraConfig
+from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.pipeline.health.feed import Feed
-from amr_trt.pipeline.health.hangs import GpuHung, Hangs
-from amr_trt.pipeline.health.monitor import Monitor
+from amr_trt.pipeline.health.monitor import GpuHung, Hangs, Monitor
 from amr_trt.pipeline.health.timing import Clocks
-from amr_trt.pipeline.startup import Step
+from amr_trt.pipeline.startup import StartupStep
 from support import images
 from support.models import tiny_yolox
 from support.pipelines import Recording
@@ -295,7 +296,7 @@ def test_a_hang_is_stale_and_then_fatal_but_a_stopped_process_is_not(bench):
 
 def test_a_warm_up_can_hang_and_a_build_cannot():
     for may_hang in (True, False):
-        hangs, step = Hangs(), Step("", State.STARTING, "Warming up.", may_hang)
+        hangs, step = Hangs(), StartupStep("", State.STARTING, "Warming up.", may_hang)
         found = [bool(hangs.in_startup(step, now_s, 10)) for now_s in (0, 99, 101)]
         assert found == [False, False, may_hang]
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from amr_trt.frames.geometry import RESIZE_MODES, ROTATIONS
+from amr_trt.core.geometry import RESIZE_MODES, ROTATIONS
 from amr_trt.pipeline.config import ModelConfig
 from amr_trt.pipeline.serial import Failure
 from support.models import brightest_channel, class_numbers

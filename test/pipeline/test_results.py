@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from amr_trt.bench.agreement import unmatched
-from amr_trt.cpu.postprocess import postprocess
-from amr_trt.cpu.preprocess import preprocess
+from amr_trt.core.sensor import CameraConfig
 from amr_trt.model.load import load_model
-from amr_trt.pipeline.config import CameraConfig, ModelConfig, PipelineConfig
+from amr_trt.pipeline.config import ModelConfig, PipelineConfig
+from amr_trt.tasks.boxes.decode import postprocess
 from support.models import LEVEL
 from support.pipelines import Recording, config, detect, found, frame
 
@@ -62,14 +62,14 @@ def test_users_own_host_stages(backend, yolox, pictures, serial):
 
     class Before:
         def enqueue(self, slot, stream):
-            tensor = np.empty(model.tensors[model.input_name], np.float32)
-            preprocess(slot.image, slot.placement, model.preprocess, tensor)
-            slot.write(model.input_name, tensor)
+            tensor = np.empty(model.input.shape, np.float32)
+            model.input.fill(slot.image, slot.placement, tensor)
+            slot.write(model.input.name, tensor)
 
     class After:
         def enqueue(self, slot, stream):
             outputs = {name: slot.read(name) for name in model.outputs}
-            rows = postprocess(outputs, model.head, slot.placement, slot.selection).rows
+            rows = postprocess(outputs, model.task.head, slot.placement, slot.selection).rows
             slot.write_detections(rows + np.float32([1000, 0, 1000, 0, 0, 0]))
 
     stages = {"preprocess": Before(), "postprocess": After()}

@@ -7,11 +7,12 @@ import time
 import numpy as np
 import pytest
 
-from amr_trt.frames.errors import UserError
-from amr_trt.pipeline.config import CameraConfig, ModelConfig, PipelineConfig
-from amr_trt.pipeline.policy import in_a_gap, make_way_ns
-from amr_trt.pipeline.process import pin_process
-from amr_trt.pipeline.routes import Route
+from amr_trt.core.errors import UserError
+from amr_trt.core.process import pin_process
+from amr_trt.core.sensor import CameraConfig
+from amr_trt.pipeline.config import ModelConfig, PipelineConfig
+from amr_trt.pipeline.routes import Route, in_a_gap, make_way_ns
+from amr_trt.sensors.camera.sensor import CameraSensor
 from support.models import constant_model, tiny_yolox, yolox_output
 from support.pipelines import Recording, config, detect, eventually, frame
 
@@ -101,7 +102,7 @@ def test_a_frame_that_cannot_make_its_deadline_is_not_started_for_ever(build):
 
 
 def test_a_rate_limit_holds_on_average_despite_jitter():
-    route = Route.between(CameraConfig(max_rate_hz=10), ModelConfig(max_rate_hz=20))
+    route = Route.between(CameraSensor(CameraConfig(max_rate_hz=10)), ModelConfig(max_rate_hz=20))
     arrivals = 1e12 + np.arange(3000) * 1e9 / 30 + np.random.default_rng(0).normal(0, MS, 3000)
     assert sum(route.admit(int(arrived), int(arrived)) for arrived in arrivals) in (1000, 1001)
 

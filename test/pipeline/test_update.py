@@ -15,12 +15,12 @@ import pytest
 import yaml
 from onnx import helper, numpy_helper
 
+from amr_trt.backends.cpu.backend import CpuBackend
 from amr_trt.cli.main import main
-from amr_trt.cuda.plans import CachedPlan, PlanKey
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.health import Order
+from amr_trt.core.errors import UserError
+from amr_trt.core.health import Order
+from amr_trt.engines.plans import CachedPlan, PlanKey
 from amr_trt.model.load import load_model
-from amr_trt.pipeline import backends
 from amr_trt.pipeline.ahead import build_all
 from amr_trt.pipeline.update import trial
 from amr_trt.pipeline.update.updater import Updater
@@ -383,15 +383,20 @@ def builds(monkeypatch, tmp_path):
     monkeypatch.setenv("AMR_TRT_CACHE", str(tmp_path / "cache"))
     built = []
 
-    def opening(backend, model, urgency, stages, settings, guard, *rest):
-        key = PlanKey(model.graph_sha256, settings.precision, 0, "none", "none")
+    def plan_for(request):
+        model = request.model
+        key = PlanKey(model.graph_sha256, request.precision, 0, "none", "none")
         plan = CachedPlan(model.name, key, lambda _: built.append(model.name) or b"plan")
-        plan.route = ROUTE if "tuned" in model.labels else ""
-        plan.guard, real = guard, backends.opening(backend, model, urgency, stages, settings, guard)
-        return backends.Opening(not plan.stored_sha256(), lambda: plan.get() and real.open(), plan)
+        plan.route, plan.guard = ROUTE if "tuned" in model.labels else "", request.guard
+        return plan
 
-    for user in ("pipeline", "ahead"):
-        monkeypatch.setattr(f"amr_trt.pipeline.{user}.opening", opening)
+    def open_with_a_plan(backend, request):
+        (plan := plan_for(request)).get()
+        return open_plainly(backend, request)._replace(plan=plan)
+
+    open_plainly = CpuBackend.open
+    monkeypatch.setattr(CpuBackend, "open", open_with_a_plan)
+    monkeypatch.setattr(CpuBackend, "must_build", lambda _, r: not plan_for(r).stored_sha256())
     return built
 
 

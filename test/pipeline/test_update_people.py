@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from amr_trt.cuda.half import to_half
+from amr_trt.engines.half import to_half
 from amr_trt.model.labels import LABEL_SETS
 from amr_trt.pipeline.update import trial
 from amr_trt.pipeline.update.updater import Updater

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.health import Order, State
+from amr_trt.backends.cpu.backend import CpuBackend
+from amr_trt.core.errors import UserError
+from amr_trt.core.health import Order, State
 from amr_trt.model.load import load_model
 from amr_trt.optimize.quantize.gate import FAILED, Gate, Judge
-from amr_trt.pipeline import backends
 from amr_trt.pipeline.startup import Startup
 from support.models import manifest, tiny_yolox
 from support.networks import chain
@@ -153,15 +153,13 @@ def no_engines(backend, monkeypatch, tmp_path):
     """An empty cache. The CPU back end builds nothing, so there we only say that it would."""
     monkeypatch.setenv("AMR_TRT_CACHE", str(tmp_path / "cache"))
 
-    def opening(*arguments):
-        def guarded():
-            with arguments[-1]():
-                return backends.opening(*arguments).open()
+    def open_guarded(backend, request):
+        with request.guard():
+            return open_plainly(backend, request)
 
-        return backends.Opening(True, guarded)
-
-    if backend == "cpu":
-        monkeypatch.setattr("amr_trt.pipeline.pipeline.opening", opening)
+    open_plainly = CpuBackend.open
+    monkeypatch.setattr(CpuBackend, "open", open_guarded)
+    monkeypatch.setattr(CpuBackend, "must_build", lambda *_: True)
     return lambda: list((tmp_path / "cache").rglob("*.plan"))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from amr_trt.power.levers import Levers
 from amr_trt.power.modes import CONF, read_modes, steps_down
-from amr_trt.power.nvpmodel import PROGRAM, Nvpmodel, Refused
+from amr_trt.power.nvpmodel import PROGRAM, LeverRefused, Nvpmodel
 from amr_trt.power.sensors import Jetson
 from amr_trt.power.sim.tree import GPU, Tree
 
@@ -79,7 +79,7 @@ def test_custom_modes_comments_and_the_other_mask(tree):
     found = read_modes(tree.root)
     below = steps_down(found[0], found, [mode[0] for mode in modes])
     assert len(found) == 4 and [mode.name for mode in below] == ["MID", "SLOW"]
-    with pytest.raises(Refused, match="needs a reboot"):
+    with pytest.raises(LeverRefused, match="needs a reboot"):
         Nvpmodel(tree.root, 10).switch(found[3])
     assert not calls(tree)
 

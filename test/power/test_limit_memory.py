@@ -6,11 +6,10 @@ import time
 
 import pytest
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.power import state_file
 from amr_trt.power.config import load_config
-from amr_trt.power.limit_memory import LimitMemory, Sources
-from amr_trt.power.speed import SpeedLimits
+from amr_trt.power.limit_memory import LimitMemory, Sources, SpeedLimits
 
 FORMAT_1 = {"zones": {"limit": 25.0, "percentage": True, "publishers": ["a"]}}
 SLOW = "restricted"

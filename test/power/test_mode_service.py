@@ -14,7 +14,7 @@ import pytest
 from amr_trt.cli.main import main
 from amr_trt.power.levers import Levers
 from amr_trt.power.mode_socket import SOCKET, ask_host, read_line
-from amr_trt.power.nvpmodel import PROGRAM, Nvpmodel, Refused
+from amr_trt.power.nvpmodel import PROGRAM, LeverRefused, Nvpmodel
 from amr_trt.power.sensors import Jetson
 from amr_trt.power.sim.tree import MODES, Tree
 from support.checkout import ROOT
@@ -90,7 +90,7 @@ def test_the_watchdog_says_why_the_host_did_not_switch(tree, container, serve):
     nvpmodel = Nvpmodel(container, 30)
 
     def refusal(number):
-        with pytest.raises(Refused) as refused:
+        with pytest.raises(LeverRefused) as refused:
             nvpmodel.switch(nvpmodel.modes[number])
         return str(refused.value)
 

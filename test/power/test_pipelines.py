@@ -2,9 +2,8 @@
 
 import pytest
 
-from amr_trt.frames.health import CAMERA, Health, Part, State
-from amr_trt.power.pipelines import Pipelines
-from amr_trt.power.sight import Report
+from amr_trt.core.health import CAMERA, Health, Part, State
+from amr_trt.power.pipelines import Pipelines, Report
 
 
 class Watch:

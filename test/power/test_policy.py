@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from amr_trt.frames.errors import UserError
-from amr_trt.power.battery import Battery
-from amr_trt.power.governor import Governor
-from amr_trt.power.policy import Reading, State, next_state
-from amr_trt.power.sensors import Sample
+from amr_trt.core.errors import UserError
+from amr_trt.power.governor import Battery, Governor
+from amr_trt.power.policy import PolicyState, Reading, next_state
+from amr_trt.power.sensors import BoardSample
 
 LOWEST = 4
 
@@ -26,7 +25,7 @@ def hold(state, config, seconds, pin=None, **reading):
 def test_what_holds_whatever_the_readings(config, seed):
     rng = random.Random(seed)
     config = replace(config, power_budget_w=rng.choice([0, 15]), up_dwell_s=rng.uniform(5, 40))
-    state, now_s, moved_s = State(), 0.0, -math.inf
+    state, now_s, moved_s = PolicyState(), 0.0, -math.inf
     for _ in range(25):
         temp_c, watts, battery = rng.uniform(55, 100), rng.uniform(5, 18), rng.uniform(0, 100)
         silent_from_s = now_s if rng.random() < 0.15 else math.inf
@@ -56,13 +55,13 @@ def test_what_holds_whatever_the_readings(config, seed):
 
 @pytest.mark.parametrize(("temp_c", "rung"), [(83, 0), (85, 1), (88, 2), (91, 3), (94, 4)])
 def test_a_steady_temperature_has_its_rung_and_keeps_it_within_the_band(config, temp_c, rung):
-    state = hold(State(), config, 60, temp_c=temp_c)
+    state = hold(PolicyState(), config, 60, temp_c=temp_c)
     assert (state.rung, state.hot) == (rung, rung > 0)
     assert hold(state, config, 600, temp_c=temp_c - 6).rung == rung
 
 
 def test_a_rise_counts_early_and_a_spike_does_not(config):
-    state = calm = hold(State(), config, 60, temp_c=70)
+    state = calm = hold(PolicyState(), config, 60, temp_c=70)
     assert next_state(calm, Reading(calm.now_s + 0.1, 94), config).rung == 0
     for temp_c in range(70, 84):
         state = hold(state, config, 1, temp_c=temp_c)
@@ -79,7 +78,7 @@ def test_a_rise_counts_early_and_a_spike_does_not(config):
     ],
 )
 def test_only_a_relapse_into_heat_widens_the_margins(config, trouble, rung):
-    state = State()
+    state = PolicyState()
     for _ in range(3):
         state = hold(hold(state, config, 10, **trouble), config, 200, temp_c=72)
     assert state.rung == rung
@@ -87,17 +86,17 @@ def test_only_a_relapse_into_heat_widens_the_margins(config, trouble, rung):
 
 def test_the_budget_and_the_battery(config):
     config = replace(config, power_budget_w=15)
-    state = hold(State(), config, 3, watts=20)
+    state = hold(PolicyState(), config, 3, watts=20)
     assert (state.rung, state.reason, state.hot) == (1, "the power budget", False)
     assert hold(state, config, 600, watts=14).rung == 1
-    state = hold(State(), config, 3, battery_percent=9)
+    state = hold(PolicyState(), config, 3, battery_percent=9)
     assert (state.rung, state.reason) == (2, "low battery")
     assert [hold(state, config, 600, battery_percent=p).rung for p in (12, 16, 26)] == [2, 1, 0]
 
 
 def test_a_pin_holds_until_an_emergency_and_returns_after_it(config):
-    assert hold(State(), config, 1, pin=3, temp_c=40).rung == 3
-    state = hold(State(), config, 60, pin=1, temp_c=94)
+    assert hold(PolicyState(), config, 1, pin=3, temp_c=40).rung == 3
+    state = hold(PolicyState(), config, 60, pin=1, temp_c=94)
     assert (state.rung, state.hot) == (1, True)
     state = hold(state, config, 1, pin=1, temp_c=95)
     assert state.rung == hold(state, config, 600, pin=1, temp_c=94).rung == LOWEST
@@ -108,7 +107,8 @@ def test_a_pin_holds_until_an_emergency_and_returns_after_it(config):
 
 
 @pytest.mark.parametrize(
-    ("sample", "rung"), [(Sample({"tj": 80}), 3), (Sample({"tj": 70}), 0), (Sample({}, ("tj",)), 3)]
+    ("sample", "rung"),
+    [(BoardSample({"tj": 80}), 3), (BoardSample({"tj": 70}), 0), (BoardSample({}, ("tj",)), 3)],
 )
 def test_after_a_kill_only_a_cool_board_is_restored(config, sample, rung):
     governor = Governor(config, left_on=3)
@@ -119,14 +119,14 @@ def test_after_a_kill_only_a_cool_board_is_restored(config, sample, rung):
 @pytest.mark.parametrize(
     ("sample", "stuck", "named"),
     [
-        (Sample({"cpu": 50}, ("tj",), 5), False, "tj"),
-        (Sample({"tj": 50}), False, "the power rails"),
-        (Sample({"tj": 50}, (), 5), True, "all of them"),
+        (BoardSample({"cpu": 50}, ("tj",), 5), False, "tj"),
+        (BoardSample({"tj": 50}), False, "the power rails"),
+        (BoardSample({"tj": 50}, (), 5), True, "all of them"),
     ],
 )
 def test_a_sensor_that_stops_or_hangs_is_a_fault(config, sample, stuck, named):
     governor = Governor(replace(config, power_budget_w=15))
-    governor.update(Sample({"tj": 50}, (), 5), 0, 0)
+    governor.update(BoardSample({"tj": 50}, (), 5), 0, 0)
     for now_s in (1, 3):
         assert governor.state.rung == 0 and not governor.faults(now_s - 2)
         governor.update(sample, 0 if stuck else now_s, now_s)
@@ -136,7 +136,7 @@ def test_a_sensor_that_stops_or_hangs_is_a_fault(config, sample, stuck, named):
 def test_only_new_over_currents_are_warned_of(config):
     governor = Governor(config)
     for now_s, count, warned in (0, 7, False), (1, 8, True), (60, 8, False):
-        governor.update(Sample({"tj": 50}, over_currents=count), now_s, now_s)
+        governor.update(BoardSample({"tj": 50}, over_currents=count), now_s, now_s)
         assert bool(governor.warnings(now_s)) == warned
 
 

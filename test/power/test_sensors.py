@@ -5,13 +5,11 @@ import re
 
 import pytest
 
-from amr_trt.power.clock import DEVFREQ, GpuClock
 from amr_trt.power.modes import STATUS, queried_mode, read_modes, stored_mode
 from amr_trt.power.nvpmodel import explain
-from amr_trt.power.rails import RAILS
 from amr_trt.power.sensors import Desktop, Jetson, find_sensors
 from amr_trt.power.sim.tree import GPU, Tree
-from amr_trt.power.zones import ZONES
+from amr_trt.power.sysfs import DEVFREQ, RAILS, ZONES, GpuClock
 
 
 @pytest.fixture

@@ -8,8 +8,7 @@ import pytest
 
 from amr_trt.cli.main import main
 from amr_trt.power.config import load_config
-from amr_trt.power.sim.board import World
-from amr_trt.power.sim.loop import SCENARIOS, guarded
+from amr_trt.power.sim.loop import SCENARIOS, World, guarded
 
 
 def test_every_scenario_stays_cool_settles_and_recovers(tmp_path, capsys):

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from amr_trt.frames.health import CAMERA, MODEL, Fault, Health, Part, State
-from amr_trt.power.sight import Report, judge
-from amr_trt.power.speed import SpeedLimits
+from amr_trt.core.health import CAMERA, MODEL, Fault, Health, Part, State
+from amr_trt.power.limit_memory import SpeedLimits
+from amr_trt.power.pipelines import Report, judge
 
 FINE = (Part(CAMERA, "front", State.OK), Part(MODEL, "", State.OK))
 

@@ -3,8 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from amr_trt.replay.changes import Limits, changes_between
-from amr_trt.replay.tolerances import Tolerances
+from amr_trt.replay.changes import Limits, Tolerances, changes_between
 
 
 def cat(score=0.9, x=0, label="cat"):

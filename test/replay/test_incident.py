@@ -5,17 +5,18 @@ import pytest
 import yaml
 
 from amr_trt.cli.main import main
-from amr_trt.frames.frame import Frame, Image
-from amr_trt.frames.results import Result
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Image
+from amr_trt.core.results import Result
 from amr_trt.model.load import load_model
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.suite import read_jobs
+from amr_trt.sensors.camera.messages import IMAGE
 from amr_trt.sources.bags.incidents import IncidentFolder, Setup
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.bags.ring import Ring
-from amr_trt.sources.pack import DETECTIONS, pack
-from amr_trt.sources.unpack import IMAGE
+from amr_trt.tasks.boxes.messages import DETECTIONS, pack
 from support.detector import square_detector, squares
 
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.replay.accuracy import Dataset
 
 MODEL = ("pallet jack", "person")

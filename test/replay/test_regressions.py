@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from amr_trt.cli.main import main
-from amr_trt.cuda.half import to_half
+from amr_trt.engines.half import to_half
 from amr_trt.model.labels import LABEL_SETS
 from support.detector import square_pictures
 from support.models import LEVEL, manifest

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import yaml
 
-from amr_trt.replay.fingerprint import fingerprint
-from amr_trt.replay.scene.ids import Sighting, Switches
-from amr_trt.replay.scene.measures import mask_change
+from amr_trt.replay.scene.measures import IdPair, Switches
 from amr_trt.replay.suite import read_jobs
+from amr_trt.replay.workers import fingerprint
+from amr_trt.tasks.segmentation.comparison import mask_change
 from replay.drives import CAMERA, DEPTH, PALLET, PERIOD_NS, entries, floor_model
 from support.bags import START_NS, write_bag
 from support.scenes import FLAT, Thing, step_down
@@ -228,7 +228,7 @@ def test_a_swap_is_blamed_on_the_run_whose_tracks_jump(side):
     for swapped in (False, True, True):
         ids = [[n, n] for n in (1, 2)]
         ids[0][side], ids[1][side] = (2, 1) if swapped else (1, 2)
-        switches.add([Sighting(tuple(i), box) for i, box in zip(ids, boxes, strict=True)])
+        switches.add([IdPair(tuple(i), box) for i, box in zip(ids, boxes, strict=True)])
     assert (switches.counts[side], switches.counts[1 - side]) == (2, 0)
 
 

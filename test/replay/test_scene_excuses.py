@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from amr_trt.replay.golden import Stored
-from amr_trt.replay.scene.check import Check, Moment
+from amr_trt.replay.scene.check import Moment, SceneCheck
 from replay import drives
 from support.bags import START_NS, write_bag
 from support.scenes import Thing
@@ -104,7 +104,7 @@ def test_an_obstacle_that_vanishes_behind_a_nearer_one(drive):
 
 @pytest.mark.parametrize(("pattern", "fails"), [([1, 1, 1, 1, 0], True), ([1, 1, 0, 0, 0], False)])
 def test_one_good_frame_does_not_end_a_change(pattern, fails):
-    check = Check()
+    check = SceneCheck()
     for number, amount in enumerate(np.r_[pattern * 10, [0] * 2000]):
         frame = Stored.of({"source": "", "stamp_ns": number * 10**8, "detections": []})
         check.add(Moment(number, frame, frame, None), amount)

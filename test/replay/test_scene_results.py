@@ -15,7 +15,7 @@ from mcap.reader import make_reader
 from amr_trt.replay.scene.stored import StoredScene
 from amr_trt.sources.bags.message import standard_types
 from amr_trt.sources.bags.writer import definition
-from amr_trt.sources.pack import DETECTIONS
+from amr_trt.tasks.boxes.messages import DETECTIONS
 from replay.drives import CAMERA, DEPTH, FRAMES, IMAGE, INFO, PALLET, entries, shots
 from support.bags import START_NS, Entry, make, write_bag
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from amr_trt.frames.output import OutFolder
+from amr_trt.core.output import OutFolder
 from amr_trt.replay import golden as reading
 from amr_trt.replay import workers
 from replay.test_suite import entry, run, write_suite

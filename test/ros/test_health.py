@@ -12,7 +12,7 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rosgraph_msgs.msg import Clock
 from std_srvs.srv import SetBool
 
-from amr_trt.frames.health import CAMERA, MODEL, Fault, Health, Order, Part, State
+from amr_trt.core.health import CAMERA, MODEL, Fault, Health, Order, Part, State
 from amr_trt.ros import link
 from support.images import in_bits, wall_and_floor
 from support.models import manifest, tiny_yolox

@@ -12,9 +12,9 @@ from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
 
 from amr_trt.bench.agreement import unmatched
-from amr_trt.frames.frame import Frame
+from amr_trt.core.frame import Frame
 from amr_trt.pipeline.serial import SerialPipeline
-from amr_trt.replay.boxes import numbered, overlaps
+from amr_trt.tasks.boxes.comparison import numbered, overlaps
 from support import images
 from support.pipelines import config, found
 from support.robot import Robot, found_in, image_message

@@ -7,7 +7,7 @@ from lifecycle_msgs.msg import Transition
 from rclpy.parameter import Parameter
 
 from amr_trt import Perception
-from amr_trt.frames.backend import STAGES
+from amr_trt.core.backend import STAGES
 from support.models import tiny_yolox
 from support.robot import found_in, image_message
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from amr_trt.ros.loss import Losses
+from amr_trt.ros.middleware.loss import LostFrames
 
 PERIOD_NS = 33_333_333
 
 
 def estimate(stamps_ns, was_idle=True):
-    losses = Losses()
+    losses = LostFrames()
     for stamp_ns in stamps_ns:
         losses.add_stamped(int(stamp_ns), was_idle)
     assert losses.estimated
@@ -17,7 +17,7 @@ def estimate(stamps_ns, was_idle=True):
 
 
 def test_numbers_count_the_gaps_that_came_while_we_were_idle():
-    losses = Losses()
+    losses = LostFrames()
     assert losses.count is None
     for sequence, was_idle, count in (7, True, 0), (10, True, 2), (15, False, 2):
         losses.add_numbered(sequence, was_idle)

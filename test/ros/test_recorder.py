@@ -17,12 +17,12 @@ from sensor_msgs.msg import CompressedImage, LaserScan, PointCloud2
 from std_srvs.srv import Trigger
 
 from amr_trt.cli.main import main
-from amr_trt.frames.health import Fault
+from amr_trt.core.health import Fault
 from amr_trt.ros.link import unpack_health
-from amr_trt.ros.typed import read_detections
+from amr_trt.ros.probes.typed import read_detections
 from amr_trt.sources.bags.bag import Bag
-from amr_trt.sources.bags.fields import fields_of
 from amr_trt.sources.bags.incidents import read_setups
+from amr_trt.sources.bags.message import fields_of
 from amr_trt.sources.bags.writer import output_types
 from amr_trt.sources.recording import open_recording
 from sources.media import numbered, write_video
@@ -39,8 +39,8 @@ UNWATCHED = {"timeout_s": 600, "frozen_s": 0, "covered_s": 0, "max_age_s": 0}
 FAULTY = """
 import sys, threading
 from amr_trt.cli.main import main
-from amr_trt.cpu.runner import CpuRunner
-from amr_trt.frames.errors import GpuFault
+from amr_trt.backends.cpu.runner import CpuRunner
+from amr_trt.core.errors import GpuFault
 submit = CpuRunner.submit
 def failing(self, slot):
     if slot.frame.image.data.min() == 255:

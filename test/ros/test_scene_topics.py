@@ -18,12 +18,11 @@ from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import Marker, MarkerArray
 
-from amr_trt.frames.health import Problem
-from amr_trt.frames.picture import Checks
-from amr_trt.frames.results import Selection
-from amr_trt.ros.scene.camera import SceneTopics
-from amr_trt.ros.scene.info import InfoSubscription
-from amr_trt.ros.scene.pack import pack_objects
+from amr_trt.core.checks import Checks
+from amr_trt.core.health import Problem
+from amr_trt.core.results import Selection
+from amr_trt.ros.scene.camera import InfoSubscription, SceneTopics
+from amr_trt.ros.scene.messages import pack_objects
 from amr_trt.ros.scene.robot import RobotTopics
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.perceiver import CameraSetup, Perceiver

@@ -14,7 +14,7 @@ from sensor_msgs.msg import Image
 from amr_trt import Perception
 from amr_trt.bench.agreement import unmatched
 from amr_trt.ros import intake
-from amr_trt.ros.take import Taker
+from amr_trt.ros.middleware.take import Taker
 from support.models import LEVEL, tiny_yolox
 from support.robot import found_in, image_message
 

@@ -11,14 +11,13 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sensor_msgs.msg import BatteryState, Image
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.model.load import load_model
 from amr_trt.power.config import load_config
 from amr_trt.power.governor import Governor
-from amr_trt.power.sensors import Sample
+from amr_trt.power.sensors import BoardSample
 from amr_trt.ros.telemetry import pipeline, watchdog
-from amr_trt.ros.telemetry.endpoint import serving
-from amr_trt.ros.telemetry.page import PREFIX, Page
+from amr_trt.ros.telemetry.endpoint import PREFIX, Page, serving
 from support.checkout import ROOT
 from support.models import manifest
 from support.networks import chain
@@ -132,7 +131,7 @@ def test_a_sensor_that_stops_is_absent_and_names_stay_text(robot, tmp_path):
 def test_a_silent_battery_and_a_stalled_watchdog_are_absent(monkeypatch):
     governor, metrics = Governor(load_config()), watchdog.WatchdogMetrics("/")
     governor.battery.hear(0.5, 0, 0, True, 100)
-    governor.update(Sample({"cpu": 50}), 131, 131)
+    governor.update(BoardSample({"cpu": 50}), 131, 131)
 
     def names_at(now_s):
         monkeypatch.setattr(watchdog, "monotonic", lambda: now_s)

@@ -9,9 +9,15 @@ import numpy as np
 import pytest
 from rclpy.qos import qos_profile_sensor_data
 
-from amr_trt.bench import transport as bench
-from amr_trt.ros import transport
-from amr_trt.ros.transport import BUILTIN, LEAST_BYTES, LOCALHOST_ONLY, PROFILE, Transport
+from amr_trt.bench import suite as bench
+from amr_trt.ros.middleware import transport
+from amr_trt.ros.middleware.transport import (
+    BUILTIN,
+    LEAST_BYTES,
+    LOCALHOST_ONLY,
+    PROFILE,
+    Transport,
+)
 from support.models import tiny_yolox
 from support.reach import PEER, reaches
 from support.robot import image_message

@@ -10,9 +10,9 @@ from rcl_interfaces.srv import SetParameters
 from rclpy.parameter import Parameter
 
 from amr_trt import Perception, UserError
-from amr_trt.frames.backend import STAGES
+from amr_trt.core.backend import STAGES
 from amr_trt.ros.config_file import read_config
-from amr_trt.ros.start import init_ros
+from amr_trt.ros.middleware.start import init_ros
 from support.fleet import release
 
 CONFIGURE, CLEANUP = Transition.TRANSITION_CONFIGURE, Transition.TRANSITION_CLEANUP

@@ -10,7 +10,7 @@ from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.parameter import Parameter
 from std_srvs.srv import SetBool, Trigger
 
-from amr_trt.frames.files import sha256_of
+from amr_trt.core.files import sha256_of
 from amr_trt.model.signature import make_keys
 from amr_trt.model.signing import sign
 from amr_trt.ros.link import unpack_health

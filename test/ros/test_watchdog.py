@@ -11,7 +11,7 @@ from nav2_msgs.msg import SpeedLimit
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import BatteryState
 
-from amr_trt.frames.health import CAMERA, Health, Part, State
+from amr_trt.core.health import CAMERA, Health, Part, State
 from amr_trt.power.nvpmodel import PROGRAM
 from amr_trt.ros import link
 from support.checkout import ROOT

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from rclpy.utilities import get_rmw_implementation_identifier
 
-from amr_trt.ros.watchdog import transport
+from amr_trt.ros.middleware import watchdog_transport as transport
 from support.checkout import ROOT
 from support.watchdog import Guard
 

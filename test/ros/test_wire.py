@@ -6,11 +6,11 @@ from rclpy.serialization import deserialize_message
 from std_msgs.msg import Header
 from vision_msgs.msg import Detection2DArray
 
-from amr_trt.frames.errors import FrameError
-from amr_trt.frames.results import Detections, Result
-from amr_trt.ros.typed import detections_message, serialized
-from amr_trt.sources.pack import pack
-from amr_trt.sources.unpack import unpack_image
+from amr_trt.core.errors import FrameError
+from amr_trt.core.results import Detections, Result
+from amr_trt.ros.probes.typed import detections_message, serialized
+from amr_trt.sensors.camera.messages import unpack_image
+from amr_trt.tasks.boxes.messages import pack
 from support.pipelines import frame
 from support.robot import image_message
 

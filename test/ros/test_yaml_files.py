@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.model.manifest import read_manifest
 from amr_trt.power.config import load_config
 from amr_trt.replay.suite import read_jobs
 from amr_trt.ros.config_file import read_config
-from amr_trt.scene.calibration import read_calibration
+from amr_trt.scene.lens import read_calibration
 from support.checkout import ROOT
 
 SUITE = """version: 1

@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.frame import Frame, Image
-from amr_trt.frames.health import Fault
-from amr_trt.frames.picture import Checks
-from amr_trt.frames.results import Detections, Result, Selection
-from amr_trt.scene.calibration import CameraInfo
+from amr_trt.core.checks import Checks
+from amr_trt.core.errors import UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.health import Fault
+from amr_trt.core.image import Image
+from amr_trt.core.results import Detections, Result, Selection
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import Depth
 from amr_trt.scene.events import Calibration, DepthImage
+from amr_trt.scene.lens import CameraInfo
 from amr_trt.scene.perceiver import CameraSetup, Perceiver
 from amr_trt.scene.records import Transform
 from support.rig import CAMERA, Rig
@@ -209,7 +210,7 @@ def test_real_depth_raises_no_alarm_and_shows_no_drop(shared):
         turn = tuple((level * Rotation.from_quat(pose[3:])).as_quat())
         perceiver.transforms.add(Transform(config.base_frame, "camera", (0, 0, height_m), turn))
         frame = Frame(Image.from_array(cv2.imread(f"{folder}/color{number}.png")))
-        result = Result(frame, "", "", LABELS, Detections.of_masks(()))
+        result = Result(frame, "", "", LABELS, Detections.without_boxes(()))
         (outputs,) = perceiver.observe(
             Calibration("", CameraInfo(640, 480, (518, 0, 325.5, 0, 519, 253.5, 0, 0, 1))),
             DepthImage("", Depth(cv2.imread(f"{folder}/depth{number}.png", -1), 0)),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from amr_trt.frames.results import Mask
+from amr_trt.core.results import Mask
 from support.scenes import LENSES, Camera, Thing
 
 CAMERA = Camera()

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.scene.calibration import lens_for, read_calibration
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.scene.lens import lens_for, read_calibration
 from support.scenes import LENSES, Camera
 
 INFO = Camera("plumb_bob").info

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from amr_trt.frames.health import Fault
+from amr_trt.core.health import Fault
 from amr_trt.scene.footprint import Footprint
 from amr_trt.scene.perceiver import Perceiver
 from support.rig import CAMERA, Rig

@@ -2,7 +2,7 @@
 
 import pytest
 
-from amr_trt.frames.options import read_yaml
+from amr_trt.core.options import read_yaml
 from amr_trt.scene.config import SCENE_OPTIONS, SceneConfig
 from amr_trt.scene.records import MARK_HEIGHT_M
 from support.checkout import ROOT

@@ -10,9 +10,9 @@ import pytest
 from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
-from amr_trt.scene.calibration import CameraInfo
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import Depth
+from amr_trt.scene.lens import CameraInfo
 from amr_trt.scene.records import Transform
 from amr_trt.scene.scene import Scene
 from support.pipelines import config, detect, frame

@@ -1,7 +1,8 @@
 """What the perceiver does with events that come late, out of order, or faster than it works."""
 
-from amr_trt.frames.frame import Frame, Image
-from amr_trt.frames.results import Selection
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Image
+from amr_trt.core.results import Selection
 from amr_trt.scene.events import Tracked
 from amr_trt.scene.records import Outputs
 from amr_trt.scene.tracking.config import ReuseConfig

@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from amr_trt.frames.frame import Frame, Image
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Image
 from amr_trt.scene.tracking.config import ReuseConfig
 from amr_trt.scene.tracking.reuse import Reuse
 from amr_trt.sources.files import read_frames

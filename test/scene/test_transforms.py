@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from amr_trt.frames.errors import FrameError
+from amr_trt.core.errors import FrameError
 from amr_trt.scene.records import Transform
 from amr_trt.scene.transforms import TransformBuffer
 

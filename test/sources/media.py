@@ -5,8 +5,6 @@ import threading
 import cv2
 import numpy as np
 
-from amr_trt.frames.colour import to_bgr
-
 PATIENCE_S = 30
 
 
@@ -83,4 +81,4 @@ class Recorder:
         self.until(lambda: any(text in problem for problem in self.problems))
 
     def numbers(self):
-        return [number_of(to_bgr(frame.image)) for frame in self.frames]
+        return [number_of(frame.image.to_bgr()) for frame in self.frames]

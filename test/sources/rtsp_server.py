@@ -7,7 +7,7 @@ import socket
 import struct
 import threading
 
-from amr_trt.sources.jpeg_header import read_header
+from amr_trt.sensors.camera.jpeg import read_header
 from sources.media import encode, numbered
 
 FPS = 50

@@ -1,8 +1,8 @@
 import cv2
 import pytest
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.redaction import redact
+from amr_trt.core.errors import UserError
+from amr_trt.core.redaction import redact
 from amr_trt.sources.address import check_source, parse
 from amr_trt.sources.capture import pipeline
 

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from mcap.writer import Writer
 
-from amr_trt.frames.colour import to_bgr
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.frame import Frame
+from amr_trt.core.errors import UserError
+from amr_trt.core.frame import Frame
 from amr_trt.sources.bags.bag import Bag
 from amr_trt.sources.recording import open_recording
 from sources.media import number_of, numbered, picture, write_video
@@ -46,7 +45,7 @@ def test_every_kind_gives_the_pictures_that_went_in(tmp_path, kind, compression,
     for path in (bag, storage_of(bag)):
         recording = open_recording(path)
         for frames in (list(recording), list(recording)):
-            assert np.array_equal([to_bgr(frame.image) for frame in frames], pictures)
+            assert np.array_equal([frame.image.to_bgr() for frame in frames], pictures)
             assert [frame.stamp_ns for frame in frames] == stamps_ns
             assert {(frame.source, frame.frame_id) for frame in frames} == {(TOPIC, "camera")}
         assert (recording.count, recording.topic, recording.cut_off) == (3, TOPIC, "")
@@ -159,7 +158,7 @@ def test_neither_a_strange_topic_nor_a_bad_frame_stops_the_read(tmp_path):
     recording = open_recording(tmp_path / "a.mcap")
     *bad, frame = recording
     assert [item.reason[:10] for item in bad] == ["at 0.000 s", "at 0.100 s", "at 0.200 s"]
-    assert number_of(to_bgr(frame.image)) == 0 and not recording.cut_off
+    assert number_of(frame.image.to_bgr()) == 0 and not recording.cut_off
 
 
 def test_what_is_not_a_bag_is_refused(tmp_path):

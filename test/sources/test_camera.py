@@ -8,11 +8,10 @@ import cv2
 import numpy as np
 import pytest
 
-from amr_trt.frames.colour import to_bgr
 from amr_trt.sources import camera, connection
-from amr_trt.sources.address import Address, Kind
+from amr_trt.sources.address import Address, SourceKind
 from amr_trt.sources.capture import open_capture, wrong_mode
-from amr_trt.sources.fill import Filler
+from amr_trt.sources.connection import Filler
 from amr_trt.sources.timing import Pacer
 from sources.media import PATIENCE_S, encode, numbered, picture, write_video
 
@@ -150,7 +149,7 @@ def test_bad_frames_are_reported_and_the_next_one_works(start, sink, device):
         device.script.put(step)
     start("/dev/video99")
     sink.until(lambda: len(sink.frames) == 3)
-    assert np.array_equal(to_bgr(sink.frames[1].image), cv2.imdecode(jpeg, cv2.IMREAD_COLOR))
+    assert np.array_equal(sink.frames[1].image.to_bgr(), cv2.imdecode(jpeg, cv2.IMREAD_COLOR))
     causes = ["could not be decoded", "cut short", "stopped sending"]
     assert all(cause in problem for cause, problem in zip(causes, sink.problems, strict=True))
 
@@ -189,7 +188,7 @@ def test_a_webcam_uses_jpeg_only_to_reach_its_mode(tmp_path, monkeypatch, fps, c
             self[key] = min(value, fastest) if key == cv2.CAP_PROP_FPS else value
 
     monkeypatch.setattr(cv2, "VideoCapture", lambda *_: Webcam({cv2.CAP_PROP_FOURCC: 0}))
-    address = Address(Kind.V4L2, "webcam", str(tmp_path), 1920, 1080, fps)
+    address = Address(SourceKind.V4L2, "webcam", str(tmp_path), 1920, 1080, fps)
     webcam = open_capture(address)
     assert (webcam.get(cv2.CAP_PROP_CONVERT_RGB) == 0) == compressed
     assert ("1920x1080 at 30 fps" in wrong_mode(webcam, address)) == wrong

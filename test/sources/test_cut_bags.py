@@ -7,8 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from amr_trt.frames.colour import to_bgr
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.sources.recording import open_recording
 from sources.media import write_video
 from support.bags import (
@@ -29,7 +28,7 @@ PICTURES = np.random.default_rng(0).integers(1, 256, (40, 120, 160, 3), np.uint8
 def whole_frames(path, pictures=PICTURES):
     """How many, having checked that they are intact and in order, and that the cut is told."""
     recording = open_recording(path)
-    found = {(f.stamp_ns - START_NS) // PERIOD_NS: to_bgr(f.image) for f in recording}
+    found = {(f.stamp_ns - START_NS) // PERIOD_NS: f.image.to_bgr() for f in recording}
     assert np.array_equal(list(found.values()), pictures[sorted(found)])
     assert f"ends {(max(found) - min(found)) / 10:.3f} s into" in recording.cut_off
     return len(found)
@@ -136,7 +135,7 @@ def test_a_bad_chunk_loses_only_its_own_frames(tmp_path):
     path = write_mcap(tmp_path / "a.mcap", image_entries(PICTURES[:5]), "none", chunk_size=1)
     path.write_bytes(path.read_bytes().replace(PICTURES[2, 9].tobytes(), PICTURES[0, 9].tobytes()))
     recording = open_recording(path)
-    assert np.array_equal([to_bgr(frame.image) for frame in recording], PICTURES[[0, 1, 3, 4]])
+    assert np.array_equal([frame.image.to_bgr() for frame in recording], PICTURES[[0, 1, 3, 4]])
     assert "a.mcap is damaged" in recording.cut_off
 
 

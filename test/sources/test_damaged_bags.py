@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.sources.bags.bag import Bag
 from amr_trt.sources.bags.message import Topic
 from support.bags import KINDS, TOPIC, image_entries, storage_of, write_bag, write_mcap

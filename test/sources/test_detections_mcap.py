@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from rosbags.highlevel import AnyReader
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.frame import Frame, Image
-from amr_trt.frames.results import Detections, Result
-from amr_trt.sources.detections_mcap import detections_mcap
+from amr_trt.core.errors import UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Image
+from amr_trt.core.results import Detections, Result
+from amr_trt.sources.bags.writer import detections_mcap
 from sources.media import picture
 
 

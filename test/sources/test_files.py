@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 import pytest
 
-from amr_trt.frames.colour import to_bgr
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.frames.frame import MAX_BYTES, Frame
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import MAX_BYTES
 from amr_trt.sources.files import Unreadable, count_frames, read_frames, read_image
 from amr_trt.sources.video import opencv_name
 from sources.media import encode, number_of, picture, write_video
@@ -32,7 +32,7 @@ def test_a_picture_is_read_whole_or_not_at_all(tmp_path, how):
     path.write_bytes(data)
     (frame,) = read_frames(path)
     assert (frame.source, frame.frame_id, frame.stamp_ns) == (path.name, "camera", 0)
-    assert np.array_equal(to_bgr(frame.image), cv2.imdecode(data, cv2.IMREAD_COLOR))
+    assert np.array_equal(frame.image.to_bgr(), cv2.imdecode(data, cv2.IMREAD_COLOR))
     assert count_frames(path) == 1
     for size in (0, 20, data.size // 2):
         path.write_bytes(data[:size])
@@ -107,7 +107,7 @@ def test_an_unusable_input_fails_at_the_call(tmp_path, call, files, name, cause)
 def test_a_video_gives_every_frame_with_its_position(tmp_path, name, codec):
     path = write_video(tmp_path / name, 12, fps=25, codec=codec)
     frames = list(read_frames(path))
-    assert [number_of(to_bgr(frame.image)) for frame in frames] == list(range(12))
+    assert [number_of(frame.image.to_bgr()) for frame in frames] == list(range(12))
     assert [frame.stamp_ns for frame in frames] == [n * 40_000_000 for n in range(12)]
     assert {frame.source for frame in frames} == {name}
     assert count_frames(path) == 12
@@ -136,4 +136,4 @@ def test_a_video_may_have_any_name(tmp_path, monkeypatch, name):
     with opencv_name(path) as plain:
         write_video(plain, frames=3, codec="mp4v")
     assert path.is_file()
-    assert [number_of(to_bgr(frame.image)) for frame in read_frames(path)] == [0, 1, 2]
+    assert [number_of(frame.image.to_bgr()) for frame in read_frames(path)] == [0, 1, 2]

@@ -2,7 +2,6 @@ import cv2
 import numpy as np
 import pytest
 
-from amr_trt.frames.colour import to_bgr
 from amr_trt.sources import camera
 
 pytestmark = pytest.mark.skipif(
@@ -17,7 +16,7 @@ ORANGE = "videotestsrc is-live=true pattern=solid-color foreground-color=0xffc86
 def test_any_format_arrives_in_colour(start, sink, format, tail):
     start(f"gst://{ORANGE} ! video/x-raw,format={format},width=66,height=48{tail}")
     sink.more_frames(3)
-    pixels = to_bgr(sink.frames[-1].image)
+    pixels = sink.frames[-1].image.to_bgr()
     assert pixels.shape == (48, 66, 3)
     assert np.allclose(pixels, (50, 100, 200), atol=4)
 

@@ -6,19 +6,20 @@ import pytest
 import yaml
 from mcap.reader import make_reader
 
-from amr_trt.frames.colour import to_bgr
-from amr_trt.frames.encodings import ENCODINGS
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write
-from amr_trt.frames.frame import Frame, Image
+from amr_trt.core.cdr import pack_image
+from amr_trt.core.encodings import ENCODINGS
+from amr_trt.core.errors import UserError
+from amr_trt.core.files import atomic_write
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Image
+from amr_trt.sensors.camera.messages import IMAGE, TF
 from amr_trt.sources.bags import ring as ring_module
 from amr_trt.sources.bags.incidents import IncidentFolder, read_setups
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.bags.ring import Ring
 from amr_trt.sources.bags.writer import write_bag
-from amr_trt.sources.pack import DETECTIONS, pack_image
 from amr_trt.sources.recording import open_recording
-from amr_trt.sources.unpack import IMAGE, TF
+from amr_trt.tasks.boxes.messages import DETECTIONS
 from sources.media import numbered, picture
 from support.bags import TYPES, numbers_in
 from support.images import encode
@@ -40,7 +41,7 @@ def test_a_packed_frame_is_the_same_image_to_another_reader(encoding):
     message = TYPES.deserialize_cdr(pack_image(Frame(image, 5 * 10**9 + 6, "eye")), IMAGE)
     fields = message.data, message.width, message.height, message.step, message.encoding
     assert ENCODINGS[message.encoding] is image.layout
-    assert np.array_equal(to_bgr(Image.checked(*fields, message.is_bigendian)), to_bgr(image))
+    assert np.array_equal(Image.checked(*fields, message.is_bigendian).to_bgr(), image.to_bgr())
     assert (message.header.stamp.nanosec, message.header.frame_id) == (6, "eye")
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from amr_trt.frames.colour import to_bgr
 from amr_trt.sources.files import read_image
 from amr_trt.sources.recording import open_recording
 from sources.media import picture
@@ -32,11 +31,11 @@ def save(path, tag, order="<", **options):
 )
 def test_a_photograph_is_turned_as_its_tag_says(tmp_path, tag, suffix, options):
     path = save(tmp_path / f"a{suffix}", tag, **options)
-    stored = to_bgr(read_image(path, exif=False))
-    assert np.array_equal(stored, to_bgr(read_image(save(tmp_path / f"b{suffix}", 1, **options))))
+    stored = read_image(path, exif=False).to_bgr()
+    assert np.array_equal(stored, read_image(save(tmp_path / f"b{suffix}", 1, **options)).to_bgr())
     expected = Image.fromarray(stored)
     expected.getexif()[0x112] = tag
-    assert np.array_equal(to_bgr(read_image(path)), ImageOps.exif_transpose(expected))
+    assert np.array_equal(read_image(path).to_bgr(), ImageOps.exif_transpose(expected))
 
 
 @pytest.mark.parametrize("block", [b"", b"MM\0*\xff\xff\xff\xff", b"II*\0\x08\0\0\0\xff\xff"])
@@ -57,7 +56,7 @@ def test_a_recording_says_whether_it_turned_any(tmp_path, tag, exif, width):
 def test_a_progressive_jpeg_has_the_colours_of_a_baseline_one(tmp_path, mode):
     for name, progressive in (("a.jpg", False), ("b.jpg", True)):
         STORED.convert(mode).save(tmp_path / name, progressive=progressive)
-    baseline, progressive = (to_bgr(frame.image) for frame in open_recording(tmp_path))
+    baseline, progressive = (frame.image.to_bgr() for frame in open_recording(tmp_path))
     assert np.abs(baseline.astype(int) - progressive).max() <= 2
 
 
@@ -65,5 +64,5 @@ def test_a_progressive_jpeg_has_the_colours_of_a_baseline_one(tmp_path, mode):
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L", "1"])
 def test_a_tiff_file_is_a_picture(tmp_path, mode, compression):
     STORED.convert(mode).save(tmp_path / "a.tif", compression=compression)
-    rgb = to_bgr(read_image(tmp_path / "a.tif"))[..., ::-1]
+    rgb = read_image(tmp_path / "a.tif").to_bgr()[..., ::-1]
     assert np.array_equal(rgb, STORED.convert(mode).convert("RGB"))

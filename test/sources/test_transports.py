@@ -10,14 +10,13 @@ import PIL.Image
 import pytest
 import zstandard
 
-from amr_trt.frames.colour import to_bgr
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.frames.frame import Image
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.image import Image
 from amr_trt.replay.scene.topics import find_topics
-from amr_trt.sources.compressed import decode
-from amr_trt.sources.compressed_depth import decode_depth
+from amr_trt.sensors.camera.compressed import decode
+from amr_trt.sensors.camera.compressed_depth import decode_depth
+from amr_trt.sensors.camera.messages import base_topic, unpack_depth
 from amr_trt.sources.recording import open_recording
-from amr_trt.sources.unpack import base_topic, unpack_depth
 from sources.media import encode, picture
 from support.bags import START_NS, TYPES, Entry, header, image_message, make, write_bag
 from support.transports import as_data, rvl, zstd
@@ -39,7 +38,7 @@ RAW = {
 
 def seen_raw(pixels, encoding):
     data, (height, width) = as_data(pixels.tobytes()), pixels.shape[:2]
-    return to_bgr(Image.checked(data, width, height, data.size // height, encoding))
+    return Image.checked(data, width, height, data.size // height, encoding).to_bgr()
 
 
 def sent(data, format):
@@ -61,12 +60,12 @@ def test_lossless_pictures(encoding):
         for codec in ("png", "tiff")
     ]
     for data, format in forms:
-        assert np.array_equal(to_bgr(decode(data, format)), seen_raw(pixels, encoding)), format
+        assert np.array_equal(decode(data, format).to_bgr(), seen_raw(pixels, encoding)), format
 
 
 def test_yuv_in_zstd():
     packed = BGR[..., :2]
-    assert np.array_equal(to_bgr(decode(zstd(packed, "uyvy"), "zstd")), seen_raw(packed, "uyvy"))
+    assert np.array_equal(decode(zstd(packed, "uyvy"), "zstd").to_bgr(), seen_raw(packed, "uyvy"))
     planes = np.vstack([BGR[..., 0], BGR[:12, :, 1]])
     image = decode(zstd(planes, "nv21", height=24), "zstd")
     assert (image.height, image.data.tobytes()) == (24, planes.tobytes())
@@ -195,7 +194,7 @@ def bag_of(folder, topics):
 def test_what_is_depth_is_no_picture(tmp_path, depth):
     topics = {"/cam/image/zstd": sent(zstd(BGR, "bgr8"), "zstd"), "/cam/depth/image": depth}
     recording = open_recording(bag_of(tmp_path, topics))
-    assert np.array_equal(to_bgr(next(iter(recording)).image), BGR)
+    assert np.array_equal(next(iter(recording)).image.to_bgr(), BGR)
     assert find_topics(recording, None, "").depth.name == "/cam/depth/image"
 
 

@@ -11,7 +11,6 @@ from mcap.writer import Writer as McapWriter
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
-from amr_trt.frames.colour import to_bgr
 from sources.media import number_of
 
 TOPIC = "/camera/image"
@@ -124,4 +123,4 @@ def cut(bag, share=0.6):
 
 def numbers_in(recording):
     """Of frames made by `sources.media.numbered`."""
-    return [number_of(to_bgr(frame.image)) for frame in recording]
+    return [number_of(frame.image.to_bgr()) for frame in recording]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from amr_trt.frames.frame import Image
+from amr_trt.core.image import Image
 
 COLOUR = ("bgr8", "rgb8", "bgra8", "rgba8", "8UC3", "8UC4")
 COLOUR += ("bgr16", "rgb16", "bgra16", "rgba16", "16UC3", "16UC4")

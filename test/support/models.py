@@ -3,14 +3,17 @@
 import hashlib
 import math
 import os
+from pathlib import Path
 
 import numpy as np
 import onnx
 import yaml
 from onnx import TensorProto, helper, numpy_helper
 
-from amr_trt.cuda.builder import build_recipe
-from amr_trt.cuda.recipe import Recipe
+from amr_trt.engines.builder import build_recipe
+from amr_trt.engines.recipe import Recipe
+from amr_trt.tasks.boxes.kernels import box_source
+from amr_trt.tasks.segmentation.kernels import mask_source
 
 # Level 2 builds in minutes, where the default can take a quarter of an hour.
 LEVEL = int(os.environ.get("AMR_TRT_TEST_LEVEL", 2))
@@ -105,3 +108,27 @@ def manifest(onnx_path, **keys):
 
 def build_plan(name, graph, precision, level):
     return build_recipe(name, graph, Recipe(precision=precision, optimization_level=level))
+
+
+def kernel_sources(model):
+    """The camera's, and then the task's."""
+    task, size = model.task, model.picture.size
+    if task.has_boxes:
+        return [model.picture.kernel_source, box_source(task.head, model.outputs)]
+    return [model.picture.kernel_source, *(mask_source(head, size) for head in task.heads)]
+
+
+def sonar_model(folder, family="SonarFamily", radius_m=0.25):
+    """For `toy.py`: each range, less the robot's radius."""
+    io = [
+        [helper.make_tensor_value_info(n, TensorProto.FLOAT, (1, 16))]
+        for n in ("ranges", "clearances")
+    ]
+    nodes = [helper.make_node("Sub", ["ranges", "radius"], ["clearances"])]
+    radius = numpy_helper.from_array(np.float32([[radius_m]]), "radius")
+    graph = helper.make_graph(nodes, "sonar", *io, [radius])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    onnx.save(model, folder / "sonar.onnx")
+    return manifest(
+        str(folder / "sonar.onnx"), family=f"{Path(__file__).with_name('toy.py')}:{family}"
+    )

@@ -2,9 +2,11 @@
 
 import time
 
-from amr_trt.frames.frame import Frame, Image
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Image
+from amr_trt.core.sensor import CameraConfig
 from amr_trt.model.load import load_model
-from amr_trt.pipeline.config import CameraConfig, ModelConfig, PipelineConfig
+from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.scheduler import Listener
 from amr_trt.pipeline.serial import SerialPipeline

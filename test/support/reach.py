@@ -47,8 +47,8 @@ def reaches(*runs):
 def _measure(kind):
     import rclpy
 
-    from amr_trt.ros.transport import room_for_frames
-    from amr_trt.ros.watchdog.transport import udp_only
+    from amr_trt.ros.middleware.transport import room_for_frames
+    from amr_trt.ros.middleware.watchdog_transport import udp_only
 
     cable = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM)
     cable.bind(("cable", _IPV4))

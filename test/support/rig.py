@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from amr_trt.frames.frame import Frame, Image
-from amr_trt.frames.picture import Checks
-from amr_trt.frames.results import Detections, Result, Selection
+from amr_trt.core.checks import Checks
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Image
+from amr_trt.core.results import Detections, Result, Selection
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.events import Calibration, DepthImage
 from amr_trt.scene.perceiver import CameraSetup, Perceiver

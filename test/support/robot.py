@@ -22,8 +22,8 @@ from rclpy.parameter import Parameter
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
-from amr_trt.ros.start import private_context
-from amr_trt.ros.typed import read_detections, serialized
+from amr_trt.ros.middleware.start import private_context
+from amr_trt.ros.probes.typed import read_detections, serialized
 from support.checkout import ROOT
 from support.images import encode
 from support.models import LEVEL

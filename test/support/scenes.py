@@ -11,11 +11,12 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from amr_trt.frames.frame import Frame, Image
-from amr_trt.frames.results import Detections, Mask, Result
-from amr_trt.scene.calibration import CameraInfo
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Image
+from amr_trt.core.results import Detections, Mask, Result
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import Depth
+from amr_trt.scene.lens import CameraInfo
 from amr_trt.scene.records import Transform
 from amr_trt.scene.scene import Scene
 
@@ -193,7 +194,7 @@ class Shot:
     def floor(self, model=""):
         """What a perfect segmentation model finds."""
         mask = Mask("da", ("background", "drivable"), np.uint8(self.shown == FLOOR))
-        return Result(self._frame(), "", model, (), Detections.of_masks([mask]))
+        return Result(self._frame(), "", model, (), Detections.without_boxes([mask]))
 
     def through(self, scene, result=None):
         """Gives the scene this moment's depth and odometry, and then the result."""

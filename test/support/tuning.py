@@ -8,9 +8,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from amr_trt.cuda.plans import PlanKey
-from amr_trt.cuda.winners import Subject
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
+from amr_trt.engines.plans import PlanKey
+from amr_trt.engines.winners import Subject
 
 SUBJECT = Subject("robot", "64x64", PlanKey("a" * 64, "fp32", 3, "tensorrt 10.3.0", "Orin"))
 
@@ -35,7 +35,7 @@ class Scripted:
         if "refuse" in effects:
             raise UserError("No such DLA.")
         if "hang" in effects and not (self.folder / "mended").exists():
-            builder = "from amr_trt.cuda.builder import *; die_with_parent(); print(flush=True)"
+            builder = "from amr_trt.engines.builder import *; die_with_parent(); print(flush=True)"
             command = [sys.executable, "-c", f"{builder}; time.sleep(600)"]
             subprocess.Popen(command, stdout=subprocess.PIPE).stdout.readline()
             (self.folder / "hanging").touch()

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 
 Array = NDArray[np.float32]
 

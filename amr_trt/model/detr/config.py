@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.model.detr.transformer import HEADS
 
 _ASSUMED = {

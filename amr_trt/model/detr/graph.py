@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.model.detr.backbone import Backbone
 from amr_trt.model.detr.builder import GraphBuilder, Value
 from amr_trt.model.detr.checkpoint import Checkpoint

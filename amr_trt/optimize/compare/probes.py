@@ -17,7 +17,7 @@ _UNWATCHED = {
 
 
 @dataclass(frozen=True)
-class Probe:
+class TensorProbe:
     """`layer` computes `tensor`. `int8` says that it reads a dequantized input."""
 
     tensor: str
@@ -31,7 +31,7 @@ class Probe:
         return f"{self.tensor}/probe"
 
 
-class Graph:
+class ProbedGraph:
     """`probes` is in running order: the float tensors of fixed shape that depend on the image."""
 
     def __init__(self, model: Model) -> None:
@@ -43,8 +43,8 @@ class Graph:
             if tensor.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
         }
         dequantized = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear"}
-        live = {model.input_name}
-        self.probes: dict[str, Probe] = {}
+        live = {model.input.name}
+        self.probes: dict[str, TensorProbe] = {}
         for node in graph.node:
             if live.isdisjoint(node.input) or node.op_type == "Shape":
                 continue
@@ -52,7 +52,7 @@ class Graph:
             name, int8 = node.output[0], not dequantized.isdisjoint(node.input)
             shape = shapes.get(name, ())
             if node.op_type not in _UNWATCHED and shape and math.prod(shape) > 0:
-                self.probes[name] = Probe(name, node.name or name, node.op_type, shape, int8)
+                self.probes[name] = TensorProbe(name, node.name or name, node.op_type, shape, int8)
 
     def feeders(self, watched: Collection[str]) -> dict[str, set[str]]:
         """For each watched tensor, the nearest watched ones that it is computed from."""

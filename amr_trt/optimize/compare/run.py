@@ -1,30 +1,108 @@
 """Two pipelines on the same frames, and the verdict."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.frame import Frame
-from amr_trt.optimize.compare.detections import Seen, difference
+import numpy as np
+
+from amr_trt.core.errors import UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.progress import Progress, silent
+from amr_trt.core.results import Detections, Named, Result, Selection
 from amr_trt.optimize.compare.layers import Side, compare_layers
 from amr_trt.optimize.sampling import spread
 from amr_trt.pipeline.config import PipelineConfig
-from amr_trt.pipeline.serial import SerialPipeline
-from amr_trt.replay.progress import Progress, silent
+from amr_trt.pipeline.serial import Failure, SerialPipeline
 from amr_trt.replay.store import describe
 from amr_trt.sources.files import Unreadable
 from amr_trt.sources.recording import Recording
+from amr_trt.tasks.boxes.comparison import Rows, left_over, numbered, overlaps, pair_up
+from amr_trt.tasks.boxes.people import LostPeople
 
+MIN_IOU = 0.5
+MAX_SCORE_CHANGE = 0.15
+_KINDS = ("same", "rescored", "missing", "extra")
+_WORST_FRAMES = 5
 FORMAT_VERSION = 1
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Settings:
+class ComparedFrame:
+    """One frame's outcome, without its pixels."""
+
+    source: str
+    stamp_ns: int
+    labels: tuple[str, ...]
+    rows: Rows
+    failure: str = ""
+
+    @classmethod
+    def of(cls, outcome: Result | Failure) -> "ComparedFrame":
+        where = outcome.frame.source, outcome.frame.stamp_ns
+        if isinstance(outcome, Failure):
+            return cls(*where, (), np.zeros((0, 6), np.float32), outcome.reason)
+        return cls(*where, outcome.labels, outcome.detections.rows.copy())
+
+    def named(self) -> list[Named]:
+        return Detections(self.rows).named(self.labels)
+
+
+def difference(
+    reference: Sequence[ComparedFrame],
+    candidate: Sequence[ComparedFrame],
+    score: float,
+    iou: float = Selection.iou,
+) -> dict[str, Any]:
+    """Both runs keep scores below `score` too, so that just crossing it is not a lost object."""
+    totals, changes, ious = dict.fromkeys(_KINDS, 0), [], []
+    failed, frames, people = [], [], LostPeople((score, score), iou)
+    for before, after in zip(reference, candidate, strict=True):
+        where = {"source": before.source, "stamp_ns": before.stamp_ns}
+        if before.failure or after.failure:
+            sides = {"reference": before, "model": after}.items()
+            failed += [
+                {**where, "side": side, "reason": seen.failure}
+                for side, seen in sides
+                if seen.failure
+            ]
+            continue
+        people.add(before.named(), after.named())
+        first, second = numbered(before.named(), after.named())
+        pairs = pair_up(first, second, overlaps(first, second), MIN_IOU, score)
+        missing, extra = left_over(first, second, pairs, score)
+        moved = [abs(float(first[i, 4] - second[j, 4])) for i, j, _ in pairs]
+        rescored = sum(change > MAX_SCORE_CHANGE for change in moved)
+        counts = {
+            "same": len(pairs) - rescored,
+            "rescored": rescored,
+            "missing": len(missing),
+            "extra": len(extra),
+        }
+        totals = {kind: totals[kind] + counts[kind] for kind in _KINDS}
+        changes += moved
+        ious += [overlap for _, _, overlap in pairs]
+        frames.append((sum(counts.values()) - counts["same"], {**where, **counts}))
+    frames.sort(key=lambda frame: -frame[0])
+    total = sum(totals.values())
+    return {
+        "frames": len(reference),
+        "agreement": round(100 * totals["same"] / total, 2) if total else None,
+        **totals,
+        "mean_score_change": round(float(np.mean(changes)), 4) if changes else None,
+        "mean_iou": round(float(np.mean(ious)), 4) if ious else None,
+        "people_lost": people.fault() or None,
+        "worst_frames": [frame for wrong, frame in frames[:_WORST_FRAMES] if wrong],
+        "failed_frames": failed,
+    }
+
+
+@dataclass(frozen=True)
+class CompareSettings:
     max_frames: int = 100
     layer_frames: int = 4
     min_agreement: float = 90.0
@@ -34,7 +112,7 @@ def compare(
     reference: PipelineConfig,
     candidate: PipelineConfig,
     data: Recording,
-    settings: Settings,
+    settings: CompareSettings,
     progress: Progress = silent,
 ) -> dict[str, Any]:
     count, score = data.count, candidate.models[0].score
@@ -54,7 +132,7 @@ def compare(
                 _check_different(about, sides[0][1].graph_sha256 == pipeline.model.graph_sha256)
             frames = _frames(data, settings.max_frames, warn=not sides)
             results = progress(pipeline.process(frames), total, f"Running the {name}")
-            outcomes.append([Seen.of(result) for result in results])
+            outcomes.append([ComparedFrame.of(result) for result in results])
             chosen_backend = about[name]["hardware"]["backend"]
             sides.append((replace(config, backend=chosen_backend), pipeline.model))
     if not outcomes[0]:

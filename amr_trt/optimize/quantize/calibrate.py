@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from amr_trt.cpu.backend import open_session
-from amr_trt.frames.errors import UserError
+from amr_trt.backends.cpu.backend import open_session
+from amr_trt.core.errors import UserError
+from amr_trt.core.progress import Progress
 from amr_trt.model.description import Model
-from amr_trt.optimize.quantize.layers import Layer
-from amr_trt.optimize.quantize.samples import Sample
-from amr_trt.replay.progress import Progress
+from amr_trt.optimize.quantize.layers import QuantizableLayer
+from amr_trt.optimize.quantize.samples import CalibrationSample
 
 Floats = NDArray[np.float32]
 
@@ -21,7 +21,7 @@ _MIN_PEAK = 1e-2  # So that the step of a dead tensor is still a normal number i
 
 
 @dataclass(frozen=True)
-class Calibration:
+class InputSteps:
     """The means are by channel, before and after rounding; only a convolution's input has them."""
 
     step: float
@@ -38,10 +38,10 @@ def rounded(values: Floats, step: float | Floats) -> Floats:
 def calibrate(
     model: Model,
     proto: onnx.ModelProto,
-    layers: Sequence[Layer],
-    samples: Sequence[Sample],
+    layers: Sequence[QuantizableLayer],
+    samples: Sequence[CalibrationSample],
     progress: Progress,
-) -> dict[str, Calibration]:
+) -> dict[str, InputSteps]:
     """ONNX Runtime's own calibrators hold every sample's tensors at once; this holds one's."""
     names = list(dict.fromkeys(layer.input for layer in layers))
     probed = onnx.ModelProto()
@@ -54,7 +54,7 @@ def calibrate(
         for sample in progress(samples, len(samples), what):
             # Asked for the graph's input, ONNX Runtime gives a view that does not keep this alive.
             pixels = sample.tensor()
-            values = session.run(names, {model.input_name: pixels})
+            values = session.run(names, {model.input.name: pixels})
             yield from zip(names, values, strict=True)
 
     peaks = dict.fromkeys(names, _MIN_PEAK)
@@ -74,7 +74,7 @@ def calibrate(
             axes = (0, *range(2, values.ndim))
             both = np.stack([values.mean(axes), rounded(values, steps[name]).mean(axes)])
             means[name] = means.get(name, 0) + both / len(samples)
-    return {name: Calibration(steps[name], *means.get(name, (None, None))) for name in names}
+    return {name: InputSteps(steps[name], *means.get(name, (None, None))) for name in names}
 
 
 def _best_step(counts: NDArray[np.float64], peak: float) -> float:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from amr_trt.frames.errors import UserError, suggest
-from amr_trt.frames.results import Selection
+from amr_trt.core.errors import UserError, suggest
+from amr_trt.core.results import Selection
 from amr_trt.model.description import Model
-from amr_trt.replay.matches import COCO_IOUS, Doubles, Matches, Rows, Truth
-from amr_trt.scene.losses import Losses, is_person
+from amr_trt.replay.matches import COCO_IOUS, Doubles, Matches, Truth
+from amr_trt.tasks.boxes.comparison import Rows
+from amr_trt.tasks.boxes.people import LostPeople, is_person
 
 PASSED = "passed"
 UNSURE = "passed, but the interval crosses the limit"
@@ -43,7 +44,7 @@ class Gate:
 
 
 @dataclass(frozen=True)
-class Check:
+class AccuracyCheck:
     """`fp32` and `int8` hold the figure itself, and then its bootstrap resamples.
 
     `lost` counts what FP32 saw clearly and INT8 does not see. Faint finds elsewhere can make up
@@ -133,20 +134,20 @@ class Judge:
                 "to lose. Check the labels, and the manifest's `preprocess`."
             )
 
-    def checks(self, found: Sequence[Rows]) -> list[Check]:
+    def checks(self, found: Sequence[Rows]) -> list[AccuracyCheck]:
         gate, int8 = self._gate, self._measure(found)
-        checks = [Check(self._name, gate.max_drop, self._objects, self._fp32[0], int8[0])]
+        checks = [AccuracyCheck(self._name, gate.max_drop, self._objects, self._fp32[0], int8[0])]
         recalls = zip(gate.critical, self._examples, self._fp32[1:], int8[1:], strict=True)
         for (name, label), count, before, after in recalls:
             # Whoever widens the limit has chosen to lose some.
             lost = self._lost(label, found) if gate.max_recall_drop <= Gate.max_recall_drop else 0
             limit = gate.max_recall_drop
-            checks.append(Check(f"recall of {name}", limit, count, before, after, lost))
+            checks.append(AccuracyCheck(f"recall of {name}", limit, count, before, after, lost))
         return checks
 
     def _lost(self, label: int, found: Sequence[Rows]) -> int:
         """A critical class is held to the rule for people."""
-        losses = Losses((self._gate.score, self._gate.score), self._gate.iou)
+        losses = LostPeople((self._gate.score, self._gate.score), self._gate.iou)
         for sides in zip(self._reference, found, strict=True):
             before, after = (
                 [("", score, box) for *box, score, _ in rows[rows[:, 5] == label].tolist()]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.model.description import Model
 
 OPERATORS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -13,7 +13,7 @@ _PER_CHANNEL_OPSET = 13
 
 
 @dataclass(frozen=True)
-class Layer:
+class QuantizableLayer:
     name: str
     operator: str
     input: str
@@ -46,7 +46,7 @@ def prepared(model: Model) -> onnx.ModelProto:
     return onnx.shape_inference.infer_shapes(proto, data_prop=True)
 
 
-def find_layers(proto: onnx.ModelProto) -> tuple[list[Layer], int]:
+def find_layers(proto: onnx.ModelProto) -> tuple[list[QuantizableLayer], int]:
     """Also the whole graph's multiply-adds, which count attention's products too."""
     graph = proto.graph
     weights = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
@@ -68,7 +68,7 @@ def find_layers(proto: onnx.ModelProto) -> tuple[list[Layer], int]:
         total += count
         fixed = node.input[1] in weights and node.input[0] not in weights
         if fixed and (node.op_type != "MatMul" or len(second) == 2):
-            layers.append(Layer(node.name, node.op_type, node.input[0], count))
+            layers.append(QuantizableLayer(node.name, node.op_type, node.input[0], count))
     return layers, total
 
 

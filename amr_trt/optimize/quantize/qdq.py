@@ -12,8 +12,8 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 
 from amr_trt.model.graph import state_kernel_shapes
-from amr_trt.optimize.quantize.calibrate import Calibration, Floats, rounded
-from amr_trt.optimize.quantize.layers import OPERATORS, Layer
+from amr_trt.optimize.quantize.calibrate import Floats, InputSteps, rounded
+from amr_trt.optimize.quantize.layers import OPERATORS, QuantizableLayer
 
 
 class Variants:
@@ -22,8 +22,8 @@ class Variants:
     def __init__(
         self,
         original: onnx.ModelProto,
-        layers: Sequence[Layer],
-        calibration: Mapping[str, Calibration],
+        layers: Sequence[QuantizableLayer],
+        calibration: Mapping[str, InputSteps],
         feed: dict[str, Floats],
     ) -> None:
         self._original = original
@@ -63,7 +63,7 @@ class Variants:
         return bytes(proto.SerializeToString())
 
     def _correct_bias(
-        self, node: onnx.NodeProto, weight_q: onnx.NodeProto, inputs: Calibration
+        self, node: onnx.NodeProto, weight_q: onnx.NodeProto, inputs: InputSteps
     ) -> None:
         """Rounding shifts each output channel's mean, and the bias takes that back at no cost."""
         bias_name = node.input[2] if len(node.input) > 2 else ""
@@ -90,8 +90,8 @@ class Variants:
 
 def _quantize_all(
     proto: onnx.ModelProto,
-    layers: Sequence[Layer],
-    calibration: Mapping[str, Calibration],
+    layers: Sequence[QuantizableLayer],
+    calibration: Mapping[str, InputSteps],
     feed: dict[str, Floats],
 ) -> onnx.ModelProto:
     class OneFrame:

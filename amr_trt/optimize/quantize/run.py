@@ -7,18 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from amr_trt import __version__
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
+from amr_trt.core.progress import Progress, silent
 from amr_trt.model.description import Model
 from amr_trt.optimize.quantize.calibrate import calibrate
-from amr_trt.optimize.quantize.gate import Check, Gate, Judge
-from amr_trt.optimize.quantize.layers import Layer, find_layers, prepared
+from amr_trt.optimize.quantize.gate import AccuracyCheck, Gate, Judge
+from amr_trt.optimize.quantize.layers import QuantizableLayer, find_layers, prepared
 from amr_trt.optimize.quantize.qdq import Variants
-from amr_trt.optimize.quantize.samples import Data, Sample, detect, read_halves
-from amr_trt.optimize.quantize.search import how_many, safest_first
-from amr_trt.optimize.quantize.sensitivity import sensitivities
+from amr_trt.optimize.quantize.samples import CalibrationSample, Data, detect, read_halves
+from amr_trt.optimize.quantize.search import how_many, safest_first, sensitivities
 from amr_trt.replay.accuracy import Dataset
-from amr_trt.replay.matches import Rows
-from amr_trt.replay.progress import Progress, silent
+from amr_trt.tasks.boxes.comparison import Rows
 
 FORMAT_VERSION = 1
 _SENSITIVITY_FRAMES = 24
@@ -28,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Quantized:
     """`held_out` is COCO's JSON for the frames that gave the verdict, if they have labels."""
 
     graph: bytes
@@ -38,7 +37,7 @@ class Outcome:
 
 def quantize(
     model: Model, data: Data, gate: Gate, all_int8: bool = False, progress: Progress = silent
-) -> Outcome:
+) -> Quantized:
     model.require_boxes()
     proto = prepared(model)
     layers, multiply_adds = find_layers(proto)
@@ -48,10 +47,10 @@ def quantize(
     if truth is None:
         log.info("With no `--labels`, accuracy means agreement with the FP32 model.")
 
-    def share(chosen: Sequence[Layer]) -> float:
+    def share(chosen: Sequence[QuantizableLayer]) -> float:
         return round(sum(layer.multiply_adds for layer in chosen) / multiply_adds, 4)
 
-    def judge_on(samples: Sequence[Sample]) -> Callable[[bytes], list[Check]]:
+    def judge_on(samples: Sequence[CalibrationSample]) -> Callable[[bytes], list[AccuracyCheck]]:
         def run(graph: bytes) -> list[Rows]:
             return detect(model, graph, progress(samples, len(samples), "Scoring"), gate.selection)
 
@@ -83,7 +82,7 @@ def quantize(
             )
         trial, verdict = judge_on(tuning), judge_on(held_out)
         calibration = calibrate(model, proto, layers, tuning, progress)
-        variants = Variants(proto, layers, calibration, {model.input_name: tuning[0].tensor()})
+        variants = Variants(proto, layers, calibration, {model.input.name: tuning[0].tensor()})
         chosen = layers
         if not all_int8:
             few = tuning[:: max(len(tuning) // _SENSITIVITY_FRAMES, 1)]
@@ -122,8 +121,8 @@ def quantize(
         ],
     }
     labelled = data.labels.subset(sample.number for sample in held_out) if data.labels else None
-    return Outcome(graph, report, labelled)
+    return Quantized(graph, report, labelled)
 
 
-def _named(samples: Sequence[Sample]) -> list[dict[str, Any]]:
+def _named(samples: Sequence[CalibrationSample]) -> list[dict[str, Any]]:
     return [{"frame": sample.number, "source": sample.source} for sample in samples]

@@ -1,12 +1,53 @@
 """How many layers go to INT8, taking first those that cost the least for their work."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
-from amr_trt.optimize.quantize.layers import Layer
+import numpy as np
+
+from amr_trt.core.progress import Progress
+from amr_trt.core.results import Selection
+from amr_trt.model.description import Model
+from amr_trt.optimize.quantize.layers import QuantizableLayer
+from amr_trt.optimize.quantize.qdq import Variants
+from amr_trt.optimize.quantize.samples import CalibrationSample, detect
+from amr_trt.tasks.boxes.comparison import Rows, overlaps
+from amr_trt.tasks.boxes.task import Boxes
+
+_CANDIDATES = Selection(score=0.02)
 
 
-def safest_first(layers: Sequence[Layer], damage: Mapping[str, float]) -> list[Layer]:
+def sensitivities(
+    model: Model,
+    variants: Variants,
+    layers: Sequence[QuantizableLayer],
+    samples: Sequence[CalibrationSample],
+    progress: Progress,
+) -> dict[str, float]:
+    """Taken before NMS and smooth, since one layer's effect on mAP is lost in mAP's own noise."""
+    head = replace(model.require_boxes().head, nms=False)
+    raw = replace(model, task=Boxes(head, model.outputs, model.labels))
+    reference = detect(raw, variants.graph(()), samples, _CANDIDATES)
+    mass = max(sum(float(np.square(rows[:, 4]).sum()) for rows in reference), 1e-9)
+    damage = {}
+    for layer in progress(layers, len(layers), "Trying each layer"):
+        found = detect(raw, variants.graph({layer.name}), samples, _CANDIDATES)
+        pairs = zip(reference, found, strict=True)
+        damage[layer.name] = sum(_distance(a, b) + _distance(b, a) for a, b in pairs) / (2 * mass)
+    return damage
+
+
+def _distance(first: Rows, second: Rows) -> float:
+    """From each candidate to its likeliest twin: some families give them in no fixed order."""
+    scores = first[:, 4:5]
+    costs = (scores - second[:, 4]) ** 2 + (scores * (1 - overlaps(first, second))) ** 2
+    return float(np.hstack([costs, scores**2]).min(axis=1).sum())
+
+
+def safest_first(
+    layers: Sequence[QuantizableLayer], damage: Mapping[str, float]
+) -> list[QuantizableLayer]:
     return sorted(layers, key=lambda layer: damage[layer.name] / layer.multiply_adds)
 
 

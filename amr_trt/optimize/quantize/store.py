@@ -7,12 +7,12 @@ from pathlib import Path
 
 import yaml
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.output import OutFolder
+from amr_trt.core.errors import UserError
+from amr_trt.core.output import OutFolder
 from amr_trt.model.description import Model
 from amr_trt.model.labels import LABEL_SETS
 from amr_trt.model.manifest import VERSION, is_manifest, read_manifest
-from amr_trt.optimize.quantize.run import FORMAT_VERSION, Outcome
+from amr_trt.optimize.quantize.run import FORMAT_VERSION, Quantized
 
 MANIFEST, GRAPH, REPORT, HELD_OUT, FAMILY = FILES = (
     "model.yaml",
@@ -33,7 +33,7 @@ def out_folder(folder: Path, original: str, overwrite: bool) -> OutFolder:
     return OutFolder(folder, FILES, overwrite)
 
 
-def store(folder: OutFolder, model: Model, outcome: Outcome) -> None:
+def store(folder: OutFolder, model: Model, outcome: Quantized) -> None:
     family, (code, _, class_name) = model.family, model.family.rpartition(":")
     if code.endswith(".py"):  # It goes along, so that the folder can be copied to a robot.
         family = f"{FAMILY}:{class_name}"
@@ -52,14 +52,14 @@ def store(folder: OutFolder, model: Model, outcome: Outcome) -> None:
     folder.commit(outdated=[HELD_OUT])  # An earlier model's.
 
 
-def _manifest(model: Model, family: str, outcome: Outcome) -> str:
+def _manifest(model: Model, family: str, outcome: Quantized) -> str:
     named = [name for name, labels in LABEL_SETS.items() if labels == model.labels]
     content = {
         "version": VERSION,
         "source": GRAPH,
         "sha256": hashlib.sha256(outcome.graph).hexdigest(),
         "family": family,
-        "preprocess": asdict(model.preprocess),
+        "preprocess": asdict(model.picture.preprocess),
         "labels": named[0] if named else model.labels,
         "accuracy": outcome.report["accuracy"],
     }

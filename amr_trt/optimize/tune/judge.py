@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from amr_trt.replay.boxes import TWIN_IOU, left_over, pair_up, twins
-from amr_trt.scene.losses import Losses, named
+from amr_trt.core.results import Detections
+from amr_trt.tasks.boxes.comparison import TWIN_IOU, left_over, pair_up, twins
+from amr_trt.tasks.boxes.people import LostPeople
 
 # For each frame, rows of box, score and class; None where the model gave NaN.
 Found = Sequence[Sequence[Sequence[float]] | None]
@@ -38,9 +39,11 @@ def people_lost(
     reference: Found, found: Found, labels: Sequence[str], score: float, iou: float
 ) -> str:
     """Why the route is rejected, however few detections differ. Empty if it is not."""
-    losses = Losses((score, score), iou)
+    losses = LostPeople((score, score), iou)
     for theirs, ours in zip(reference, found, strict=True) if labels else ():
-        losses.add(named(theirs or (), labels), named(ours or (), labels))
+        sides = (np.array(rows or (), np.float32).reshape(-1, 6) for rows in (theirs, ours))
+        before, after = (Detections(rows).named(labels) for rows in sides)
+        losses.add(before, after)
     return losses.fault()
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from amr_trt.cuda.recipe import Recipe
-from amr_trt.frames.errors import UserError, suggest
+from amr_trt.core.errors import UserError, suggest
+from amr_trt.engines.recipe import Recipe
 from amr_trt.pipeline.config import MODEL_OPTIONS, PROCESS_OPTIONS
 
 DEFAULT_EXPRESSION = "-optimization_level=[3|4|5] -aux_streams=[0|2]"
@@ -31,14 +31,14 @@ class Knob:
 
 
 @dataclass(frozen=True)
-class Route:
+class BuildRoute:
     """`changes` are to the recipe that the flags give. The default route has none."""
 
     name: str
     changes: dict[str, Any]
 
 
-DEFAULT = Route("default", {})
+DEFAULT = BuildRoute("default", {})
 
 
 def our_knobs(base: Recipe) -> list[Knob]:
@@ -66,7 +66,7 @@ def tensorrt_knobs(listed: Sequence[Mapping[str, Any]]) -> list[Knob]:
     ]
 
 
-class Space:
+class KnobSpace:
     """`ask_tensorrt` costs seconds and needs a GPU, so only a knob that is not ours calls it."""
 
     def __init__(
@@ -87,7 +87,7 @@ class Space:
                 self.route({name: value})
         self.fixed = {name: values[0] for name, values in self.values.items() if len(values) == 1}
 
-    def routes(self, search: str) -> list[Route]:
+    def routes(self, search: str) -> list[BuildRoute]:
         """Each once, and the default first."""
         if search == "each":
             choices = [{}, *({k: v} for k, values in self.values.items() for v in values)]
@@ -99,7 +99,7 @@ class Space:
         routes = [DEFAULT, *(self.route({**self.fixed, **choice}) for choice in choices)]
         return list({route.name: route for route in routes}.values())
 
-    def route(self, choice: Choice) -> Route:
+    def route(self, choice: Choice) -> BuildRoute:
         changes: dict[str, Any] = {}
         words, theirs = [], []
         for name in (name for name in self.values if name in choice):
@@ -111,7 +111,7 @@ class Space:
                 theirs.append(f"-{name}={choice[name]}")
         if theirs:
             changes["build_route"] = " ".join(theirs)
-        return Route(" ".join(words + theirs), changes) if changes else DEFAULT
+        return BuildRoute(" ".join(words + theirs), changes) if changes else DEFAULT
 
 
 def _parse(expression: str) -> dict[str, list[str]]:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from amr_trt.cuda.recipe import Recipe
-from amr_trt.cuda.winners import Winner, save_winner
-from amr_trt.frames.errors import UserError
+from amr_trt.core.child import ChildFailed, ChildTimedOut, run_child
+from amr_trt.core.errors import UserError
+from amr_trt.engines.recipe import Recipe
+from amr_trt.engines.winners import Winner, save_winner
 from amr_trt.optimize.tune import judge
 from amr_trt.optimize.tune.journal import Journal, Record
-from amr_trt.optimize.tune.routes import DEFAULT, Route, Space
+from amr_trt.optimize.tune.routes import DEFAULT, BuildRoute, KnobSpace
 from amr_trt.optimize.tune.trials import Trials
-from amr_trt.pipeline.child import ChildFailed, ChildTimedOut, run_child
 
 _FINALISTS = 3
 _EXACT = {"precision": "fp32", "fp32_layers": (), "dla_core": -1, "build_route": ""}
@@ -32,7 +32,7 @@ class Rules:
     overwrite: bool = False
 
 
-def tune(trials: Trials, base: Recipe, space: Space, rules: Rules) -> Record:
+def tune(trials: Trials, base: Recipe, space: KnobSpace, rules: Rules) -> Record:
     """Its report. Unless `winner` is None, the nodes use that from their next start."""
     deadline = time.monotonic() + rules.budget_s
     routes = space.routes(rules.search)
@@ -95,7 +95,7 @@ class _Search:
                 f"by. Give pictures with at least {judge.MIN_DETECTIONS}, and add `--overwrite`."
             )
 
-    def attempt(self, route: Route, place: str) -> None:
+    def attempt(self, route: BuildRoute, place: str) -> None:
         """A route that the budget cuts short is not logged, so `--continue` tries it again."""
         left_s, timeout_s = self._deadline - time.monotonic(), self._rules.timeout_s
         if route.name in self._steps or (left_s <= 0 and route.changes):
@@ -124,7 +124,7 @@ class _Search:
         self._journal.add(route.name, record)
         log.info("  %s. %s", record["verdict"].capitalize(), record.get("reason", ""))
 
-    def together(self, space: Space) -> Route:
+    def together(self, space: KnobSpace) -> BuildRoute:
         """Each knob at its fastest value, of those that won by themselves."""
         anchor, choice = self._rounds(space.route(space.fixed)), dict(space.fixed)
         for name, values in space.values.items():
@@ -134,7 +134,7 @@ class _Search:
                 choice[name] = min(won, key=lambda value: judge.median(timed[value]))
         return space.route(choice)
 
-    def final(self, routes: list[Route]) -> tuple[Route | None, Record]:
+    def final(self, routes: list[BuildRoute]) -> tuple[BuildRoute | None, Record]:
         """The fastest of many timings is partly luck, so the best few are timed afresh."""
         accurate = [route for route in routes[1:] if self._rounds(route)]
         accurate.sort(key=lambda route: judge.median(self._rounds(route)))
@@ -150,12 +150,12 @@ class _Search:
                 break
         return winner, {**figures, "winner_ms": judge.median(rounds) if winner else None}
 
-    def discard_plans(self, routes: list[Route], keep: tuple[Route | None, ...]) -> None:
+    def discard_plans(self, routes: list[BuildRoute], keep: tuple[BuildRoute | None, ...]) -> None:
         for record in (self._steps[route.name] for route in routes if route not in keep):
             if record.get("built") and record["plan"] != self._reference["plan"]:
                 Path(record["plan"]).unlink(missing_ok=True)
 
-    def _race(self, field: list[Route]) -> list[list[float]]:
+    def _race(self, field: list[BuildRoute]) -> list[list[float]]:
         step = "final: " + " | ".join(route.name for route in field)
         if step not in self._steps:
             log.info("Timing the default beside the %d fastest.", len(field) - 1)
@@ -180,13 +180,13 @@ class _Search:
         except ChildFailed as error:
             raise UserError(f"Tuning needs {what}, which failed. {error}") from None
 
-    def _rounds(self, route: Route) -> list[float]:
+    def _rounds(self, route: BuildRoute) -> list[float]:
         """Empty unless it is accurate."""
         record = self._steps.get(route.name, {})
         return list(record["rounds_ms"]) if record.get("verdict") == "accurate" else []
 
 
-def _summary(route: Route, record: Record | None) -> Record:
+def _summary(route: BuildRoute, record: Record | None) -> Record:
     record = record or {"verdict": "not tried"}
     return {
         "route": route.name,

@@ -9,23 +9,23 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from amr_trt.cuda.choice import subject_of
-from amr_trt.cuda.winners import Subject
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.results import Result
+from amr_trt.core.errors import UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.results import Result
+from amr_trt.engines.choice import subject_of
+from amr_trt.engines.winners import Subject
 from amr_trt.optimize.sampling import spread
 from amr_trt.optimize.timing import time_in_turns
 from amr_trt.optimize.tune.journal import Record
 from amr_trt.pipeline.backends import load_for, open_gpu
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.serial import SerialPipeline
-from amr_trt.replay.boxes import SCORE_SLACK
 from amr_trt.sources.files import Unreadable
 from amr_trt.sources.recording import open_recording
+from amr_trt.tasks.boxes.comparison import SCORE_SLACK
 
 if TYPE_CHECKING:
-    from amr_trt.cuda.backend import GpuBackend
+    from amr_trt.backends.cuda.backend import GpuBackend
 
 Changes = dict[str, Any]
 
@@ -50,7 +50,10 @@ class Trials:
             raise UserError(f"{model.engine_path} is built already. Tune the ONNX file instead.")
         with closing(open_gpu(config)) as backend:
             subject = subject_of(model, backend.plan(model, settings.precision))
-        facts: Record = {"data": pictures.hexdigest(), "preprocess": asdict(model.preprocess)}
+        facts: Record = {
+            "data": pictures.hexdigest(),
+            "preprocess": asdict(model.picture.preprocess),
+        }
         facts["rotation"] = config.cameras[0].rotation
         if bit_depth := config.cameras[0].bit_depth:  # Journals that have none stay valid.
             facts["bit_depth"] = bit_depth
@@ -65,7 +68,7 @@ class Trials:
                 else None
                 for outcome in pipeline.process(self._frames())
             ]
-            (rounds,) = time_in_turns([pipeline.lanes[""].runner.run_engine])
+            (rounds,) = time_in_turns([pipeline.lanes[""].variant.stopwatch.run_engine])
             path, sha256 = self.plan(pipeline)
             labels = list(pipeline.model.labels)
         built = path.stat().st_mtime >= started
@@ -75,7 +78,9 @@ class Trials:
     def race(self, routes: Sequence[Changes]) -> list[Record]:
         with ExitStack() as stack:
             pipelines = [stack.enter_context(SerialPipeline(self._changed(c))) for c in routes]
-            timings = time_in_turns([each.lanes[""].runner.run_engine for each in pipelines])
+            timings = time_in_turns(
+                [each.lanes[""].variant.stopwatch.run_engine for each in pipelines]
+            )
             return [
                 {"rounds_ms": rounds, "plan_sha256": self.plan(pipeline)[1]}
                 for rounds, pipeline in zip(timings, pipelines, strict=True)
@@ -111,7 +116,7 @@ class Trials:
 
 def ask_knobs() -> list[dict[str, Any]]:
     try:
-        from amr_trt.cuda.versions import route_knobs
+        from amr_trt.engines.versions import route_knobs
     except ImportError:
         return []
     return route_knobs()

@@ -1,20 +1,11 @@
 """Whether a camera's frames show the world as it is now."""
 
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.health import Fault, Problem, State
-from amr_trt.frames.picture import (
-    BLANK,
-    LONGEST_LOOP,
-    REPEATING,
-    PictureRepeats,
-    glance,
-    judge_age,
-    judge_picture,
-)
-from amr_trt.pipeline.config import CameraConfig
+from amr_trt.core.checks import BLANK, LONGEST_LOOP, REPEATING, Inspector, judge_age
+from amr_trt.core.frame import Frame
+from amr_trt.core.health import Fault, Problem, State
+from amr_trt.core.sensor import CameraConfig
 from amr_trt.pipeline.health.feed import Feed
-from amr_trt.pipeline.health.timing import Clocks, Counter
-from amr_trt.pipeline.health.verdict import FINE, Verdict
+from amr_trt.pipeline.health.timing import FINE, Clocks, Condition, Counter
 
 _SAMPLE_EVERY_S = 0.15  # So at every second tick.
 _FIRST_FRAME_S = 5.0  # Discovery, or opening a stream, takes longer than a frame.
@@ -38,37 +29,39 @@ class CameraWatch:
         self._stamps: tuple[Problem | None, Problem | None] = None, None
         self._picture: Problem | None = None
         self._picture_from_s = clocks.world_s
-        self._repeats = self._no_repeats()
+        self._inspector = self._new_inspector()
         self._repeated_s: float | None = None
         self._whole_s, self._was_whole = clocks.world_s, False
         for _ in feed.samples():  # They are from before.
             pass
 
-    def judge(self) -> Verdict:
+    def judge(self) -> Condition:
         self._observe()
         config, name, received = self._config, self._feed.name, self._received
         stamps = self._stamps[0] and self._stamps[1]
         scene = self._judge_scene()
         if received.still_s > max(config.timeout_s, 0 if received.total else _FIRST_FRAME_S):
             reason = f"No frames from {name} for {received.still_s:.1f} s."
-            return Verdict(State.STALE, Fault.SILENT, reason)
+            return Condition(State.STALE, Fault.SILENT, reason)
         if picture := self._judge_pictures(scene):
-            return Verdict(State.FAILED, picture.fault, f"{name}: {picture.reason}")
+            return Condition(State.FAILED, picture.fault, f"{name}: {picture.reason}")
         malformed = self._malformed.recent
         if malformed and self._clocks.world_s - self._good_s > config.timeout_s:
-            return Verdict(State.FAILED, Fault.MALFORMED, self._feed.complaint)
+            return Condition(State.FAILED, Fault.MALFORMED, self._feed.complaint)
         if scene.state is State.STALE and not stamps:
             return scene
         if self._backward.recent and self._clocks.world_s >= self._excused_until_s:
             reason = f"{name}'s stamps go backward. Check its clock, and that it has one publisher."
-            return Verdict(State.STALE if stamps else State.DEGRADED, Fault.BACKWARD_STAMPS, reason)
+            return Condition(
+                State.STALE if stamps else State.DEGRADED, Fault.BACKWARD_STAMPS, reason
+            )
         if stamps:
-            return Verdict(State.STALE, stamps.fault, f"{name}: {stamps.reason}")
+            return Condition(State.STALE, stamps.fault, f"{name}: {stamps.reason}")
         if malformed and scene is FINE:
-            return Verdict(State.DEGRADED, Fault.MALFORMED, self._feed.complaint)
+            return Condition(State.DEGRADED, Fault.MALFORMED, self._feed.complaint)
         return scene
 
-    def _judge_pictures(self, scene: Verdict) -> Problem | None:
+    def _judge_pictures(self, scene: Condition) -> Problem | None:
         config, picture = self._config, self._picture
         lasted_s = self._sampled_s - self._picture_from_s
         # Depth or a remembered obstacle can explain a blank picture: a docked robot must leave.
@@ -79,16 +72,16 @@ class CameraWatch:
             return REPEATING
         return None
 
-    def _judge_scene(self) -> Verdict:
+    def _judge_scene(self) -> Condition:
         problem, now_s = self._feed.scene and self._feed.scene(), self._clocks.world_s
         if not isinstance(problem, Problem):
             self._whole_s, self._was_whole = now_s, self._was_whole or problem is not None
             return FINE
         if now_s - self._whole_s > self._config.timeout_s:
-            return Verdict(State.STALE, problem.fault, problem.reason)
+            return Condition(State.STALE, problem.fault, problem.reason)
         if self._was_whole:
-            return Verdict(State.DEGRADED, problem.fault, problem.reason)
-        return Verdict(State.STARTING, reason=problem.reason)
+            return Condition(State.DEGRADED, problem.fault, problem.reason)
+        return Condition(State.STARTING, reason=problem.reason)
 
     def _observe(self) -> None:
         feed, clocks, now_s = self._feed, self._clocks, self._clocks.world_s
@@ -100,15 +93,15 @@ class CameraWatch:
         self._backward.update(feed.backward, now_s)
         if clocks.went_back:  # A bag loops, or the time is set: the stamps only follow it.
             self._excused_until_s = now_s + 2 * self._config.timeout_s
-            self._repeats = self._no_repeats()
+            self._inspector = self._new_inspector()
         for frame in feed.samples():
             self._examine(frame, now_s)
         if not feed.wanted and clocks.awake_s - self._asked_s >= _SAMPLE_EVERY_S:
             # A loop shows sooner in more samples.
-            self._asked_s, feed.wanted = clocks.awake_s, 2 if self._repeats.alike else 1
+            self._asked_s, feed.wanted = clocks.awake_s, 1 + self._inspector.wants_more
 
     def _examine(self, frame: Frame, now_s: float) -> None:
-        checks, clocks, seen = self._config.checks, self._clocks, glance(frame.image)
+        checks, clocks = self._config.checks, self._clocks
         # It arrived at some time between two ticks, and gets the benefit of that doubt.
         nearest_ns = min(max(frame.stamp_ns, clocks.stamp_before_ns), clocks.stamp_after_ns)
         stamp = judge_age((nearest_ns - frame.stamp_ns) / 1e9, checks)
@@ -116,9 +109,9 @@ class CameraWatch:
 
         if not self._picture:
             self._picture_from_s = now_s
-        self._picture, self._sampled_s = judge_picture(seen, checks), now_s
-        watched = checks.frozen_s and not self._picture
-        self._repeated_s = self._repeats.add(seen, frame.image, now_s) if watched else None
+        self._picture, self._repeated_s = self._inspector.inspect(frame, now_s)
+        self._sampled_s = now_s
 
-    def _no_repeats(self) -> PictureRepeats:
-        return PictureRepeats(1 if self._feed.loops else LONGEST_LOOP)
+    def _new_inspector(self) -> Inspector:
+        feed = self._feed
+        return feed.sensor.inspector(self._config.checks, 1 if feed.loops else LONGEST_LOOP)

@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from amr_trt.frames.backend import Buffer
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.health import Problem
-from amr_trt.pipeline.parcels import Parcel
+from amr_trt.core.backend import Buffer
+from amr_trt.core.frame import Frame
+from amr_trt.core.health import Problem
+from amr_trt.pipeline.buffers import SharedFrame
 from amr_trt.pipeline.scheduler import Scheduler
 
 
@@ -16,6 +16,7 @@ class Feed:
 
     def __init__(self, camera: str, scheduler: Scheduler) -> None:
         self._camera, self._scheduler = camera, scheduler
+        self.sensor = scheduler.sensor(camera)
         self.name = camera  # Its topic or device, once that is known.
         self.loops = False  # Whether it is a file, which starts again at its end.
         self.received = self.malformed = self.backward = 0
@@ -26,9 +27,11 @@ class Feed:
         self.scene: Callable[[], Problem | Literal[True] | None] | None = None
         self.tap: Callable[[Frame], None] | None = None  # Reads each frame, once it is offered.
         self._stamp_ns = -(2**63)
-        self._kept: deque[tuple[Frame, Parcel | None]] = deque()
+        self._kept: deque[tuple[Frame, SharedFrame | None]] = deque()
 
     def offer(self, frame: Frame, buffer: Buffer | None = None) -> None:
+        """A payload that cannot be decoded raises `FrameError`."""
+        self.sensor.prepare(frame)
         if frame.stamp_ns < self._stamp_ns:
             self.backward += 1
         self._stamp_ns = frame.stamp_ns
@@ -36,23 +39,23 @@ class Feed:
             self._scheduler.offer(self._camera, frame, buffer)
             return
         keep = buffer is not None  # Other memory lasts as long as its frame.
-        parcel = self._scheduler.offer(self._camera, frame, buffer, keep=keep)
+        shared = self._scheduler.offer(self._camera, frame, buffer, keep=keep)
         try:
             if self.tap:
                 self.tap(frame)
         finally:
             if self.wanted:
                 self.wanted -= 1
-                self._kept.append((frame, parcel if keep else None))
+                self._kept.append((frame, shared if keep else None))
             elif keep:
-                self._scheduler.release(parcel)
+                self._scheduler.release(shared)
 
     def samples(self) -> Iterator[Frame]:
-        """Each one's pixels last until the next is taken."""
+        """Each one's payload lasts until the next is taken."""
         while self._kept:
-            frame, parcel = self._kept.popleft()
+            frame, shared = self._kept.popleft()
             try:
                 yield frame
             finally:
-                if parcel:
-                    self._scheduler.release(parcel)
+                if shared:
+                    self._scheduler.release(shared)

@@ -1,9 +1,29 @@
 """The time that timeouts count, and what happened lately by it."""
 
 from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
 
+from amr_trt.core.health import Fault, State
+
+_RANKS = {state: rank for rank, state in enumerate(State)}
 _LONGEST_STEP_S = 0.5
 _SLOWEST_CLOCK_S = 1.0  # Between two messages on /clock.
+
+
+class Condition(NamedTuple):
+    state: State
+    fault: Fault = Fault.NONE
+    reason: str = ""
+
+
+FINE = Condition(State.OK, reason="OK")
+AWAITED = Condition(State.STARTING, reason="Waiting for the first result.")
+
+
+def worst(verdicts: Iterable[Condition]) -> Condition:
+    """Of equals, the first."""
+    return max(verdicts, key=lambda verdict: _RANKS[verdict.state], default=FINE)
 
 
 class Clocks:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.model.description import Model
 from amr_trt.model.trust import Trust
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig

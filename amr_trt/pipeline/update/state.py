@@ -8,10 +8,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.files import atomic_write, sha256_of, state_folder, sync_folder
-from amr_trt.frames.options import read_small
-from amr_trt.frames.state import migrated
+from amr_trt.core.errors import UserError
+from amr_trt.core.files import atomic_write, migrated, sha256_of, state_folder, sync_folder
+from amr_trt.core.options import read_small
 from amr_trt.model.load import locate
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 
@@ -51,7 +50,7 @@ def default_path(node: str) -> Path:
     return state_folder() / "state" / f"{node.strip('/').replace('/', '.')}.json"
 
 
-class StateFile:
+class UpdateState:
     def __init__(self, config: PipelineConfig) -> None:
         self.path = Path(config.model_state or default_path("inference")).expanduser()
         self.problem = ""

@@ -5,17 +5,18 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.results import Detections, Mask, Result, Selection, check_scores
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.results import Detections, Mask, Named, Result, Selection, check_scores
 from amr_trt.model.description import Model
-from amr_trt.pipeline.parcels import BufferPool
+from amr_trt.pipeline.buffers import BufferPool
 from amr_trt.pipeline.routes import Lane, Route, Variant
-from amr_trt.pipeline.scheduler import Listener, Scheduler
-from amr_trt.pipeline.update.masks import check_masks, thinned
+from amr_trt.pipeline.scheduler import Scheduler
 from amr_trt.pipeline.variants import run_once
 from amr_trt.scene.config import SceneConfig
-from amr_trt.scene.losses import SCORE_SLACK, Losses, Named, is_person, named
+from amr_trt.tasks.boxes.comparison import SCORE_SLACK
+from amr_trt.tasks.boxes.people import LostPeople, is_person
+from amr_trt.tasks.segmentation.comparison import check_masks, thinned
 
 _KEPT, _APART_NS = 4, 2 * 10**9
 _SURE, _LEAST_SURE = 0.5, 3  # A score, and how many such detections cannot all be mistakes.
@@ -28,7 +29,7 @@ _CHECK = (
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class TrialFrame:
     frame: Frame
     people: Collection[str]  # The labels that its camera's scene takes for people.
     found: Sequence[Named] = ()  # By the model of that time.
@@ -44,7 +45,7 @@ class _Kept:
     """The last few samples of one kind, spaced out in time."""
 
     def __init__(self) -> None:
-        self.samples: deque[Sample] = deque(maxlen=_KEPT)
+        self.samples: deque[TrialFrame] = deque(maxlen=_KEPT)
         self.due_ns = 0
 
 
@@ -59,10 +60,16 @@ class RecentFrames:
         routes = [(r.camera.name, name) for name, lane in self._lanes.items() for r in lane.routes]
         self._kept = {route: (_Kept(), _Kept()) for route in routes}
         self._people = {name: people.get(name, SceneConfig.people_classes) for name, _ in routes}
-        self._next = scheduler.listener
-        scheduler.listener = Listener(self._result, self._failure, self._next.fault)
+        self._subscriptions = (
+            scheduler.results.subscribe(self._result),
+            scheduler.failures.subscribe(self._failure),
+        )
 
-    def of(self, lane: Lane) -> list[tuple[Route, Sample]]:
+    def close(self) -> None:
+        for unsubscribe in self._subscriptions:
+            unsubscribe()
+
+    def of(self, lane: Lane) -> list[tuple[Route, TrialFrame]]:
         routes = {
             sample: route
             for route in lane.routes
@@ -72,39 +79,32 @@ class RecentFrames:
         return [(route, sample) for sample, route in routes.items()]
 
     def _result(self, result: Result) -> None:
-        self._next.result(result)
-        frame, rows, people = result.frame, result.detections.rows, self._people[result.camera]
+        frame, found, people = result.frame, result.detections, self._people[result.camera]
         latest, with_people = self._kept[result.camera, result.model]
         due = [latest] if frame.arrived_ns >= latest.due_ns else []
         if frame.arrived_ns >= with_people.due_ns:
             clear = self._lanes[result.model].selection.score + SCORE_SLACK
-            for score, number in rows[:, 4:].tolist():
-                if score > clear and is_person(result.labels[int(number)], people):
-                    due.append(with_people)
-                    break
+            labels = (result.labels[n] for n in found.classes[found.scores > clear].tolist())
+            due += [with_people] * any(is_person(label, people) for label in labels)
         if due:
-            masks = tuple(map(thinned, result.detections.masks))
-            _keep(due, Sample(frame, people, named(rows.tolist(), result.labels), masks))
+            masks = tuple(map(thinned, found.masks))
+            _keep(due, TrialFrame(frame, people, found.named(result.labels), masks))
 
     def _failure(self, frame: Frame, camera: str, model: str, error: FrameError) -> None:
         """A model that fails on every frame needs an update most."""
-        self._next.failure(frame, camera, model, error)
         latest, _ = self._kept[camera, model]
         if frame.arrived_ns >= latest.due_ns:
-            _keep([latest], Sample(frame, self._people[camera]))
+            _keep([latest], TrialFrame(frame, self._people[camera]))
 
 
-def _keep(places: Sequence[_Kept], sample: Sample) -> None:
-    frame = sample.frame
-    if frame.image.data.flags.writeable:  # It may be a buffer that the next frame reuses.
-        image = frame.image.stored_in(frame.image.data.copy())
-        sample = replace(sample, frame=replace(frame, image=image))
+def _keep(places: Sequence[_Kept], sample: TrialFrame) -> None:
+    sample = replace(sample, frame=sample.frame.kept())
     for kept in places:
         kept.samples.append(sample)
-        kept.due_ns = frame.arrived_ns + _APART_NS
+        kept.due_ns = sample.frame.arrived_ns + _APART_NS
 
 
-def check_labels(lane: Lane, new: Model, samples: Sequence[tuple[Route, Sample]]) -> None:
+def check_labels(lane: Lane, new: Model, samples: Sequence[tuple[Route, TrialFrame]]) -> None:
     """What the labels alone show of a model that would lose people, with nobody in view."""
     old, people = lane.model, {label for _, sample in samples for label in sample.people}
     tested = any(s.shows_a_person(lane.selection.score + SCORE_SLACK) for _, s in samples)
@@ -127,7 +127,7 @@ def check_labels(lane: Lane, new: Model, samples: Sequence[tuple[Route, Sample]]
 
 
 def try_on(
-    samples: Sequence[tuple[Route, Sample]],
+    samples: Sequence[tuple[Route, TrialFrame]],
     variant: Variant,
     selection: Selection,
     pool: BufferPool,
@@ -140,9 +140,7 @@ def try_on(
     times_s = []
     for route, sample in samples:
         try:
-            one, took_s = run_once(
-                variant, slot, sample.frame, route.camera.rotation, selection, pool
-            )
+            one, took_s = run_once(variant, slot, sample.frame, route.sensor, selection, pool)
             check_scores(one)
         except FrameError as error:
             raise UserError(f"{model.name} fails on a recent frame: {error}") from None
@@ -158,7 +156,7 @@ def try_on(
             f"{limit_s * 1e3:g}. Raise that, or use a faster model."
         )
     wanted = {model.labels[i] for i in selection.classes or range(len(model.labels))}
-    now = [named(one.rows.tolist(), model.labels) for one in found]
+    now = [one.named(model.labels) for one in found]
     earlier = (one for _, sample in samples for one in sample.found)
     # `classes` and `score` may have been set since.
     least = max(_SURE, selection.score)
@@ -172,20 +170,20 @@ def try_on(
         )
     check_masks(model.name, masks)
     people = _check_people(model, selection, [sample for _, sample in samples], now)
-    detections = "" if model.masks else f"detections: {count}; "
+    detections = f"detections: {count}; " if model.task.has_boxes else ""
     return (
         f"Tried on recent frames: {len(samples)}; {detections}{took_s * 1e3:.1f} ms each.{people}"
     )
 
 
 def _check_people(
-    model: Model, selection: Selection, samples: Sequence[Sample], found: Sequence[list[Named]]
+    model: Model, selection: Selection, samples: Sequence[TrialFrame], found: Sequence[list[Named]]
 ) -> str:
     """Says how it did, or raises."""
     wanted = {model.labels[i] for i in selection.classes or range(len(model.labels))}
     if not any(is_person(label, sample.people) for sample in samples for label in wanted):
         return ""
-    losses, near = Losses((selection.score, selection.score), selection.iou), False
+    losses, near = LostPeople((selection.score, selection.score), selection.iou), False
     for sample, now in zip(samples, found, strict=True):
         before = [one for one in sample.found if one[0] in wanted or one[0] not in model.labels]
         least_px = _NEAR * min(sample.frame.image.width, sample.frame.image.height)

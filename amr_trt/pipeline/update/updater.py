@@ -15,19 +15,18 @@ from typing import NamedTuple
 
 import psutil
 
-from amr_trt.cuda.plans import BuildRefused
-from amr_trt.frames.errors import GpuFault, UserError
-from amr_trt.frames.results import Selection
+from amr_trt.core.child import ChildTimedOut, run_child
+from amr_trt.core.errors import GpuFault, UserError
+from amr_trt.core.results import Selection
+from amr_trt.engines.plans import BuildRefused
 from amr_trt.model.description import Model
-from amr_trt.model.segmentation import head_name
 from amr_trt.pipeline.backends import load_for
-from amr_trt.pipeline.child import ChildTimedOut, run_child
 from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.routes import Lane, Route
 from amr_trt.pipeline.startup import Startup
 from amr_trt.pipeline.update.candidate import Candidate, Shelf, skipping
 from amr_trt.pipeline.update.state import Update, file_of
-from amr_trt.pipeline.update.trial import RecentFrames, Sample, check_labels, try_on
+from amr_trt.pipeline.update.trial import RecentFrames, TrialFrame, check_labels, try_on
 from amr_trt.pipeline.variants import warm_up
 
 _READ_S = 600.0
@@ -41,7 +40,7 @@ Approve = Callable[[str, Model, Selection], None]
 log = logging.getLogger(__name__)
 
 
-class Outcome(NamedTuple):
+class UpdateOutcome(NamedTuple):
     done: bool
     message: str
 
@@ -50,9 +49,9 @@ class _Unfit(UserError):
     """A sound model, which does not suit the nodes as they are set."""
 
 
-def refused(why: str) -> "Future[Outcome]":
-    future: Future[Outcome] = Future()
-    future.set_result(Outcome(False, why))
+def refused(why: str) -> "Future[UpdateOutcome]":
+    future: Future[UpdateOutcome] = Future()
+    future.set_result(UpdateOutcome(False, why))
     return future
 
 
@@ -80,11 +79,11 @@ class Updater:
         """What it is doing, or else how the last change ended."""
         return step.reason if (step := self._progress.step) else self._last
 
-    def update(self, name: str, model: str, int8_model: str = "") -> "Future[Outcome]":
+    def update(self, name: str, model: str, int8_model: str = "") -> "Future[UpdateOutcome]":
         lane = self._pipeline.lanes[name]
         return self._start(lane, partial(self._update, lane, Update(model, int8_model)))
 
-    def roll_back(self, name: str) -> "Future[Outcome]":
+    def roll_back(self, name: str) -> "Future[UpdateOutcome]":
         lane = self._pipeline.lanes[name]
         if self._updating:
             self._cancelled.set()
@@ -99,13 +98,14 @@ class Updater:
         self._cancelled.set()
         if self._thread:
             self._thread.join()
+        self._recent.close()
 
     def _start(
         self, lane: Lane, work: Callable[[], str], updating: bool = True
-    ) -> "Future[Outcome]":
+    ) -> "Future[UpdateOutcome]":
         if not self._busy.acquire(blocking=False):
             return refused("Another update or rollback is under way. Wait for its answer.")
-        future: Future[Outcome] = Future()
+        future: Future[UpdateOutcome] = Future()
         self._updating = updating
         self._cancelled.clear()
         self._last = "Checking the files."
@@ -115,17 +115,17 @@ class Updater:
             thread.start()
             self._thread = thread
         except RuntimeError as error:
-            self._end(future, Outcome(False, _refusal(lane, MemoryError(error))))
+            self._end(future, UpdateOutcome(False, _refusal(lane, MemoryError(error))))
         return future
 
-    def _run(self, lane: Lane, work: Callable[[], str], future: "Future[Outcome]") -> None:
+    def _run(self, lane: Lane, work: Callable[[], str], future: "Future[UpdateOutcome]") -> None:
         try:
-            outcome = Outcome(True, work())
+            outcome = UpdateOutcome(True, work())
         except BaseException as error:  # A family's code may even exit.
-            outcome = Outcome(False, _refusal(lane, error))
+            outcome = UpdateOutcome(False, _refusal(lane, error))
         self._end(future, outcome)
 
-    def _end(self, future: "Future[Outcome]", outcome: Outcome) -> None:
+    def _end(self, future: "Future[UpdateOutcome]", outcome: UpdateOutcome) -> None:
         self._last, self._updating = outcome.message, False
         self._busy.release()
         future.set_result(outcome)
@@ -212,7 +212,7 @@ class Updater:
             raise _Unfit(str(error)) from None
         return selection
 
-    def _samples(self, lane: Lane) -> list[tuple[Route, Sample]]:
+    def _samples(self, lane: Lane) -> list[tuple[Route, TrialFrame]]:
         for _ in range(int(_FRAME_WAIT_S / _RECHECK_S)):
             if samples := self._recent.of(lane):
                 return samples
@@ -243,8 +243,8 @@ def _in_child(call: Callable[[], object]) -> object:
         raise UserError(f"Reading it took over {_READ_S:.0f} s. Check the disk.") from None
 
 
-def _topics(model: Model) -> list[tuple[str, tuple[str, ...]]]:
-    return [(head_name(head.tensor), head.labels) for head in model.masks]
+def _topics(model: Model) -> object:
+    return model.input.sensor.message_types, list(model.task.topics), model.task.mask_labels
 
 
 def _check_memory(candidate: Candidate) -> None:

@@ -4,11 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from amr_trt.power.clock import DEVFREQ
 from amr_trt.power.modes import CONF, STATUS
 from amr_trt.power.nvpmodel import PROGRAM
-from amr_trt.power.rails import RAILS
-from amr_trt.power.zones import ZONES
+from amr_trt.power.sysfs import DEVFREQ, RAILS, ZONES
 
 # ID, name, cores, TPC mask and the GPU's highest clock: an Orin Nano Super's.
 MODES = (

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from amr_trt.frames.colour import to_bgr
-from amr_trt.frames.frame import Bytes, Frame
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Bytes
 from amr_trt.replay.golden import Stored
 
 # Noise comes and goes. What lasts this long fails, however long the recording is.
@@ -21,11 +21,11 @@ class Moment:
 
     @property
     def bgr(self) -> Bytes:
-        return to_bgr(self.frame.image)
+        return self.frame.payload.to_bgr()
 
 
 @dataclass
-class Check:
+class SceneCheck:
     """`detail` is about the `worst` frame. `lasted_s` is the longest change that counts as one."""
 
     compared: int = 0

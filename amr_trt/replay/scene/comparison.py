@@ -9,16 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from amr_trt.replay.changes import Change
+from amr_trt.replay.changes import Change, Tolerances
 from amr_trt.replay.golden import Golden, Stored
-from amr_trt.replay.scene.check import Check, Moment
-from amr_trt.replay.scene.flicker import FindFeet, Flicker
-from amr_trt.replay.scene.ids import Sighting, Switches
-from amr_trt.replay.scene.measures import mask_change, sight_change, space_change
-from amr_trt.replay.scene.places import Pair, place_changes
-from amr_trt.replay.scene.settings import SceneSettings
+from amr_trt.replay.scene.check import Moment, SceneCheck
+from amr_trt.replay.scene.measures import (
+    FindFeet,
+    FlickerExcuses,
+    IdPair,
+    Pair,
+    Switches,
+    place_changes,
+    sight_change,
+    space_change,
+)
+from amr_trt.replay.scene.settings import ReplayedScene
 from amr_trt.replay.scene.stored import Labels, Space, StoredScene
-from amr_trt.replay.tolerances import Tolerances
+from amr_trt.tasks.segmentation.comparison import mask_change
 
 IDS = "IDs switched"
 # A speck in a mask ends a few of the scan's rays. Depth and boxes have no such noise.
@@ -33,7 +39,7 @@ class SceneComparison:
     def __init__(
         self,
         golden: Golden | None,
-        settings: SceneSettings,
+        settings: ReplayedScene,
         labels: Labels,
         tolerances: Tolerances,
         find_feet: FindFeet,
@@ -48,7 +54,7 @@ class SceneComparison:
             self._most_rise = min(self._most_rise, _RISE_BY_SETTING)
         self.labels: tuple[Labels, Labels] = about.get("masks", {}), labels
         self._tracked = bool(about.get("scene", {}).get("track"))
-        self.checks: dict[str, Check] = defaultdict(Check)
+        self.checks: dict[str, SceneCheck] = defaultdict(SceneCheck)
         self.lacked: Counter[str] = Counter()
         self.unchecked: Counter[str] = Counter()
         self.first_lacking: Stored | None = None
@@ -81,7 +87,7 @@ class SceneComparison:
         ]
         sure = {id(c.new) for c in changes if c.kind != "flicker"}
         steady = [pair for pair in pairs if id(pair.found) in sure]
-        flicker = Flicker(changes, moment.frame, self._find_feet)
+        flicker = FlickerExcuses(changes, moment.frame, self._find_feet)
         found = {
             **self._masks(old, new),
             **self._spaces(old, new, flicker),
@@ -119,7 +125,7 @@ class SceneComparison:
         return found
 
     def _spaces(
-        self, old: StoredScene, new: StoredScene, flicker: Flicker
+        self, old: StoredScene, new: StoredScene, flicker: FlickerExcuses
     ) -> dict[str, tuple[float, str]]:
         shared = [name for name in old.spaces if name in new.spaces]
         found: dict[str, tuple[float, str]] = {}
@@ -144,7 +150,7 @@ class SceneComparison:
         return found
 
     def _speed(
-        self, old: StoredScene, new: StoredScene, stamp_ns: int, flicker: Flicker
+        self, old: StoredScene, new: StoredScene, stamp_ns: int, flicker: FlickerExcuses
     ) -> dict[str, tuple[float, str]]:
         if old.speed_percent is None or new.speed_percent is None:
             return {}
@@ -161,7 +167,12 @@ class SceneComparison:
         return found
 
     def _slower_by(
-        self, side: int, own: StoredScene, other: StoredScene, stamp_ns: int, flicker: Flicker
+        self,
+        side: int,
+        own: StoredScene,
+        other: StoredScene,
+        stamp_ns: int,
+        flicker: FlickerExcuses,
     ) -> float:
         """A limit that a flickering person set is excused, until it would have recovered."""
         assert own.speed_percent is not None and other.speed_percent is not None
@@ -182,7 +193,7 @@ class SceneComparison:
 
     def _ids(self, pairs: list[Pair]) -> dict[str, tuple[float, str]]:
         named = [(old.id, new.id, found) for found, old, new in pairs if old.id is not None]
-        seen = [Sighting((old, new), found[2]) for old, new, found in named if new is not None]
+        seen = [IdPair((old, new), found[2]) for old, new, found in named if new is not None]
         if self._tracked:
             self.with_id += len(named)
             self.lost_id += len(named) - len(seen)

@@ -5,20 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, count, islice
 
-from amr_trt.frames.errors import FrameError
-from amr_trt.frames.frame import Frame
+from amr_trt.core.errors import FrameError
+from amr_trt.core.frame import Frame
 from amr_trt.replay.scene.topics import Topics
 from amr_trt.scene import messages
 from amr_trt.scene.depth import WAIT_NS, Depth
 from amr_trt.scene.events import Calibration, DepthImage
 from amr_trt.scene.perceiver import Perceiver
-from amr_trt.sources.bags.fields import fields_of
+from amr_trt.sensors.camera.messages import IMAGE, carry_nanoseconds, unpack_depth
 from amr_trt.sources.bags.incidents import read_setups
-from amr_trt.sources.bags.message import Message, Topic
+from amr_trt.sources.bags.message import Message, Topic, fields_of
 from amr_trt.sources.bags.storage import ALL_TIME
 from amr_trt.sources.files import Unreadable
 from amr_trt.sources.recording import BagRecording
-from amr_trt.sources.unpack import IMAGE, carry_nanoseconds, unpack_depth
 
 _AHEAD_NS = WAIT_NS  # An image's depth and odometry may be recorded after it.
 _MOST_WAITING = 64  # In case the times of recording stand still.
@@ -26,7 +25,7 @@ _BEFORE_NS = 10**9
 _LATCHED_NS = 5 * 10**9  # A recorder can take this long to find /tf_static.
 
 
-class Feed:
+class BagFeed:
     """It reads the bag once. `faults` has the latest unreadable message of each topic."""
 
     def __init__(self, recording: BagRecording, topics: Topics, perceiver: Perceiver) -> None:

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.frames.results import Mask
+from amr_trt.core.results import Mask
 from amr_trt.scene.records import Floats, Objects, Obstacles, Outputs, Recall, Scan
 
 if TYPE_CHECKING:

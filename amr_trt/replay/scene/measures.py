@@ -1,50 +1,75 @@
-"""How far one frame's mask, free space and 3D places are from the golden run's."""
+"""How far one frame's free space is from the golden run's."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.replay.scene.stored import Space
+from amr_trt.core.frame import Frame
+from amr_trt.core.results import Named
+from amr_trt.replay.changes import Change, Tolerances
+from amr_trt.replay.scene.stored import Place, Space
 from amr_trt.scene.records import Flags, Floats
 
+if TYPE_CHECKING:
+    from amr_trt.scene.feet import Feet
+
+_KEPT_TRACKS = 4096
 _STEADY_RANGE_M = 4.0
 _SIGHT_DEG = 5
 _SAME_BEARING_RAD = np.radians(1.5)
 # Depth only grazes an object's top and back, so a few cells there come and go.
 _OBJECT_DEPTH_M, _LEAST_BEHIND = 1.0, 4
+_WITHIN, _LOST = (0.0, ""), 1e3  # What is lost ranks above any change.
+FindFeet = Callable[[Frame, Floats], "Feet | None"]
+
+_EDGE_RAD = math.radians(2)  # A box hides a ray or two beyond its sides.
+
+
+class IdPair(NamedTuple):
+    """A box that both runs found, with its ID in the golden run and in the new one."""
+
+    ids: tuple[int, int]
+    box: Sequence[float]
+
+
+class Switches:
+    """`counts` and `tracks` are the golden run's, and the new one's."""
+
+    def __init__(self) -> None:
+        self.counts, self.tracks = [0, 0], [0, 0]
+        self._last: tuple[dict[int, IdPair], ...] = ({}, {})
+
+    def add(self, sightings: Sequence[IdPair]) -> list[IdPair]:
+        """Gives those whose ID switched in the new run."""
+        switched = []
+        for seen in sightings:
+            # Where both tracks come from different objects, the one from farther away has jumped.
+            jumps = [self._jump(side, seen) for side in (0, 1)]
+            if min(jumps) < math.inf:
+                blamed = int(jumps[0] <= jumps[1])
+                self.counts[blamed] += 1
+                switched += [seen] * blamed
+        for side, last in enumerate(self._last):
+            for seen in sightings:
+                self.tracks[side] += last.pop(seen.ids[side], None) is None
+                last[seen.ids[side]] = seen
+            while len(last) > _KEPT_TRACKS:
+                del last[next(iter(last))]
+        return switched
+
+    def _jump(self, side: int, seen: IdPair) -> float:
+        """How far this side's track has come, if the other's ID has changed along it."""
+        last = self._last[side].get(seen.ids[side])
+        return math.dist(last.box, seen.box) if last and last.ids != seen.ids else math.inf
 
 
 def slack(range_m: Floats | float) -> Floats:
     """A tolerance's factor. The error of depth, and of a foot, grows with the range's square."""
     factor: Floats = np.maximum(np.square(range_m) / _STEADY_RANGE_M**2, 1)
     return factor
-
-
-def mask_change(
-    old: NDArray[np.uint8],
-    new: NDArray[np.uint8],
-    old_labels: Sequence[str],
-    new_labels: Sequence[str],
-    most_percent: float,
-) -> tuple[float, str]:
-    """The percent of pixels with another label, and what happened; or 0, within the tolerance."""
-    fitted = cv2.resize(new, old.shape[::-1], interpolation=cv2.INTER_NEAREST)
-    pairs, counts = np.unique(old.astype(np.uint16) << 8 | fitted, return_counts=True)
-    names = [(_name(old_labels, p >> 8), _name(new_labels, p & 255)) for p in pairs.tolist()]
-    shares = [(100 * n / old.size, a, b) for n, (a, b) in zip(counts.tolist(), names, strict=True)]
-    changed = [(share, a, b) for share, a, b in shares if a != b]
-    percent = sum(share for share, _, _ in changed)
-    if percent > most_percent:
-        return percent, "{0:.3g}% of its pixels, mostly from {2} to {3}".format(
-            percent, *max(changed)
-        )
-    for share, label, other in changed:  # A thin class, such as a lane, never covers that much.
-        had = sum(part for part, a, _ in shares if a == label)
-        if share > max(had / 2, most_percent / 10) and most_percent < 100:
-            return percent, f"{share / had:.0%} of {label} became {other}"
-    return 0.0, ""
 
 
 def space_change(
@@ -76,10 +101,6 @@ def sight_change(
     return degrees, f"{lost}° became unknown, and {gained}° that were unknown no longer are"
 
 
-def _name(labels: Sequence[str], number: int) -> str:
-    return labels[number] if number < len(labels) else f"class {number}"
-
-
 def _alone(marks_m: Floats, others_m: Floats, shift_m: float) -> Flags:
     from scipy.spatial import KDTree  # It is slow to import.
 
@@ -99,3 +120,106 @@ def _behind_m(marks_m: Floats, others_m: Floats) -> Floats:
     np.minimum.at(nearest_m, sectors(others_m), np.hypot(*others_m.T))
     behind_m: Floats = np.hypot(*marks_m.T) - nearest_m[sectors(marks_m)]
     return behind_m
+
+
+class Pair(NamedTuple):
+    found: Named
+    old: Place
+    new: Place
+
+
+def place_changes(
+    pairs: Sequence[Pair], outputs: set[str], limits: Tolerances
+) -> dict[str, tuple[float, str]]:
+    """For each check that `outputs` allow: its worst change, or 0, and what happened."""
+    checks = (
+        ("3D boxes", "3D positions moved", _position, limits.max_shift_m),
+        ("3D boxes", "3D sizes changed", _size, 2 * limits.max_shift_m),  # Two sides may move.
+        ("velocities", "Velocities changed", _velocity, limits.max_velocity_change_mps),
+    )
+
+    def worst(
+        measure: Callable[[Place, Place], tuple[float, str]], limit: float
+    ) -> tuple[float, str]:
+        changes = [_WITHIN]
+        for (label, _, _), old, new in pairs:
+            room, (amount, what) = float(slack(old.range_m or 0)), measure(old, new)
+            if amount > limit * room:
+                where = f"{label} at {old.range_m or 0:.1f} m"
+                changes.append((min(amount / room, _LOST), where + what))
+        return max(changes)
+
+    return {
+        title: worst(measure, limit)
+        for output, title, measure, limit in checks
+        if output in outputs and pairs
+    }
+
+
+def _position(old: Place, new: Place) -> tuple[float, str]:
+    if not old.centre_m:
+        return _WITHIN
+    if not new.centre_m:
+        return math.inf, " has no range now"
+    moved_m = math.dist(old.centre_m, new.centre_m)
+    return moved_m, f" moved by {moved_m:.2f} m"
+
+
+def _size(old: Place, new: Place) -> tuple[float, str]:
+    if not (old.size_m and new.size_m):  # It is lost only with its position.
+        return _WITHIN
+    sides = zip(old.size_m, new.size_m, strict=True)
+    old_m, new_m = max(sides, key=lambda side: abs(side[0] - side[1]))
+    return abs(old_m - new_m), f" has a side of {new_m:.2f} m, which was {old_m:.2f}"
+
+
+def _velocity(old: Place, new: Place) -> tuple[float, str]:
+    if not (old.velocity_mps and new.velocity_mps):  # Each new track lacks one for a while.
+        return _WITHIN
+    change_mps = math.dist(old.velocity_mps, new.velocity_mps)
+    return change_mps, f", by {change_mps:.2f} m/s"
+
+
+class FlickerExcuses:
+    """Of one frame. A `side` is 0 for the golden run's boxes, and 1 for the new one's."""
+
+    def __init__(self, changes: Sequence[Change], frame: Frame, find_feet: FindFeet) -> None:
+        self._changes, self._frame, self._find_feet = changes, frame, find_feet
+        self._own = [change for change in changes if change.kind == "flicker"]
+
+    def unexplained(self, marks_m: Floats, side: int, shift_m: float) -> Floats:
+        """The marks that lie outside those boxes' footprints."""
+        if not len(marks_m) or not (feet := self._feet(self._own, side)):
+            return marks_m
+        # One that the bottom edge cuts may be marked anywhere on the way to its foot.
+        shares = (marks_m @ feet.centres_m.T / feet.distances_m**2).clip(~feet.cut, 1)
+        places_m = shares[..., None] * feet.centres_m
+        apart_m = np.linalg.norm(marks_m[:, None] - places_m, axis=2) - feet.radii_m
+        outside: Floats = marks_m[~(apart_m <= shift_m * slack(feet.ranges_m)).any(1)]
+        return outside
+
+    def blocks(self, bearings_rad: Floats) -> Flags:
+        """No ray passes a box that the image's bottom edge cuts."""
+        blocked = np.zeros(len(bearings_rad), bool)
+        for feet in filter(None, (self._feet(self._own, side) for side in (0, 1))):
+            cosines = np.cos(bearings_rad[:, None] - feet.bearings_rad)
+            blocked |= (feet.cut & (cosines >= np.cos(feet.half_angles_rad + _EDGE_RAD))).any(1)
+        return blocked
+
+    def is_nearest(
+        self, side: int, people: Collection[str], other_m: float, shift_m: float
+    ) -> bool:
+        """Whether that side's nearest person flickers, and no other within `other_m` is changed."""
+        had = [c for c in self._changes if (found := (c.old, c.new)[side]) and found[0] in people]
+        kinds = np.array([change.kind for change in had])
+        if "flicker" not in kinds.tolist() or not (feet := self._feet(had, side)):
+            return False
+        ranges_m = np.where(feet.cut, 0, np.nan_to_num(feet.ranges_m))
+        ranges_m[feet.own] = np.inf
+        lost = np.isin(kinds, ("missing", "new", "relabelled")) & (ranges_m + shift_m < other_m)
+        nearest = ranges_m[kinds == "flicker"].min() <= ranges_m.min() + shift_m
+        return bool(nearest and not lost.any())
+
+    def _feet(self, changes: Sequence[Change], side: int) -> "Feet | None":
+        boxes = [found[2] for change in changes if (found := (change.old, change.new)[side])]
+        return self._find_feet(self._frame, np.array(boxes)) if boxes else None

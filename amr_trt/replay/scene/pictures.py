@@ -7,12 +7,13 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from amr_trt.frames.drawing import draw, draw_masks
-from amr_trt.frames.frame import Bytes
-from amr_trt.frames.results import Mask
+from amr_trt.core.image import Bytes
+from amr_trt.core.results import Detections, Mask
 from amr_trt.replay.golden import Stored
 from amr_trt.replay.scene.stored import Labels, Place, StoredScene
 from amr_trt.scene.records import Floats
+from amr_trt.tasks.boxes.task import draw_boxes
+from amr_trt.tasks.segmentation.task import draw_masks
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 _DARK, _RING, _WHITE, _RED = (39, 33, 28), (110, 100, 90), (255, 255, 255), (82, 82, 255)
@@ -32,7 +33,7 @@ def annotated(
     masks = [Mask(name, tuple(labels.get(name, ())), mask) for name, mask in scene.masks.items()]
     rows = [(*np.multiply(box, scale), score, names.index(n)) for n, score, box in frame.found]
     picture = draw_masks(bgr, [mask for mask in masks if mask.labels])
-    picture = draw(picture, np.array(rows, np.float32).reshape(-1, 6), names)
+    picture = draw_boxes(picture, Detections(np.array(rows, np.float32).reshape(-1, 6)), names)
     line = round(20 * _font_scale(picture) / 0.5)
     for row, place in zip(rows, scene.places, strict=True):
         if facts := " ".join(_facts(place)):

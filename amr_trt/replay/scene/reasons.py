@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from amr_trt.replay.changes import Tolerances
 from amr_trt.replay.reasons import counted, some, where
 from amr_trt.replay.scene.comparison import IDS, SceneComparison
-from amr_trt.replay.tolerances import Tolerances
 
 _CAUSES_LISTED = 3
 

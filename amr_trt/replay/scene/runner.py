@@ -2,23 +2,24 @@
 
 import logging
 import math
+import re
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.health import Fault
-from amr_trt.frames.results import Selection
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.health import Fault
+from amr_trt.core.results import Selection
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.serial import Failure, SerialPipeline
 from amr_trt.replay.run import FrameRunner, timed
-from amr_trt.replay.scene.feed import Feed
+from amr_trt.replay.scene.feed import BagFeed
 from amr_trt.replay.scene.floor import describe_floor, floor_config
 from amr_trt.replay.scene.lines import add_outputs, mask_keys
-from amr_trt.replay.scene.problems import Problems
-from amr_trt.replay.scene.settings import RULES, SceneSettings
+from amr_trt.replay.scene.settings import RULES, ReplayedScene
 from amr_trt.replay.scene.topics import choose_topics
 from amr_trt.replay.store import Line, Seen, line_of
 from amr_trt.scene.depth import WAIT_NS
@@ -26,18 +27,53 @@ from amr_trt.scene.events import Output, Sighting, Tracked
 from amr_trt.scene.feet import Feet, find_feet
 from amr_trt.scene.perceiver import CameraSetup, Perceiver
 from amr_trt.scene.records import Floats, Outputs
+from amr_trt.scene.tracking.tracker import UNSTAMPED_STEP_S
 from amr_trt.scene.view import View
 from amr_trt.sources.recording import BagRecording, Recording
 
+_MOST_CAUSES = 20
+_REMAP = re.compile(r"Remap `(camera_info|depth)`")  # The nodes' way to choose a topic.
+_FLOOR = "floor"  # What the scene calls the floor model, where that is not `model` itself.
+
 log = logging.getLogger(__name__)
 
-_FLOOR = "floor"  # What the scene calls the floor model, where that is not `model` itself.
+
+class SceneProblems:
+    """`latest` are those of the last frame."""
+
+    def __init__(self) -> None:
+        self.latest: list[str] = []
+        self._frames = self._stamp_ns = 0
+        self._gap_s = self._longest_s = 0.0
+        self._causes: dict[str, dict[str, Any]] = {}
+
+    def add(self, reasons: Sequence[str], frame: Frame) -> list[str]:
+        """Gives those that are new. Two that differ only in their figures are one cause."""
+        step_s = max(frame.stamp_ns - self._stamp_ns, 0) / 1e9 or UNSTAMPED_STEP_S
+        self._gap_s = self._gap_s + step_s if reasons and self.latest else 0.0
+        self._longest_s, self._stamp_ns = max(self._longest_s, self._gap_s), frame.stamp_ns
+        self._frames += bool(reasons)
+        self.latest = [_REMAP.sub(r"Set `\1_topic`", text) for text in dict.fromkeys(reasons)]
+        new = []
+        for reason in self.latest:
+            key = re.sub(r"\d+", "", reason)
+            if key not in self._causes and len(self._causes) < _MOST_CAUSES:
+                self._causes[key] = {"reason": reason, "frames": 0, "stamp_ns": frame.stamp_ns}
+                new.append(reason)
+            if key in self._causes:
+                self._causes[key]["frames"] += 1
+        return new
+
+    def figures(self) -> dict[str, Any] | None:
+        causes = sorted(self._causes.values(), key=lambda cause: -cause["frames"])
+        figures = {"frames": self._frames, "longest_s": round(self._longest_s, 3), "causes": causes}
+        return figures if causes else None
 
 
 class SceneRunner(FrameRunner):
     """Give `perceive` each of `frames` before taking the next. The clock is the frames' stamps."""
 
-    def __init__(self, source: Recording, config: PipelineConfig, settings: SceneSettings) -> None:
+    def __init__(self, source: Recording, config: PipelineConfig, settings: ReplayedScene) -> None:
         self._settings, floor_model = settings, settings.config.floor_model
         apart = floor_config(config, floor_model)
         setup = CameraSetup(
@@ -51,7 +87,7 @@ class SceneRunner(FrameRunner):
         # back, but would count a jump ahead as time for which depth has repeated.
         self._now_s = 2.0**31
         self._perceiver = Perceiver({"": setup}, lambda: self._now_s)
-        self._problems = Problems()
+        self._problems = SceneProblems()
         self._faults: dict[str, list[str]] = {}  # By model, of its last inference.
         self._advice: dict[str, None] = {}
         self._camera: dict[str, Any] = {}
@@ -59,7 +95,7 @@ class SceneRunner(FrameRunner):
         self._tracks = self._predicted = self._oldest_ns = 0
         self._topics, self._feed = choose_topics(source, settings), None
         if isinstance(source, BagRecording) and any(self._topics):
-            self._feed = Feed(source, self._topics, self._perceiver)
+            self._feed = BagFeed(source, self._topics, self._perceiver)
         super().__init__(self._feed or source, SerialPipeline(config))
         with ExitStack() as on_error:
             on_error.push(self)
@@ -68,7 +104,7 @@ class SceneRunner(FrameRunner):
             if apart:
                 self._floor = self.enter_context(SerialPipeline(apart))
                 self._check(self._floor, _FLOOR)
-                self._heads = self._floor.model.masks
+                self._masks_from = self._floor.model.task
             on_error.pop_all()
 
     def perceive(self, frame: Frame) -> Seen | Failure:
@@ -170,7 +206,7 @@ class SceneRunner(FrameRunner):
         (lane,), config = pipeline.lanes.values(), self._settings.config
         boxes_placed = config.detections_3d or config.speed_limit
         boxes_placed |= config.obstacles and not config.depth
-        if lane.model.masks and not name and (needs_boxes or boxes_placed):
+        if not lane.model.task.has_boxes and not name and (needs_boxes or boxes_placed):
             raise UserError(
                 f"{lane.model.name} gives masks, and these settings need a detector as `model`. "
                 "Give the segmentation model as `floor_model`."

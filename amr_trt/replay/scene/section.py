@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from amr_trt.replay.changes import Tolerances
 from amr_trt.replay.reasons import counted, where
 from amr_trt.replay.scene.check import Moment
 from amr_trt.replay.scene.comparison import SceneComparison
 from amr_trt.replay.scene.pictures import annotated, from_above, jpeg, scaled
 from amr_trt.replay.scene.reasons import failed_checks
-from amr_trt.replay.tolerances import Tolerances
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.records import Ints
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import Option
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import Option
 from amr_trt.scene.config import SCENE_OPTIONS, SceneConfig
 from amr_trt.scene.tracking.config import REUSE_OPTIONS, TRACK_OPTIONS, ReuseConfig, TrackConfig
 
@@ -26,7 +26,7 @@ REPLAY_OPTIONS = {**_SCENE, **TRACK_OPTIONS, **REUSE_OPTIONS, **_TOPICS}
 
 
 @dataclass(frozen=True)
-class SceneSettings:
+class ReplayedScene:
     config: SceneConfig = field(default_factory=SceneConfig)
     tracking: TrackConfig = field(default_factory=TrackConfig)
     reuse: ReuseConfig = field(default_factory=ReuseConfig)
@@ -45,7 +45,7 @@ class SceneSettings:
             )
 
     @classmethod
-    def among(cls, settings: Mapping[str, Any]) -> "SceneSettings":
+    def among(cls, settings: Mapping[str, Any]) -> "ReplayedScene":
         scene, tracking, reuse, topics = (
             {key: value for key, value in settings.items() if key in table}
             for table in (_SCENE, TRACK_OPTIONS, REUSE_OPTIONS, _TOPICS)

@@ -5,20 +5,20 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from amr_trt.frames.errors import FrameError, UserError
-from amr_trt.replay.scene.settings import SceneSettings
-from amr_trt.sources.bags.images import is_depth_topic
-from amr_trt.sources.bags.message import Topic
-from amr_trt.sources.recording import BagRecording, Recording
-from amr_trt.sources.unpack import (
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.replay.scene.settings import ReplayedScene
+from amr_trt.sensors.camera.messages import (
     CAMERA_INFO,
     IMAGE,
     TF,
     TRANSPORTS,
-    UNPACKERS,
     base_topic,
     unpack_header,
 )
+from amr_trt.sensors.camera.sensor import CameraSensor
+from amr_trt.sources.bags.images import is_depth_topic
+from amr_trt.sources.bags.message import Topic
+from amr_trt.sources.recording import BagRecording, Recording
 from amr_trt.sources.video import is_video
 
 
@@ -29,7 +29,7 @@ class Topics(NamedTuple):
     tf_static: Topic | None = None
 
 
-def choose_topics(recording: Recording, settings: SceneSettings) -> Topics:
+def choose_topics(recording: Recording, settings: ReplayedScene) -> Topics:
     """What the outputs cannot do without is an error here, before any engine is built."""
     config, found = settings.config, Topics()
     measures = config.free_space or config.places_objects
@@ -81,7 +81,9 @@ def find_topics(
             raise _several(recording, infos, "camera_info_topic")
     if depth_name is not None:
         depths = [
-            t for t in topics if t.type in UNPACKERS and _holds_depth(recording, t, depth_name)
+            t
+            for t in topics
+            if t.type in CameraSensor.message_types and _holds_depth(recording, t, depth_name)
         ]
         depths = _own(recording, depths, depth_name, "depth")
         depths = [topic for topic in depths if topic.type == IMAGE] or _best_twins(depths)

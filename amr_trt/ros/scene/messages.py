@@ -1,14 +1,44 @@
 """A scene's records as messages. Arrays go in whole, as rclpy checks a list item by item."""
 
 import array
+import math
+import struct
 from typing import Any
 
 import numpy as np
-from geometry_msgs.msg import TransformStamped
+from geometry_msgs.msg import Point, TransformStamped
 from nav_msgs.msg import OccupancyGrid
 from sensor_msgs.msg import LaserScan, PointCloud2, PointField
+from visualization_msgs.msg import Marker, MarkerArray
 
+from amr_trt.core.cdr import PREAMBLE, STAMP
 from amr_trt.scene.records import Floats, Grid, Objects, Scan, Transform
+from amr_trt.tasks.boxes.messages import _text
+
+# The score; a position, no turn and no covariance; the same pose again, and the box's size.
+_NUMBERS = struct.Struct("<d3d24xd288x3d24xd3d")
+_ONE = (1).to_bytes(4, "little")
+_COLOURS = {"depth": (0.1, 0.8, 0.3, 0.5), "ground": (1.0, 0.6, 0.0, 0.5)}
+_WHITE = (1.0, 1.0, 1.0, 1.0)
+_LEAST_M = 0.05  # RViz refuses a scale of 0.
+_STILL_MPS = 0.1
+
+Triple = tuple[float, float, float]
+
+
+def pack_objects(objects: Objects, stamp_ns: int) -> bytes:
+    header = STAMP.pack(*divmod(stamp_ns, 10**9)) + _text(objects.frame_id)
+    body = bytearray(header + len(objects.labels).to_bytes(4, "little"))
+    columns = (objects.scores, objects.ids, objects.centres_m, objects.sizes_m)
+    for label, score, id, centre, size in zip(
+        objects.labels, *(column.tolist() for column in columns), strict=True
+    ):
+        body += header + _ONE + _text(label)
+        body += bytes(-len(body) % 8)
+        body += _NUMBERS.pack(score, *centre, 1, *centre, 1, *size) + _text(
+            str(id) if id >= 0 else ""
+        )
+    return PREAMBLE + body
 
 
 def _fields(*names: str) -> list[PointField]:
@@ -77,3 +107,33 @@ def transform_message(transform: Transform, stamp_ns: int) -> TransformStamped:
     t.x, t.y, t.z = transform.translation_m
     q.x, q.y, q.z, q.w = transform.rotation
     return message
+
+
+def markers_message(objects: Objects, stamp_ns: int) -> MarkerArray:
+    markers = [stamped(Marker(action=Marker.DELETEALL), stamp_ns, objects.frame_id)]
+
+    def add(kind: int, at: Triple, scale: Triple, colour: tuple[float, ...]) -> Marker:
+        marker = stamped(Marker(id=len(markers), type=kind), stamp_ns, objects.frame_id)
+        position, size, paint = marker.pose.position, marker.scale, marker.color
+        position.x, position.y, position.z = at
+        size.x, size.y, size.z = scale
+        paint.r, paint.g, paint.b, paint.a = colour
+        marker.lifetime.sec = 1  # So that a dead pipeline leaves no picture behind.
+        markers.append(marker)
+        return marker
+
+    for row, (label, source) in enumerate(zip(objects.labels, objects.sources, strict=True)):
+        if source not in _COLOURS:
+            continue
+        x, y, z = objects.centres_m[row].tolist()
+        length, width, height = objects.sizes_m[row].clip(_LEAST_M).tolist()
+        add(Marker.CUBE, (x, y, z), (length, width, height), _COLOURS[source])
+        caption = add(Marker.TEXT_VIEW_FACING, (x, y, z + height), (0.0, 0.0, 0.2), _WHITE)
+        name = label if objects.ids[row] < 0 else f"{label}#{objects.ids[row]}"
+        caption.text = f"{name}\n{objects.ranges_m[row]:.1f}m"
+        if objects.velocities_mps is not None:
+            vx, vy, vz = objects.velocities_mps[row].tolist()
+            if math.hypot(vx, vy, vz) > _STILL_MPS:
+                arrow = add(Marker.ARROW, (x, y, z), (0.04, 0.1, 0.0), _WHITE)
+                arrow.points = [Point(), Point(x=vx, y=vy, z=vz)]
+    return MarkerArray(markers=markers)

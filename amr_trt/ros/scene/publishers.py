@@ -11,9 +11,14 @@ from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
 from amr_trt.ros.names import topic_name
-from amr_trt.ros.scene.markers import markers_message
-from amr_trt.ros.scene.messages import cloud_message, grid_message, scan_message, velocities_message
-from amr_trt.ros.scene.pack import pack_objects
+from amr_trt.ros.scene.messages import (
+    cloud_message,
+    grid_message,
+    markers_message,
+    pack_objects,
+    scan_message,
+    velocities_message,
+)
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.records import Outputs
 

@@ -3,9 +3,9 @@
 from collections import deque
 from time import monotonic_ns
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.frame import Frame
-from amr_trt.frames.results import Result, Selection
+from amr_trt.core.errors import UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.results import Result, Selection
 from amr_trt.model.description import Model
 from amr_trt.pipeline.routes import Lane, Route
 from amr_trt.ros.outlet import Outlet
@@ -24,14 +24,14 @@ class SceneRoute:
         self._camera, self._model = self._names = route.camera.name, lane.config.name
         self.inference_ages_ns: deque[int] = deque(maxlen=256)
         self.predicted_ns: deque[int] = deque(maxlen=2**14)  # Stamps, for an incident to name.
-        config = self._perceiver.scene(self._camera).config
-        if config.free_space and self._model in ("", config.floor_model) and not lane.model.masks:
+        config, task = self._perceiver.scene(self._camera).config, lane.model.task
+        if config.free_space and self._model in ("", config.floor_model) and not task.mask_labels:
             raise UserError(
                 f"`floor_model` means {lane.model.name}, which gives no masks. It loads no model: "
                 "list a segmentation model in the inference node's `models`, and give that name."
             )
         self.check(lane.model, lane.selection)
-        self._tracks = config.track and not lane.model.masks
+        self._tracks = config.track and task.has_boxes
         if self._tracks:
             self._perceiver.subscribe(self._publish_tracked)
         if reuses and self._tracks:

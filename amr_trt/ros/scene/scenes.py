@@ -31,7 +31,7 @@ def open_scenes(
     """What they share, and then by camera, and by camera and model. `stack` closes them."""
     intakes = [intake for intake in intakes if intake.config.name in scenes]
     # Detectors come first, since the first is the default `object_model`.
-    lanes = sorted(pipeline.lanes.values(), key=lambda lane: bool(lane.model.masks))
+    lanes = sorted(pipeline.lanes.values(), key=lambda lane: not lane.model.task.has_boxes)
     fed = {
         camera: {
             lane.config.name: (lane, route)

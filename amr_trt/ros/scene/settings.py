@@ -7,9 +7,10 @@ from typing import Any
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.validate_topic_name import validate_topic_name
 
-from amr_trt.frames.errors import UserError
-from amr_trt.frames.options import Option
-from amr_trt.pipeline.config import CameraConfig, PipelineConfig
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import Option
+from amr_trt.core.sensor import CameraConfig
+from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.ros.parameters import values_for
 from amr_trt.scene.config import SCENE_OPTIONS, SceneConfig
 from amr_trt.scene.tracking.config import REUSE_OPTIONS, TRACK_OPTIONS, ReuseConfig, TrackConfig

@@ -4,7 +4,7 @@ import errno
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from ipaddress import ip_address
 from socketserver import TCPServer, ThreadingMixIn
@@ -12,13 +12,36 @@ from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 
 from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
+from prometheus_client.metrics_core import Metric
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError, printable
 
+COUNTER, GAUGE, HISTOGRAM = "counter", "gauge", "histogram"
+PREFIX = "amr_trt_"
+FRESH_S = 1.0  # Whatever a thread should renew several times a second is left out after this long.
+
+Table = Mapping[str, tuple[str, str]]  # Each metric's type and meaning.
 _FIXES = {
     errno.EADDRINUSE: "Give each pipeline and each watchdog on this machine a port of its own.",
     errno.EACCES: "Choose a port from 1024 up.",
 }
+
+
+class Page:
+    def __init__(self, table: Table, namespace: str) -> None:
+        self._namespace = namespace
+        self.metrics = {
+            name: Metric(PREFIX + name, meaning, kind) for name, (kind, meaning) in table.items()
+        }
+
+    def add(self, key: str, value: float | None, suffix: str = "", /, **labels: str) -> None:
+        """What was not measured is absent."""
+        if value is None:
+            return
+        metric = self.metrics[key]
+        texts = {label: printable(text) for label, text in labels.items()}
+        name = metric.name + ("_total" if metric.type == COUNTER else suffix)
+        metric.add_sample(name, {"ros_namespace": self._namespace, **texts}, float(value))
 
 
 class _Handler(WSGIRequestHandler):

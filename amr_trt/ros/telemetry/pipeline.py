@@ -7,10 +7,10 @@ from time import monotonic
 from prometheus_client import Histogram
 from prometheus_client.metrics_core import Metric
 
-from amr_trt.frames.health import Fault, Health
+from amr_trt.core.health import Fault, Health
 from amr_trt.pipeline.routes import Route
 from amr_trt.pipeline.update.state import file_of
-from amr_trt.ros.telemetry.page import COUNTER, FRESH_S, GAUGE, HISTOGRAM, Page, Table
+from amr_trt.ros.telemetry.endpoint import COUNTER, FRESH_S, GAUGE, HISTOGRAM, Page, Table
 from amr_trt.ros.wiring import Wiring
 
 _BUCKETS_MS = (1, 2, 3, 5, 7.5, 10, 15, 20, 25, 33, 50, 75, 100, 150, 250, 500, 1000, 2500)

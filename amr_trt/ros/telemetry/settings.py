@@ -1,6 +1,6 @@
 """The two parameters that turn telemetry on. While it is off, nothing else of it is imported."""
 
-from amr_trt.frames.options import Option
+from amr_trt.core.options import Option
 
 METRICS_OPTIONS = {
     "metrics_port": Option(int, 0, "For Prometheus to scrape; 0 for none.", between=(0, 65535)),

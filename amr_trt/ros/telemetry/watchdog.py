@@ -7,8 +7,8 @@ from typing import NamedTuple
 from prometheus_client.metrics_core import Metric
 
 from amr_trt.power.governor import Governor
-from amr_trt.power.sensors import Sample
-from amr_trt.ros.telemetry.page import COUNTER, FRESH_S, GAUGE, Page, Table
+from amr_trt.power.sensors import BoardSample
+from amr_trt.ros.telemetry.endpoint import COUNTER, FRESH_S, GAUGE, Page, Table
 
 METRICS: Table = {
     "temperature_celsius": (GAUGE, "Of a thermal zone."),
@@ -28,7 +28,7 @@ METRICS: Table = {
 
 class _Tick(NamedTuple):
     at_s: float
-    sample: Sample
+    sample: BoardSample
     sampled_s: float
     battery_percent: float | None
     rung: int
@@ -63,7 +63,7 @@ class WatchdogMetrics:
         return page.metrics.values()
 
 
-def _add_sensors(page: Page, sample: Sample) -> None:
+def _add_sensors(page: Page, sample: BoardSample) -> None:
     for zone, temp_c in sample.temps_c.items():
         page.add("temperature_celsius", temp_c, zone=zone)
     page.add("power_watts", sample.watts)

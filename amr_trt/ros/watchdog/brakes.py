@@ -6,17 +6,18 @@ from time import monotonic
 from typing import Any
 
 from rclpy.node import Node
+from rclpy.publisher import Publisher
 from std_msgs.msg import Bool
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.power.config import Config
-from amr_trt.power.limit_memory import LimitMemory, Sources
-from amr_trt.power.speed import SpeedLimits
+from amr_trt.power.limit_memory import LimitMemory, Sources, SpeedLimits
 from amr_trt.ros import link
 from amr_trt.ros.link import HEALTH_TOPIC, LIMIT_TOPIC, RUNG_TOPIC
 from amr_trt.ros.stop import STOP_TOPIC, Stop
-from amr_trt.ros.watchdog.audience import Audience
 
+_PERIOD_S = 5.0
+_TYPE = "nav2_msgs/msg/SpeedLimit"
 _OURS = (link.FROM_WATCHDOG, link.FROM_PIPELINE)
 _TAKEN = (
     "healthy",
@@ -27,6 +28,31 @@ _TAKEN = (
     HEALTH_TOPIC,
     RUNG_TOPIC,
 )
+
+
+class Audience:
+    def __init__(self, node: Node, limit: Publisher) -> None:
+        self._node, self._limit = node, limit
+        self._checked_s, self._warning = monotonic(), ""
+
+    def warning(self) -> str:
+        if self._limit.get_subscription_count() > 1:  # One is our own.
+            self._warning = ""
+        elif monotonic() - self._checked_s > _PERIOD_S:
+            self._checked_s, self._warning = monotonic(), self._search()
+        return self._warning
+
+    def _search(self) -> str:
+        node, ours = self._node, self._limit.topic_name
+        for topic, types in node.get_topic_names_and_types():
+            if _TYPE in types and topic != ours and topic.endswith("/speed_limit"):
+                names = {each.node_name for each in node.get_subscriptions_info_by_topic(topic)}
+                if names and node.get_name() not in names:  # Else it has a watchdog of its own.
+                    return (
+                        f"Nothing obeys {ours}, and `{min(names)}` listens on {topic}. Use its "
+                        "namespace, or remap `speed_limit`."
+                    )
+        return ""
 
 
 class Brakes:

@@ -12,15 +12,15 @@ from rclpy.qos import QoSProfile, qos_profile_sensor_data
 from sensor_msgs.msg import BatteryState
 from std_srvs.srv import Trigger
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.power.config import Config
 from amr_trt.power.governor import Governor
 from amr_trt.power.hardware import Hardware
 from amr_trt.power.pipelines import Pipelines
 from amr_trt.power.state_file import state_path
 from amr_trt.ros import link
-from amr_trt.ros.inbox import Inbox
 from amr_trt.ros.logs import Problems
+from amr_trt.ros.middleware.inbox import Inbox
 from amr_trt.ros.watchdog.brakes import Brakes
 from amr_trt.ros.watchdog.status import Status
 

@@ -14,15 +14,15 @@ from rclpy.exceptions import InvalidParameterTypeException
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.power.config import Config
 from amr_trt.power.hardware import Hardware
 from amr_trt.ros.link import PERIOD_S
 from amr_trt.ros.logs import RosHandler
-from amr_trt.ros.start import init_ros
+from amr_trt.ros.middleware.start import init_ros
+from amr_trt.ros.middleware.watchdog_transport import udp_only
 from amr_trt.ros.telemetry.settings import METRICS_OPTIONS
 from amr_trt.ros.watchdog.node import Watchdog
-from amr_trt.ros.watchdog.transport import udp_only
 
 if TYPE_CHECKING:
     from amr_trt.ros.telemetry.watchdog import WatchdogMetrics

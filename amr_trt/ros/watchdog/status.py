@@ -8,7 +8,7 @@ from rclpy.node import Node
 from amr_trt.power.config import Config
 from amr_trt.power.governor import Governor
 from amr_trt.power.hardware import Hardware
-from amr_trt.power.sight import Sight
+from amr_trt.power.pipelines import PipelineSight
 from amr_trt.ros.logs import Problems
 from amr_trt.ros.watchdog.brakes import Brakes
 
@@ -30,7 +30,7 @@ class Status:
         elif (throttle_c := hardware.sensors.throttle_c) and throttle_c <= config.emergency_c:
             self._notes.append(f"This board throttles at {throttle_c:g} °C: lower `emergency_c`.")
 
-    def publish(self, sight: Sight, warnings: list[str], now_s: float) -> None:
+    def publish(self, sight: PipelineSight, warnings: list[str], now_s: float) -> None:
         found = self._findings(sight, now_s) + [(WARN, text) for text in warnings]
         findings = sorted((finding for finding in found if finding[1]), reverse=True)
         by_cause = {"".join(c for c in text if not c.isdigit()): text for _, text in findings}
@@ -51,7 +51,7 @@ class Status:
         message.header.stamp = self._node.get_clock().now().to_msg()
         self._publisher.publish(message)
 
-    def _findings(self, sight: Sight, now_s: float) -> list[tuple[bytes, str]]:
+    def _findings(self, sight: PipelineSight, now_s: float) -> list[tuple[bytes, str]]:
         governor, levers = self._governor, self._hardware.levers
         errors = [*governor.faults(now_s), *self._brakes.faults()]
         warnings = [*governor.warnings(now_s), *self._notes, *self._brakes.warnings()]
@@ -61,7 +61,7 @@ class Status:
         (errors if sight.alarm else warnings).append(sight.text)
         return [(ERROR, text) for text in errors] + [(WARN, text) for text in warnings]
 
-    def _values(self, sight: Sight) -> dict[str, object]:
+    def _values(self, sight: PipelineSight) -> dict[str, object]:
         state, sample = self._governor.state, self._governor.sample
         numbers = {
             "speed_percent": self._brakes.percent,

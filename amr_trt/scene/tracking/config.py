@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from amr_trt.frames.options import Option
+from amr_trt.core.options import Option
 
 
 @dataclass(frozen=True)

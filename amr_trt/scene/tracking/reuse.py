@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from amr_trt.frames.colour import to_levels
-from amr_trt.frames.encodings import BAYER, Layout, pixel_bytes
-from amr_trt.frames.frame import Bytes, Frame, Image
+from amr_trt.core.encodings import BAYER, Layout, pixel_bytes
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Bytes, Image, to_levels
 from amr_trt.scene.tracking.config import ReuseConfig
 
 COLUMNS, ROWS = 64, 48

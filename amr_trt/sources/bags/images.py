@@ -2,25 +2,29 @@
 
 from collections.abc import Iterable
 
-from amr_trt.frames.errors import FrameError, UserError
+from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.sensor import Sensor
+from amr_trt.sensors.camera.messages import holds_depth
+from amr_trt.sensors.camera.sensor import CameraSensor
 from amr_trt.sources.bags.bag import Bag
 from amr_trt.sources.bags.message import Topic
-from amr_trt.sources.unpack import UNPACKERS, holds_depth
 
 
-def choose_topic(bag: Bag, name: str) -> Topic:
-    """The one of that name, or else the only one with pictures."""
+def choose_topic(bag: Bag, name: str, sensor: type[Sensor]) -> Topic:
+    """The one of that name, or else the only one that the sensor reads."""
     named = [topic for topic in bag.counts if name and topic.name.strip("/") == name.strip("/")]
-    if found := [topic for topic in named if not _unfit(bag, topic, chosen=True)]:
+    if found := [topic for topic in named if not _unfit(bag, topic, sensor, chosen=True)]:
         return found[0]
-    reasons = {topic: _unfit(bag, topic) for topic in sorted(bag.counts, key=lambda t: t.name)}
+    reasons = {
+        topic: _unfit(bag, topic, sensor) for topic in sorted(bag.counts, key=lambda t: t.name)
+    }
     fit = [topic for topic, reason in reasons.items() if not reason]
     pictures = [topic for topic in fit if not topic.name.endswith("/mask")]  # Those are results.
     if len(pictures) == 1 and not name:
         return pictures[0]
     if not fit:
         problem = (
-            f"Of the topics in {bag.path}, none holds images in colour or grey. "
+            f"Of the topics in {bag.path}, none holds {sensor.readings}. "
             f"It has {_listed(bag, reasons) or 'no topics'}. Give a bag with a camera's topic."
         )
     elif name:
@@ -35,11 +39,13 @@ def choose_topic(bag: Bag, name: str) -> Topic:
     raise UserError(f"{problem} {bag.cut_off}".strip())
 
 
-def _unfit(bag: Bag, topic: Topic, chosen: bool = False) -> str:
-    if topic.type not in UNPACKERS or topic.encoding not in ("cdr", "ros1"):
+def _unfit(bag: Bag, topic: Topic, sensor: type[Sensor], chosen: bool = False) -> str:
+    if topic.type not in sensor.message_types or topic.encoding not in ("cdr", "ros1"):
         return f"holds {topic.type} as {topic.encoding}, not images"
     if not bag.counts[topic]:
         return "has no messages"
+    if topic.type not in CameraSensor.message_types:
+        return ""
     return "holds depth" if is_depth_topic(bag, topic, "" if chosen else topic.name) else ""
 
 
@@ -54,7 +60,7 @@ def is_depth_topic(bag: Bag, topic: Topic, name: str) -> bool:
 
 def _listed(bag: Bag, topics: Iterable[Topic]) -> str:
     def entry(topic: Topic) -> str:
-        depth = ", depth" * (_unfit(bag, topic) == "holds depth")
+        depth = ", depth" * (_unfit(bag, topic, CameraSensor) == "holds depth")
         name = topic.name if topic.name.isprintable() else repr(topic.name)
         return f"{name} ({bag.counts[topic]} {topic.type.rpartition('/')[2] or 'untyped'}{depth})"
 

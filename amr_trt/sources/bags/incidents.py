@@ -1,6 +1,7 @@
 """A folder of incidents, each an MCAP file, where the oldest make way for the newest."""
 
 import json
+import math
 import re
 import tempfile
 import time
@@ -17,19 +18,48 @@ from mcap.exceptions import McapError
 from mcap.records import Metadata
 from mcap.stream_reader import StreamReader
 
-from amr_trt.frames.errors import UserError, printable
-from amr_trt.frames.files import remove_abandoned, sync_folder
-from amr_trt.frames.options import Option, check_section
-from amr_trt.frames.redaction import redact_text
+from amr_trt.core.errors import UserError, printable
+from amr_trt.core.files import remove_abandoned, sync_folder
+from amr_trt.core.health import Fault, Health
+from amr_trt.core.options import Option, check_section
+from amr_trt.core.redaction import redact_text
+from amr_trt.sensors.camera.sensor import CameraSensor
 from amr_trt.sources.bags.damage import DAMAGE
 from amr_trt.sources.bags.ring import Entry
 from amr_trt.sources.bags.writer import definition, write_bag
-from amr_trt.sources.pack import DETECTIONS
-from amr_trt.sources.unpack import UNPACKERS
+from amr_trt.tasks.boxes.messages import DETECTIONS
 
+REPEAT_S = 600.0
+_Key = tuple[str, Fault]
 FORMAT_VERSION = 1
 _NOTE = "amr_trt.incident"
 _OURS = re.compile(r"incident_\d{8}T\d{6}\.\d{6}Z\.mcap")
+
+
+class Onsets:
+    def __init__(self) -> None:
+        self._present: set[_Key] = set()
+        self._begun_s: dict[_Key, float] = {}
+        self._waiting: dict[_Key, str] = {}
+        self._taken: dict[_Key, str] = {}
+
+    def observe(self, health: Health, now_s: float) -> None:
+        faults = {(p.label, p.fault): p for p in health.parts if p.fault is not Fault.NONE}
+        for key, part in faults.items():
+            if key not in self._present and now_s - self._begun_s.get(key, -math.inf) >= REPEAT_S:
+                self._begun_s[key] = now_s
+                self._waiting[key] = f"{part.label}: {part.fault.value}. {part.reason}"
+        self._present = set(faults)
+
+    def take(self) -> str:
+        """The faults that have begun since the last call, if any."""
+        self._taken, self._waiting = self._waiting, {}
+        return " ".join(self._taken.values())
+
+    def forget_taken(self) -> None:
+        """They count as new when they next begin."""
+        for key in self._taken:
+            self._begun_s.pop(key, None)
 
 
 @dataclass(frozen=True)
@@ -73,7 +103,7 @@ class IncidentFolder:
 
     def save(self, entries: deque[Entry], reason: str, setups: Sequence[Setup] = ()) -> Path:
         """It empties `entries` as it goes, to free their memory."""
-        if not any(entry.topic.type in UNPACKERS for entry in entries):
+        if not any(entry.topic.type in CameraSensor.message_types for entry in entries):
             raise NoFrames(
                 "No frame came in the last `incident_s` and fitted in `incident_mib`, so there is "
                 "nothing to replay. Check the camera, or raise them."

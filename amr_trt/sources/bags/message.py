@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from amr_trt.frames.errors import FrameError
+from amr_trt.core.errors import FrameError
 from amr_trt.sources.bags.damage import ZSTD_MAGIC, inflate_bytes
 
 _SAME_BYTES = {"tf/msg/tfMessage": "tf2_msgs/msg/TFMessage"}  # From before tf2.
@@ -60,3 +60,13 @@ def _from_ros1(data: bytes, type: str) -> bytes:
         return bytes(standard_types().ros1_to_cdr(data, type))
     except (AssertionError, LookupError, SerdeError, ValueError, struct.error):
         raise FrameError(f"the message is not a whole {type}. Copy the bag again.") from None
+
+
+def fields_of(message: Message) -> Any:
+    from rosbags.serde import SerdeError  # It is slow to import.
+
+    type = message.topic.type
+    try:
+        return standard_types().deserialize_cdr(message.cdr(), type)
+    except (AssertionError, LookupError, SerdeError, ValueError, struct.error):
+        raise FrameError(f"a message is not a whole {type}. Copy the bag again.") from None

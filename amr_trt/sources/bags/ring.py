@@ -14,11 +14,11 @@ from time import monotonic_ns
 
 import numpy as np
 
-from amr_trt.frames.errors import FrameError
-from amr_trt.frames.frame import Frame
+from amr_trt.core.cdr import pack_image
+from amr_trt.core.errors import FrameError
+from amr_trt.core.frame import Frame
+from amr_trt.sensors.camera.messages import unpack_header
 from amr_trt.sources.bags.message import Topic
-from amr_trt.sources.pack import pack_image
-from amr_trt.sources.unpack import unpack_header
 
 _ENTRY_BYTES = 256  # Python's own, so that small messages count too.
 _LEAD_NS = 10**8  # A frame's depth and pose may come before it.
@@ -44,7 +44,7 @@ class Entry:
 
 
 @dataclass
-class _Camera:
+class _CameraRows:
     """`beside` holds what is of use only with its frame, such as depth and masks, by topic."""
 
     frames: list[Entry] = field(default_factory=list)
@@ -102,7 +102,7 @@ class Ring:
         self.in_use: Callable[[], Collection[int]] = tuple
         self._new: deque[Entry] = deque()
         self._whole: deque[Entry] = deque()  # Small messages, which are never thinned.
-        self._cameras: defaultdict[str, _Camera] = defaultdict(_Camera)
+        self._cameras: defaultdict[str, _CameraRows] = defaultdict(_CameraRows)
         self._latched: dict[Topic, Entry] = {}
         self._bytes = self._whole_bytes = 0
         self._short_until_ns = 0
@@ -131,8 +131,8 @@ class Ring:
 
     def add_frame(self, topic: Topic, frame: Frame) -> None:
         """It copies the pixels, since their buffer will be used again."""
-        pixels = frame.image.data.copy()
-        packed = partial(pack_image, replace(frame, image=frame.image.stored_in(pixels)))
+        pixels = frame.payload.data.copy()
+        packed = partial(pack_image, replace(frame, payload=frame.payload.stored_in(pixels)))
         entry = Entry(topic, frame.arrived_ns, packed, pixels.size)
         self._append_thinning(entry, topic.name, frame.stamp_ns)
 
@@ -216,12 +216,12 @@ class Ring:
     def _spare(self) -> Iterator[list[Entry]]:
         """Takes out more each time, beginning with what is missed least."""
         cameras = self._cameras.values()
-        yield from map(_Camera.unneeded, cameras)
+        yield from map(_CameraRows.unneeded, cameras)
         in_use = self.in_use()
         while True:
             thick = [camera for camera in cameras if len(camera.frames) > 2]
             if thick and self._whole_bytes < self._limit_bytes / 2:
-                camera = max(thick, key=_Camera.size_bytes) if thick[1:] else thick[0]
+                camera = max(thick, key=_CameraRows.size_bytes) if thick[1:] else thick[0]
                 yield [camera.thin(in_use), *camera.unneeded()]
             else:
                 oldest = self._pop_first(min(self._rows(), key=lambda row: row[0].arrived_ns))

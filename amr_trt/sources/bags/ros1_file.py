@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from rosbags.rosbag1.reader import Header, ReaderError, RecordType
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.sources.bags.damage import (
     DAMAGE,
     MAX_RECORD_BYTES,

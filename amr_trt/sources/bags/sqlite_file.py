@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from amr_trt.frames.errors import UserError
+from amr_trt.core.errors import UserError
 from amr_trt.sources.bags.damage import DAMAGE
 from amr_trt.sources.bags.message import Message, Topic
 from amr_trt.sources.bags.sqlite_pages import SqlitePages

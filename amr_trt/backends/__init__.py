@@ -1,0 +1,1 @@
+"""What runs a model: TensorRT on the GPU, and its reference on the CPU."""

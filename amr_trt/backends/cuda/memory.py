@@ -1,0 +1,71 @@
+"""Device and pinned memory, allocated once and freed together."""
+
+from contextlib import ExitStack
+
+import numpy as np
+import pycuda.driver as pycuda
+
+from amr_trt.backends.cuda.device import Device, Event, Stream
+from amr_trt.core.image import Bytes
+
+
+class Arena(ExitStack):
+    """Owns GPU resources. Use it, and close it, with the device current."""
+
+    def device(self, size: int) -> int:
+        """The address of new device memory, which holds anything."""
+        allocation = pycuda.mem_alloc(max(size, 1))
+        self.callback(allocation.free)
+        return int(allocation)
+
+    def filled(self, content: Bytes, stream: Stream) -> int:
+        address = self.device(content.nbytes)
+        stream.upload(address, content.ctypes.data, content.nbytes)
+        stream.wait()
+        return address
+
+    def event(self, sleeping: bool = False, timed: bool = False) -> Event:
+        event = Event(sleeping, timed)
+        self.callback(event.close)
+        return event
+
+    def stream(self, urgency: int | None = None) -> Stream:
+        stream = Stream(urgency)
+        self.callback(stream.close)
+        return stream
+
+    def pinned(self, size: int) -> tuple[Bytes, int]:
+        """Mapped pinned memory, and its address on the device. No view may outlive the arena."""
+        array = pycuda.pagelocked_zeros(size, np.uint8, mem_flags=pycuda.host_alloc_flags.DEVICEMAP)
+        self.callback(array.base.free)
+        return array, int(array.base.get_device_pointer())
+
+
+class PinnedBuffer:
+    """A frame's payload. Kernels read it at `address`, after `uploaded` if that is set.
+
+    Orin's GPU shares the host's memory, so there a copy is pure cost. A discrete GPU reads mapped
+    memory across PCIe, which beats copying the frame only if it skips most of the rows.
+    """
+
+    def __init__(
+        self, device: Device, arena: Arena, size: int, memory: str, uploads: Stream
+    ) -> None:
+        self.array, self._mapped = arena.pinned(size)
+        self.address, self._host = self._mapped, self.array.ctypes.data
+        self.uploaded: Event | None = None
+        self._device, self._memory, self._uploads = device, memory, uploads
+        if memory != "mapped":
+            self._twin, self._event = arena.device(size), arena.event()
+
+    def commit(self, data: Bytes, sparse: bool) -> None:
+        start = data.ctypes.data - self._host  # A message's header comes first.
+        if not 0 <= start <= self.array.size - data.size:
+            raise ValueError("a frame's payload is not in the buffer that came with it")
+        if self._memory == "mapped" or (self._memory == "auto" and sparse):
+            self.address, self.uploaded = self._mapped + start, None
+            return
+        self._device.bind()
+        self._uploads.upload(self._twin, self._host + start, data.size)
+        self._uploads.record(self._event)
+        self.address, self.uploaded = self._twin, self._event

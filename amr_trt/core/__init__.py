@@ -1,0 +1,1 @@
+"""What every room may use: errors, settings, files, and their shared records and protocols."""

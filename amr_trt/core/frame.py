@@ -1,0 +1,55 @@
+"""One reading of a sensor, with the header that came with it."""
+
+import time
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from amr_trt.core.errors import UserError
+from amr_trt.core.image import Bytes, Image
+
+
+class Payload(Protocol):
+    """What a sensor read, such as an `Image`."""
+
+    @property
+    def data(self) -> Bytes:
+        """All its bytes, flat."""
+
+    def stored_in(self, memory: Bytes) -> "Payload":
+        """The same description, over the start of other memory. Nothing is copied."""
+
+    def decoded(self) -> "Payload":
+        """Itself, unless it is compressed. Damage raises `FrameError`."""
+
+    def to_bgr(self) -> Bytes:
+        """A picture of it, for overlays and reports."""
+
+
+@dataclass(slots=True)
+class Frame:
+    """`arrived_ns` is on the monotonic clock, since the clock behind `stamp_ns` can jump."""
+
+    payload: Payload
+    stamp_ns: int = 0
+    frame_id: str = "camera"
+    source: str = ""
+    arrived_ns: int = field(default_factory=time.monotonic_ns)
+
+    @property
+    def image(self) -> Image:
+        """For work that only pictures allow."""
+        if not isinstance(image := self.decode(), Image):
+            raise UserError(f"{self.source} holds no pictures, and this needs a camera's.")
+        return image
+
+    def decode(self) -> Payload:
+        self.payload = self.payload.decoded()
+        return self.payload
+
+    def kept(self) -> "Frame":
+        """One that outlasts the buffer which its payload may lie in."""
+        if not (data := self.payload.data).flags.writeable:
+            return self
+        data = data.copy()
+        data.flags.writeable = False
+        return replace(self, payload=self.payload.stored_in(data))

@@ -1,0 +1,130 @@
+"""How tasks and sensors declare GPU work without importing CUDA. A back end compiles and runs it.
+
+A slot's launches are captured once as a graph, which freezes their arguments. So what differs from
+frame to frame is in the slot's frame block, which the kernels read.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, SupportsFloat
+
+import numpy as np
+
+from amr_trt.core.backend import Slot
+from amr_trt.core.errors import FrameError
+from amr_trt.core.geometry import Placement
+from amr_trt.core.image import Bytes
+from amr_trt.core.results import Detections, not_finite, unknown_class
+
+BLOCK_THREADS = 256
+UNKNOWN_CLASS = 2  # A bit by which a kernel spoils a frame, beside the 1 for NaN.
+PLACEMENT_FIELDS = [
+    (name, "i4")
+    for name in (
+        *("width", "height", "sideways", "flip_x", "flip_y"),
+        *("left", "top", "placed_width", "placed_height"),
+    )
+]
+_C_TYPES = {
+    "uint64": "unsigned long long",
+    "uint8": "unsigned char",
+    "int32": "int",
+    "float32": "float",
+}
+
+
+class KernelSource(NamedTuple):
+    """A CUDA file, and the C that goes before it."""
+
+    file: Path
+    declarations: str
+
+    @classmethod
+    def of(
+        cls,
+        file: Path,
+        whole: Mapping[str, int],
+        real: Mapping[str, SupportsFloat],
+        structs: Mapping[str, np.dtype[Any]],
+    ) -> "KernelSource":
+        """With these constants, and a struct for each NumPy type."""
+        lines = [f"#define {name} {int(value)}" for name, value in whole.items()]
+        lines += [f"#define {name} ({float(value):.9e}f)" for name, value in real.items()]
+        lines += [_struct(*struct) for struct in structs.items()]
+        return cls(file, "\n".join(lines) + "\n")
+
+
+class Launch(NamedTuple):
+    """At least `threads` run, in blocks of `BLOCK_THREADS`. Every argument is an address."""
+
+    source: KernelSource
+    kernel: str
+    threads: int
+    arguments: tuple[int, ...]
+
+
+class Download(NamedTuple):
+    host: Bytes
+    address: int
+
+
+class KernelMemory(Protocol):
+    """What a back end offers to one stage of one slot. It frees all of it with the slot."""
+
+    integrated: bool  # Whether the GPU shares the host's memory.
+    copies_results: bool  # Whether small results are to be downloaded, and not written in place.
+    payload_pointer: int  # Where the address of the frame's payload lies.
+
+    def tensor(self, name: str) -> int:
+        """The address of the model's input, or of an output."""
+
+    def device(self, content: Bytes) -> int:
+        """The address of a copy on the GPU."""
+
+    def mapped(self, size: int) -> tuple[Bytes, int]:
+        """Zeroed host memory, and its address on the GPU."""
+
+    def frame_block(self, size: int) -> int:
+        """The address of the stage's one frame block."""
+
+    def set_frame_block(self, content: bytes) -> None:
+        """From `Kernels.prepare`. It is on the GPU before this frame's launches."""
+
+
+class Kernels(ABC):
+    """One stage's GPU work for one slot."""
+
+    work: Sequence[Launch | Download]
+
+    @abstractmethod
+    def prepare(self, slot: Slot) -> None:
+        """Before each frame's work. Most frames are like the last, and should cost no upload."""
+
+
+class DecodeKernels(Kernels):
+    @abstractmethod
+    def read(self, slot: Slot) -> Detections:
+        """Once the frame's work is done. The result must own its memory."""
+
+
+def placement_values(at: Placement) -> tuple[int, ...]:
+    """For `PLACEMENT_FIELDS`."""
+    return (
+        *(at.image_width, at.image_height, at.sideways, *at.flips),
+        *(at.left, at.top, at.width, at.height),
+    )
+
+
+def _struct(name: str, dtype: np.dtype[Any]) -> str:
+    members = "".join(
+        f" {_C_TYPES[dtype[field].base.name]} {field}"
+        + "".join(f"[{length}]" for length in dtype[field].shape)
+        + ";"
+        for field in dtype.names or ()
+    )
+    return f'struct {name} {{{members} }};\nstatic_assert(sizeof({name}) == {dtype.itemsize}, "");'
+
+
+def spoilt_frame(bits: int, classes: int) -> FrameError:
+    return unknown_class(classes) if bits == UNKNOWN_CLASS else not_finite()

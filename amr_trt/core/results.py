@@ -1,0 +1,137 @@
+"""What a model found in a frame, and the rules that selected it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from amr_trt.core.errors import FrameError
+from amr_trt.core.frame import Frame
+
+MAX_CANDIDATES = 2048  # These enter NMS, in one block's shared memory.
+MAX_DETECTIONS = 300
+
+Tensor = NDArray[np.float32]
+Named = tuple[str, float, Sequence[float]]  # A box's label, score and corners.
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Keep scores above `score`, of `classes` (None for all); suppress overlaps above `iou`."""
+
+    score: float = 0.25
+    iou: float = 0.65
+    classes: frozenset[int] | None = None
+
+
+@dataclass(slots=True)
+class Mask:
+    """One head of a segmentation model. `classes` has the image's height and width, as it was
+    sent, and holds indices into `labels`."""
+
+    name: str
+    labels: tuple[str, ...]
+    classes: NDArray[np.uint8]
+
+
+@dataclass(slots=True)
+class Detections:
+    """`rows` is N x 6, best first: x1, y1, x2, y2 in image pixels, score, class.
+
+    `truncated` says that a limit above cut off the weakest. A model that gives no boxes has no
+    rows either, which does not mean an empty scene. `data` holds whatever else a task finds.
+    """
+
+    rows: NDArray[np.float32]
+    truncated: bool = False
+    masks: tuple[Mask, ...] = ()
+    data: Mapping[str, Tensor] = field(default_factory=dict)
+    has_boxes: bool = True
+
+    @classmethod
+    def of(cls, boxes: ArrayLike, scores: ArrayLike, classes: ArrayLike) -> "Detections":
+        corners = np.reshape(boxes, (-1, 4))
+        return cls(np.column_stack([corners, scores, classes]).astype(np.float32))
+
+    @classmethod
+    def without_boxes(cls, masks: Iterable[Mask] = (), **data: Tensor) -> "Detections":
+        return cls(np.empty((0, 6), np.float32), False, tuple(masks), data, has_boxes=False)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Any) -> "Detections":
+        """Some of the boxes, by a slice, their indices or a flag for each."""
+        return replace(self, rows=self.rows[rows])
+
+    def named(self, labels: Sequence[str]) -> list[Named]:
+        return [(labels[int(label)], score, box) for *box, score, label in self.rows.tolist()]
+
+    @property
+    def boxes(self) -> NDArray[np.float32]:
+        """N x 4: x1, y1, x2, y2 in image pixels. A view on `rows`."""
+        return self.rows[:, :4]
+
+    @property
+    def scores(self) -> NDArray[np.float32]:
+        """A view on `rows`."""
+        return self.rows[:, 4]
+
+    @property
+    def classes(self) -> NDArray[np.intp]:
+        """Indices into the model's labels."""
+        return self.rows[:, 5].astype(np.intp)
+
+
+@dataclass(slots=True)
+class Result:
+    """`frame.payload` is valid only until the callback that receives this returns."""
+
+    frame: Frame
+    camera: str
+    model: str
+    labels: tuple[str, ...]
+    detections: Detections
+
+
+def not_finite() -> FrameError:
+    """NaN passes no threshold, so without this error it would read as a clear road."""
+    return FrameError(
+        "the model's output holds NaN or infinity, so this frame has no result. "
+        "Try `precision: fp32`, and check the manifest's `preprocess`."
+    )
+
+
+def unknown_class(classes: int) -> FrameError:
+    return FrameError(
+        f"the model gave a class that is not a whole number below {classes}, so this frame has no "
+        "result. Check the manifest's `family`, and that `labels` names every class."
+    )
+
+
+def check_scores(detections: Detections) -> None:
+    """INT8 and FP16 can round a little past 1."""
+    if len(detections.rows) and (best := detections.rows.item(4)) > 1.05:
+        raise FrameError(
+            f"the model gave a score of {best:.3g}, so its scores are not from 0 to 1, and may be "
+            "logits. Check the manifest's `family`, and that the export kept its last sigmoid."
+        )
+
+
+def checked_rows(rows: NDArray[np.float32], classes: int) -> Detections:
+    """Detections from a user's own stage."""
+    rows = np.array(rows, np.float32)
+    if rows.size == 0:
+        return Detections(rows.reshape(0, 6))
+    if rows.ndim != 2 or rows.shape[1] != 6:
+        raise ValueError(
+            f"detections have shape {rows.shape}; give N x (box, score, class) = N x 6"
+        )
+    if not np.isfinite(rows).all():
+        raise not_finite()
+    if not np.isin(rows[:, 5], np.arange(classes)).all():
+        raise ValueError(f"a detection's class is not a whole number below {classes}")
+    rows = rows[np.argsort(-rows[:, 4], kind="stable")]
+    return Detections(rows[:MAX_DETECTIONS], len(rows) > MAX_DETECTIONS)

@@ -1,0 +1,131 @@
+"""What a kind of reading must tell the rooms above, which know no more of it than this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from amr_trt.core.checks import Checks, Inspector
+from amr_trt.core.copying import CopyHelper
+from amr_trt.core.frame import Frame, Payload
+from amr_trt.core.kernels import KernelMemory, Kernels
+from amr_trt.core.results import Tensor
+
+
+@dataclass(frozen=True)
+class CameraConfig:
+    name: str = ""
+    topic: str = ""
+    source: str = ""
+    frame_id: str = ""
+    width: int = 0
+    height: int = 0
+    fps: float = 0.0
+    rotation: int = 0
+    bit_depth: int = 0
+    models: tuple[str, ...] = ()
+    priority: int = 0
+    max_rate_hz: float = 0.0
+    deadline_ms: float = 0.0
+    required: bool = True
+    timeout_s: float = 2.0
+    frozen_s: float = Checks.frozen_s
+    covered_s: float = Checks.covered_s
+    max_age_s: float = Checks.max_age_s
+    exif: bool = True  # Whether picture files are turned as their EXIF tag says.
+
+    @classmethod
+    def stated(cls, **values: Any) -> "CameraConfig":
+        """From only those settings that the user gave. Any `rotation`, even 0, overrides EXIF."""
+        return cls(**values, exif="rotation" not in values)
+
+    @property
+    def checks(self) -> Checks:
+        return Checks(self.covered_s, self.frozen_s, self.max_age_s)
+
+
+class ModelInput(ABC):
+    """How one model takes a sensor's readings: its float32 input, and the way to fill it."""
+
+    sensor: type["Sensor"]
+
+    def __init__(self, name: str, shape: tuple[int, ...]) -> None:
+        self.name, self.shape = name, shape
+
+    @abstractmethod
+    def fill(self, payload: Any, placement: Any, tensor: Tensor) -> None:
+        """On the CPU. This is also the reference for the kernels."""
+
+    def kernels(self, memory: KernelMemory) -> Kernels | None:
+        """For one slot on the GPU. With none, `fill` runs on the host, at the cost of a wait."""
+        return None
+
+    def placement(self, payload: Any, config: CameraConfig) -> Any:
+        """Where readings of this one's shape lie in the input. The task gets it too."""
+        return None
+
+    @property
+    def geometry(self) -> object:
+        """Inputs that are equal in this have the same placements."""
+        return self.shape
+
+    def describe(self) -> dict[str, Any]:
+        """All that decides the input's values, as `run.json` holds it."""
+        return {"input_shape": list(self.shape)}
+
+    def examples(self) -> list[Tensor]:
+        """Inputs on which a new engine must give the reference's answer."""
+        return [np.random.default_rng(0).random(self.shape, np.float32)]
+
+
+class Staging:
+    """How readings of one shape reach a back end's buffer. It is made once for each shape."""
+
+    sparse = False  # Whether most of the payload will not be read.
+
+    def __init__(self, placements: Sequence[Any]) -> None:
+        self.placements = placements  # One for each model that takes these readings.
+
+    def fits(self, payload: Any) -> bool:
+        return True
+
+    def copy(self, payload: Any, stored: Any) -> None:
+        stored.data[:] = payload.data
+
+
+class Sensor(ABC):
+    """One source of readings. A subclass is a kind of reading."""
+
+    message_types: tuple[str, ...]  # Of ROS, as in `sensor_msgs/msg/Image`.
+    readings = "readings"  # What errors call them.
+    # Messages of this type may be taken straight into a buffer, as their payload is a view.
+    direct_type = ""
+    inspector = Inspector
+
+    def __init__(self, config: CameraConfig) -> None:
+        self.config = config
+
+    @staticmethod
+    @abstractmethod
+    def read(message: bytes | memoryview, type: str, topic: str, arrived_ns: int) -> Frame:
+        """From a message's CDR, or else `FrameError`. The payload may stay compressed."""
+
+    @staticmethod
+    @abstractmethod
+    def blank() -> Payload:
+        """An ordinary reading with nothing in it, to warm a model up with."""
+
+    def prepare(self, frame: Frame) -> None:
+        """What the sensor's own thread does for each frame that a model may take.
+
+        A payload that is still compressed after this is decoded when a model starts on it.
+        """
+        return None
+
+    def staging(
+        self, payload: Any, inputs: Sequence[ModelInput], whole: bool, helper: CopyHelper | None
+    ) -> Staging:
+        """`whole` says that any of the payload's bytes may be read."""
+        return Staging([each.placement(payload, self.config) for each in inputs])

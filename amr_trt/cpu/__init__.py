@@ -1,1 +1,0 @@
-"""The reference back end, on ONNX Runtime and OpenCV."""

@@ -1,1 +1,0 @@
-"""The TensorRT back end. Its modules load GPU libraries, so import them only when needed."""

@@ -1,0 +1,89 @@
+"""The checks, in order. One is skipped where what it needs has failed."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from amr_trt.core.child import ChildFailed, ChildTimedOut, run_child
+from amr_trt.doctor.board import check_board, is_jetson
+from amr_trt.doctor.cameras import check_cameras
+from amr_trt.doctor.finding import GPU_FAULT, PATIENCE_S, SKIP, Finding, apart, failure
+from amr_trt.doctor.libraries import check_gpu, check_libraries, check_ros
+from amr_trt.doctor.system import check_system
+
+_SELF_TEST_S = 2 * 3600  # A small board may have an engine to build.
+
+log = logging.getLogger(__name__)
+
+
+class SelfTest(NamedTuple):
+    """None is the nodes' default."""
+
+    model: str | None
+    precision: str | None
+    optimization_level: int | None
+    images: Path | None
+
+
+@dataclass
+class Examination:
+    root: Path
+    topics: Sequence[str]
+    wait_s: float
+    self_test: SelfTest | None
+    findings: list[Finding] = field(default_factory=list)
+    benchmark: dict[str, Any] = field(default_factory=dict)
+
+    def run(self) -> Iterator[Finding]:
+        for finding in self._checks():
+            self.findings.append(finding)
+            yield finding
+
+    def _checks(self) -> Iterator[Finding]:
+        jetson = is_jetson(self.root)
+        yield from check_board(self.root)
+        yield from check_libraries(jetson)
+        yield from check_gpu(self.root, jetson)
+        yield from check_ros()
+        yield from check_system(self.root)
+        if (failed := self._failed("libraries", "ROS")) or not self.wait_s:
+            why = f"Fix {failed} first." if failed else "`--wait` is 0."
+            yield from (Finding(check, SKIP, why) for check in ("Nav2", "cameras"))
+        else:
+            fix = "Check RMW_IMPLEMENTATION and the DDS profile."
+            yield from apart("Nav2", partial(_nav2, self.wait_s), fix, PATIENCE_S + self.wait_s)
+            yield from check_cameras(self.topics, self.wait_s)
+        if self.self_test and (failed := self._failed("libraries", "CUDA", "TensorRT")):
+            yield Finding("self-test", SKIP, f"Fix {failed} first.")
+        elif self.self_test:
+            yield from self._test(self.self_test)
+
+    def _failed(self, *checks: str) -> str:
+        return " and ".join(f.check for f in self.findings if f.exit_code and f.check in checks)
+
+    def _test(self, test: SelfTest) -> list[Finding]:
+        log.info("Testing. A model with no engine yet is built first, which takes minutes.")
+        call = partial(_self_test, test, not self._failed("ROS", "cv_bridge"))
+        fix = "Check `sudo dmesg` for a lack of memory, and attach this file to a bug report."
+        try:
+            findings, self.benchmark = run_child("the self-test", call, _SELF_TEST_S)
+        except ChildTimedOut:
+            return [failure("self-test", f"It did not end in {_SELF_TEST_S} s.", fix, GPU_FAULT)]
+        except ChildFailed as error:
+            return [failure("self-test", str(error), fix)]
+        return findings
+
+
+def _nav2(wait_s: float) -> list[Finding]:
+    from amr_trt.doctor.nav2 import check_nav2
+
+    return check_nav2(wait_s)
+
+
+def _self_test(test: SelfTest, with_ros: bool) -> tuple[list[Finding], dict[str, Any]]:
+    from amr_trt.doctor.self_test import self_test
+
+    return self_test(*test, with_ros)

@@ -1,1 +1,0 @@
-"""What every room shares: frames, geometry, results, errors and the back-end protocol."""

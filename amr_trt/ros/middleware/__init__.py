@@ -1,0 +1,1 @@
+"""All that reaches below rclpy's public API, into rcl or DDS."""

@@ -1,0 +1,94 @@
+"""Which nodes run, what joins them, and how some are set. It publishes and changes nothing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rcl_interfaces.srv import GetParameters, ListParameters
+from rclpy.parameter import parameter_value_to_python
+
+from amr_trt.ros.probes.listener import ListeningNode
+
+_REPLY_S, _QUIET_S, _MOST_ROUNDS = 5.0, 1.5, 8
+_UNNAMED = "_NODE_NAME_UNKNOWN_"  # DDS has found an endpoint, and not yet its node.
+
+
+@dataclass
+class Member:
+    """Topics map to their types' last names, such as Twist."""
+
+    path: str
+    publishes: dict[str, str] = field(default_factory=dict)
+    subscribes: dict[str, str] = field(default_factory=dict)
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def namespace(self) -> str:
+        """Empty for the root."""
+        return self.path.rpartition("/")[0]
+
+    def resolved(self, topic: str) -> str:
+        return topic if topic.startswith("/") else f"{self.namespace}/{topic}"
+
+
+def survey_graph(wait_s: float, ask: Callable[[Member], bool]) -> list[Member]:
+    """Only those that `ask` picks have parameters, and none if they do not answer."""
+    with ListeningNode() as listener:
+        listener.wait(wait_s)
+        members = _members(listener.node)
+        for _ in range(_MOST_ROUNDS):  # Half a graph would look like a broken robot.
+            listener.wait(_QUIET_S)
+            before, members = members, _members(listener.node)
+            if members == before and all(member.name != _UNNAMED for member in members):
+                break
+        for member in filter(ask, members):
+            member.parameters = _parameters(listener, member.path)
+    return members
+
+
+def _members(node: Any) -> list[Member]:
+    """By endpoint, as one topic may have two types, and a node may end while we ask."""
+    members: dict[str, Member] = {}
+
+    def member(end: Any) -> Member:
+        path = f"{end.node_namespace.rstrip('/')}/{end.node_name}"
+        return members.setdefault(path, Member(path))
+
+    for topic, _ in node.get_topic_names_and_types():
+        for end in node.get_publishers_info_by_topic(topic):
+            member(end).publishes[topic] = end.topic_type.rpartition("/")[2]
+        for end in node.get_subscriptions_info_by_topic(topic):
+            member(end).subscribes[topic] = end.topic_type.rpartition("/")[2]
+    return [members[path] for path in sorted(members)]
+
+
+def _parameters(listener: ListeningNode, path: str) -> dict[str, Any]:
+    lister = listener.node.create_client(ListParameters, f"{path}/list_parameters")
+    getter = listener.node.create_client(GetParameters, f"{path}/get_parameters")
+    listener.wait(_REPLY_S, lambda: lister.service_is_ready() and getter.service_is_ready())
+
+    def call(client: Any, **fields: Any) -> Any:
+        for _ in range(2):  # A server drops its reply if it has yet to discover us.
+            future = client.call_async(client.srv_type.Request(**fields))
+            listener.wait(_REPLY_S, future.done)
+            if future.done():
+                return future.result()
+        raise TimeoutError
+
+    def get(names: Sequence[str]) -> dict[str, Any]:
+        values = call(getter, names=names).values
+        if len(values) == len(names):
+            return dict(zip(names, map(parameter_value_to_python, values), strict=True))
+        # One that is declared with no value empties the whole reply.
+        half = len(names) // 2
+        return get(names[:half]) | get(names[half:]) if half else {}
+
+    try:
+        found = get(call(lister).result.names) if lister.service_is_ready() else {}
+    except TimeoutError:
+        return {}
+    return {name: value for name, value in found.items() if value is not None}

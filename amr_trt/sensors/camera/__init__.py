@@ -1,0 +1,1 @@
+"""Pictures, raw or compressed."""

@@ -1,0 +1,126 @@
+// Any camera layout to the network's input, in one pass.
+// `FrameBlock` and the upper-case constants come from `input.py`.
+
+typedef unsigned char byte;
+struct Bgr { int b, g, r; };
+struct Frame : FrameBlock { const byte* pixels; };
+
+__device__ int clamp(int value, int low, int high) { return min(max(value, low), high); }
+__device__ int level(float value) { return clamp((int)rintf(value), 0, 255); }
+
+// BT.601, limited range, as OpenCV and so cv_bridge read it.
+__device__ Bgr from_yuv(int y, int u, int v) {
+  const float luma = 1.164f * max(y - 16, 0), cb = u - 128, cr = v - 128;
+  return {level(luma + 2.018f * cb), level(luma - 0.391f * cb - 0.813f * cr),
+          level(luma + 1.596f * cr)};
+}
+
+// A row's samples as levels from 0 to 255. With `WIDE`, each has two bytes.
+template <bool WIDE> struct Row {
+  const Frame& frame;
+  const byte* bytes;
+  __device__ Row(const Frame& frame, int y) : frame(frame), bytes(frame.pixels + y * frame.step) {}
+  __device__ int operator[](int at) const {
+    if (!WIDE) return bytes[at];
+    const int low = bytes[2 * at + frame.big_endian], high = bytes[2 * at + 1 - frame.big_endian];
+    return (min(high * 256 + low, frame.white) * 255 + frame.white / 2) / frame.white;
+  }
+};
+
+// Bilinear demosaicing. A border pixel repeats its inner neighbour.
+template <bool WIDE> __device__ Bgr from_bayer(const Frame& frame, int x, int y) {
+  x = clamp(x, 1, frame.width - 2);
+  y = clamp(y, 1, frame.height - 2);
+  const Row<WIDE> up(frame, y - 1), row(frame, y), down(frame, y + 1);
+  const int red = frame.layout - BAYER_RGGB;  // Where red lies in the 2x2 tile, row by row.
+  const bool red_column = (x & 1) == (red & 1), red_row = (y & 1) == (red >> 1);
+  const int own = row[x], across = row[x - 1] + row[x + 1], along = up[x] + down[x];
+  if (red_column != red_row) {
+    const int beside = (across + 1) >> 1, above = (along + 1) >> 1;
+    return red_row ? Bgr{above, own, beside} : Bgr{beside, own, above};
+  }
+  const int green = (across + along + 2) >> 2;
+  const int diagonal = (up[x - 1] + up[x + 1] + down[x - 1] + down[x + 1] + 2) >> 2;
+  return red_row ? Bgr{diagonal, green, own} : Bgr{own, green, diagonal};
+}
+
+template <bool WIDE> __device__ Bgr read(const Frame& frame, int x, int y) {
+  const Row<WIDE> row(frame, y);
+  switch (frame.layout) {
+    case BGR: return {row[3 * x], row[3 * x + 1], row[3 * x + 2]};
+    case RGB: return {row[3 * x + 2], row[3 * x + 1], row[3 * x]};
+    case BGRA: return {row[4 * x], row[4 * x + 1], row[4 * x + 2]};
+    case RGBA: return {row[4 * x + 2], row[4 * x + 1], row[4 * x]};
+    case MONO8: return {row[x], row[x], row[x]};
+    case YUYV:
+    case UYVY: {
+      const int luma_first = frame.layout == YUYV;
+      const byte* u = row.bytes + 2 * (x & ~1) + luma_first;
+      // An odd last pixel has no V of its own, so it takes its neighbour's.
+      return from_yuv(row[2 * x + 1 - luma_first], u[0], (x | 1) < frame.width ? u[2] : u[-2]);
+    }
+    case NV12:
+    case NV21:
+    case NV24: {
+      const int halved = frame.layout != NV24;
+      const byte* pair = frame.pixels + frame.height * frame.step +
+                         (y >> halved) * frame.chroma_step + 2 * (x >> halved);
+      const int v_first = frame.layout == NV21;
+      return from_yuv(row[x], pair[v_first], pair[1 - v_first]);
+    }
+    default: return from_bayer<WIDE>(frame, x, y);
+  }
+}
+
+__device__ Bgr pixel(const Frame& frame, int x, int y) {
+  return frame.wide ? read<true>(frame, x, y) : read<false>(frame, x, y);
+}
+
+struct Taps { int near, far; float weight; };
+
+// Exact integers, because the host copies only the rows that `Placement.sampled_rows` predicts.
+__device__ Taps taps(int index, int placed, int length, int flip) {
+  const int position = max((2 * index + 1) * length - placed, 0), unit = 2 * placed;
+  const int near = position / unit, far = min(near + 1, length - 1);
+  const float weight = (float)(position % unit) / unit;
+  return flip ? Taps{length - 1 - near, length - 1 - far, weight} : Taps{near, far, weight};
+}
+
+__device__ int blend(int a, int b, int c, int d, float across, float down) {
+  const float top = a + (b - a) * across, bottom = c + (d - c) * across;
+  return level(top + (bottom - top) * down);
+}
+
+__device__ void fill(const Frame& frame, int index, float* input) {
+  const int plane = INPUT_WIDTH * INPUT_HEIGHT;
+  const int u = index % INPUT_WIDTH - frame.left, v = index / INPUT_WIDTH - frame.top;
+  Bgr colour = {PAD, PAD, PAD};
+  if (u >= 0 && u < frame.placed_width && v >= 0 && v < frame.placed_height) {
+    const Taps x = frame.sideways ? taps(v, frame.placed_height, frame.width, frame.flip_x)
+                                  : taps(u, frame.placed_width, frame.width, frame.flip_x);
+    const Taps y = frame.sideways ? taps(u, frame.placed_width, frame.height, frame.flip_y)
+                                  : taps(v, frame.placed_height, frame.height, frame.flip_y);
+    const Bgr a = pixel(frame, x.near, y.near), b = pixel(frame, x.far, y.near);
+    const Bgr c = pixel(frame, x.near, y.far), d = pixel(frame, x.far, y.far);
+    colour = {blend(a.b, b.b, c.b, d.b, x.weight, y.weight),
+              blend(a.g, b.g, c.g, d.g, x.weight, y.weight),
+              blend(a.r, b.r, c.r, d.r, x.weight, y.weight)};
+  }
+  input[index] = (RED_FIRST ? colour.r : colour.b) * GAIN_0 + OFFSET_0;
+  input[plane + index] = colour.g * GAIN_1 + OFFSET_1;
+  input[2 * plane + index] = (RED_FIRST ? colour.b : colour.r) * GAIN_2 + OFFSET_2;
+}
+
+// `pixels` changes with most frames, so it is in mapped memory, where setting it needs no upload.
+extern "C" __global__ void preprocess(const FrameBlock* block, const byte* const* pixels,
+                                      float* input) {
+  __shared__ const byte* address;
+  if (threadIdx.x == 0) address = *pixels;
+  Frame frame;
+  static_cast<FrameBlock&>(frame) = *block;
+  __syncthreads();
+  frame.pixels = address;
+  for (int index = blockIdx.x * blockDim.x + threadIdx.x; index < INPUT_WIDTH * INPUT_HEIGHT;
+       index += gridDim.x * blockDim.x)
+    fill(frame, index, input);
+}

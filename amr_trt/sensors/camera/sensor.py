@@ -1,0 +1,61 @@
+"""A camera as a sensor: its messages, and their way into a buffer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from amr_trt.core.copying import Copier, CopyHelper
+from amr_trt.core.encodings import BAYER, TWO_PLANES
+from amr_trt.core.frame import Frame
+from amr_trt.core.geometry import Placement
+from amr_trt.core.image import Image
+from amr_trt.core.sensor import ModelInput, Sensor, Staging
+from amr_trt.sensors.camera.checks import PictureInspector
+from amr_trt.sensors.camera.messages import COMPRESSED_IMAGE, IMAGE, unpack_compressed, unpack_image
+
+
+class CameraSensor(Sensor):
+    message_types = (IMAGE, COMPRESSED_IMAGE)
+    readings = "images in colour or grey"
+    direct_type = IMAGE
+    inspector = PictureInspector
+
+    @staticmethod
+    def read(message: bytes | memoryview, type: str, topic: str, arrived_ns: int) -> Frame:
+        unpack = unpack_image if type == IMAGE else unpack_compressed
+        return unpack(message, topic, arrived_ns)
+
+    @staticmethod
+    def blank() -> Image:
+        return Image.from_array(np.full((480, 640, 3), 128, np.uint8))
+
+    def prepare(self, frame: Frame) -> None:
+        """Decoding here overlaps with the model's work on the last frame."""
+        frame.image.bit_depth = self.config.bit_depth
+
+    def staging(
+        self, payload: Image, inputs: Sequence[ModelInput], whole: bool, helper: CopyHelper | None
+    ) -> Staging:
+        placements = [each.placement(payload, self.config) for each in inputs]
+        return _PictureStaging(payload, placements, whole, helper)
+
+
+class _PictureStaging(Staging):
+    """Shrinking 1080p to 416 reads 43% of the rows, so only those are copied."""
+
+    def __init__(
+        self, image: Image, placements: Sequence[Placement], whole: bool, helper: CopyHelper | None
+    ) -> None:
+        super().__init__(placements)
+        self._shape = image.width, image.height, image.layout
+        rows = None
+        if not whole and image.layout not in BAYER | TWO_PLANES:  # These read other rows too.
+            rows = np.logical_or.reduce([placement.sampled_rows() for placement in placements])
+            self.sparse = bool(rows.mean() < 0.75)
+        self._copier = Copier(helper, rows if self.sparse else None)
+
+    def fits(self, payload: Image) -> bool:
+        return self._shape == (payload.width, payload.height, payload.layout)
+
+    def copy(self, payload: Image, stored: Image) -> None:
+        self._copier.copy(payload, stored)

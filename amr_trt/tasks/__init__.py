@@ -1,0 +1,1 @@
+"""What models' outputs mean. Each task is a folder, and imports neither CUDA nor ROS."""

@@ -1,0 +1,129 @@
+"""Which detections of two runs are the same object. Every comparison of runs asks here."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amr_trt.core.results import Named, Tensor
+from amr_trt.core.task import Tensors
+from amr_trt.tasks.boxes.decode import decode
+from amr_trt.tasks.boxes.head import Head
+
+Rows = NDArray[np.float32]  # As `Detections.rows`.
+Pair = tuple[int, int, float]  # A row of each side, and their IoU.
+
+# Two resizes differ by a grey level, which FP16 makes a few hundredths of a score.
+SCORE_SLACK = 0.1
+NMS_MARGIN = 0.05  # Rounding can move an overlap this far, and so across NMS's limit.
+TWIN_IOU = 0.6  # Under NMS's limit: of two close candidates, either may be the one that is kept.
+# For an engine's check: the score from which a candidate must be on both sides, how many such
+# candidates are compared, and how many of the best.
+_SURE, _MOST_SURE, _BEST = 0.3, 300, 20
+
+
+class _Slack(NamedTuple):
+    """What rounding explains."""
+
+    score: float
+    log_score: float  # For weak candidates, all of whose scores are near 0.
+    strays: float  # The share of sure candidates that may lack a twin.
+
+
+# TensorRT fuses INT8 layers, and so rounds elsewhere than ONNX Runtime does.
+_FLOAT_SLACK, _INT8_SLACK = _Slack(0.1, 0.35, 0.1), _Slack(0.2, 1.0, 0.25)
+
+
+def numbered(*sides: Iterable[Named]) -> list[Rows]:
+    """Rows whose class numbers agree between the sides, which two models' own may not."""
+    numbers: dict[str, int] = {}
+    tables = [
+        [(*box, score, numbers.setdefault(label, len(numbers))) for label, score, box in side]
+        for side in sides
+    ]
+    return [np.array(table, np.float32).reshape(-1, 6) for table in tables]
+
+
+def overlaps(first: Rows, second: Rows, by_class: bool = True) -> Rows:
+    """The IoU of each detection of `first` with each of `second`; 0 where their classes differ."""
+    a, b = first[:, None], second[None]
+    sides = np.minimum(a[..., 2:4], b[..., 2:4]) - np.maximum(a[..., :2], b[..., :2])
+    shared = np.maximum(sides, 0).prod(axis=2)
+    areas = (a[..., 2:4] - a[..., :2]).prod(axis=2) + (b[..., 2:4] - b[..., :2]).prod(axis=2)
+    iou: Rows = shared / np.maximum(areas - shared, 1e-9)
+    iou[(a[..., :4] == b[..., :4]).all(axis=2)] = 1  # Even a box with no area matches itself.
+    return iou * (a[..., 5] == b[..., 5]) if by_class else iou
+
+
+def twins(first: Rows, second: Rows) -> Rows:
+    """`overlaps`, but 0 for two detections that differ by more than rounding explains."""
+    iou = overlaps(first, second)
+    iou[(iou <= TWIN_IOU) | (np.abs(first[:, 4:5] - second[:, 4]) >= SCORE_SLACK)] = 0
+    return iou
+
+
+def pair_up(
+    first: Rows, second: Rows, iou: Rows, min_iou: float, score: float = -np.inf
+) -> list[Pair]:
+    """One to one, closest in place and score first. One of each pair, or both, is above `score`."""
+    counts = np.maximum(first[:, 4:5], second[:, 4]) > score
+    closeness = iou - np.abs(first[:, 4:5] - second[:, 4])
+    possible = np.argwhere(counts & (iou >= min_iou)).tolist()
+    pairs, taken_first, taken_second = [], set(), set()
+    for i, j in sorted(possible, key=lambda pair: -closeness[pair[0], pair[1]]):
+        if i not in taken_first and j not in taken_second:
+            taken_first.add(i)
+            taken_second.add(j)
+            pairs.append((i, j, float(iou[i, j])))
+    return pairs
+
+
+def left_over(
+    first: Rows, second: Rows, pairs: Sequence[Pair], score: float = -np.inf
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The rows of each side that are above `score` and in no pair."""
+    alone = first[:, 4] > score, second[:, 4] > score
+    for i, j, _ in pairs:
+        alone[0][i] = alone[1][j] = False
+    return np.flatnonzero(alone[0]), np.flatnonzero(alone[1])
+
+
+def boxes_mismatch(head: Head, pairs: Sequence[tuple[Tensors, Tensors]], quantized: bool) -> str:
+    """Twins are sought among all rows, since a graph that sorts them may do so in another order.
+
+    A model that knows no people is sure of nothing here, and its best candidates tell instead.
+    """
+    slack = _INT8_SLACK if quantized else _FLOAT_SLACK
+    sure: list[bool] = []
+    best: list[bool] = []
+    for pair in pairs:
+        sides = [decode(outputs, head) for outputs in pair]
+        for (boxes, scores, classes), (other_boxes, other_scores, other_classes) in (
+            sides,
+            sides[::-1],
+        ):
+            for rank, row in enumerate(np.argsort(-scores, kind="stable")[:_MOST_SURE]):
+                if rank >= _BEST and scores[row] < _SURE:
+                    break
+                reach = 1 + 0.2 * np.tile(boxes[row, 2:] - boxes[row, :2], 2)
+                there = (np.abs(other_boxes - boxes[row]) <= reach).all(axis=1)
+                twins = other_scores[there & (other_classes == classes[row])]
+                if scores[row] >= _SURE:
+                    sure.append(bool((np.abs(twins - scores[row]) <= slack.score).any()))
+                if rank < _BEST:
+                    apart = np.abs(_log(twins) - _log(scores[row : row + 1]))
+                    best.append(bool((apart <= slack.log_score).any()))
+    # Among several objects, one's best two classes may change places, which each side counts.
+    if sure.count(False) > max(slack.strays * len(sure), 2 * (len(sure) >= 8)):
+        return f"{sure.count(False)} of {len(sure)} sure candidates differ from the known answer"
+    if best.count(False) > len(best) / 2:
+        return (
+            f"{best.count(False)} of the {len(best)} best candidates differ from the known answer"
+        )
+    return ""
+
+
+def _log(scores: Tensor) -> NDArray[np.floating]:
+    """Below the floor, FP16 has few digits left."""
+    return cast(Tensor, np.log(np.maximum(scores, 1e-5)))

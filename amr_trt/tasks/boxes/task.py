@@ -1,0 +1,60 @@
+"""Detection as a task."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from amr_trt.core.drawing import Caption, class_colour
+from amr_trt.core.geometry import Placement
+from amr_trt.core.image import Bytes
+from amr_trt.core.kernels import KernelMemory
+from amr_trt.core.results import Detections, Result, Selection
+from amr_trt.core.task import ResultTopic, Shapes, Task, Tensors
+from amr_trt.tasks.boxes.comparison import boxes_mismatch
+from amr_trt.tasks.boxes.decode import postprocess
+from amr_trt.tasks.boxes.head import Head
+from amr_trt.tasks.boxes.kernels import BoxKernels
+from amr_trt.tasks.boxes.messages import DETECTIONS, pack
+
+
+class Boxes(Task):
+    has_boxes = True
+    topics = (ResultTopic("detections", DETECTIONS),)
+
+    def __init__(self, head: Head, outputs: Shapes, labels: tuple[str, ...]) -> None:
+        self.head, self._outputs, self.labels = head, outputs, labels
+
+    def decode(self, outputs: Tensors, placement: Placement, selection: Selection) -> Detections:
+        return postprocess(outputs, self.head, placement, selection)
+
+    def kernels(self, memory: KernelMemory) -> BoxKernels:
+        return BoxKernels(self.head, self._outputs, memory)
+
+    def pack(self, topic: ResultTopic, result: Result, ids: Sequence[int] = ()) -> bytes:
+        return pack(result, ids)
+
+    def draw(self, bgr: Bytes, result: Result, ids: Sequence[int] = ()) -> Bytes:
+        return draw_boxes(bgr, result.detections, result.labels, ids)
+
+    def mismatch(self, pairs: Sequence[tuple[Tensors, Tensors]], quantized: bool) -> str:
+        return boxes_mismatch(self.head, pairs, quantized)
+
+
+def draw_boxes(
+    bgr: Bytes, found: Detections, labels: Sequence[str], ids: Sequence[int] = ()
+) -> Bytes:
+    """A copy of the picture, with the best boxes on top. A negative ID is none."""
+    canvas = np.array(bgr, order="C")
+    line = max(round(max(canvas.shape) / 400), 1)
+    for row, (*box, score, label) in reversed([*enumerate(found.rows.tolist())]):
+        x1, y1, x2, y2 = map(round, box)
+        colour = class_colour(label, 0.6)
+        track = f"#{ids[row]}" if ids and ids[row] >= 0 else ""
+        text = Caption(f"{labels[int(label)]}{track} {score:.2f}", line)
+        width, height, below = text.width, text.height, text.below
+        top = max(y1 - height - below - 2, 0)
+        cv2.rectangle(canvas, (x1, y1), (x2, y2), colour, line)
+        cv2.rectangle(canvas, (x1, top), (x1 + width + 2, top + height + below + 2), colour, -1)
+        text.write(canvas, x1 + 1, top + height + 2, (0, 0, 0))
+    return canvas
