@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from amr_trt.core.frame import Frame
 from amr_trt.core.health import Fault, Problem
+from amr_trt.core.options import setting
 
 BLANK = frozenset({Fault.COVERED, Fault.FEATURELESS})  # A near wall can explain these.
 LONGEST_LOOP = 64  # Frames. V4L2 has at most 32 buffers.
@@ -18,11 +19,13 @@ REPEATING = Problem(
 
 @dataclass(frozen=True)
 class Checks:
-    """A camera's settings. 0 turns one off."""
+    """How long a sensor may misbehave. 0 turns a check off."""
 
-    covered_s: float = 2.0
-    frozen_s: float = 3.0
-    max_age_s: float = 1.0
+    covered_s: float = setting(2.0, "No picture for this long fails; 0 never.", between=(0, 3600))
+    frozen_s: float = setting(
+        3.0, "Repeated frames for this long fail; 0 never.", between=(0, 3600)
+    )
+    max_age_s: float = setting(1.0, "Stamps further off are stale; 0 for any.", between=(0, 3600))
 
 
 def judge_age(age_s: float, checks: Checks) -> Problem | None:

@@ -1,16 +1,22 @@
-"""Settings that users type, checked by one set of rules wherever they come from."""
+"""Settings that users type, checked by one set of rules wherever they come from.
+
+A dataclass declares each with `setting`, and `options_of` makes a table of the declarations. ROS
+parameters, command flags and the keys of YAML files all come from such tables.
+"""
 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import yaml
 
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.redaction import redact_text
+
+T = TypeVar("T")
 
 MAX_YAML_BYTES = 4 * 2**20
 MAX_YAML_LEVELS = 32
@@ -69,6 +75,34 @@ class Option:
         if self.between and not self.between[0] <= value <= self.between[1]:
             raise UserError(f"{found}; expected {self.between[0]:g} to {self.between[1]:g}.")
         return value
+
+
+def setting(
+    default: T,
+    help: str = "",
+    choices: Sequence[Any] = (),
+    between: tuple[float, float] | None = None,
+    live: bool = False,
+) -> T:
+    """Declares a field of a dataclass that users may set. Its annotation gives its kind."""
+    rules = {"default": default, "help": help, "choices": choices, "between": between, "live": live}
+    return field(default=default, metadata={Option: rules})
+
+
+def required_setting(help: str = "", between: tuple[float, float] | None = None) -> Any:
+    """As `setting`, for one that has no default."""
+    return field(metadata={Option: {"default": None, "help": help, "between": between}})
+
+
+def options_of(settings: type, *keys: str) -> dict[str, Option]:
+    """The settings that a dataclass declares: those in `keys`, in that order, or else all."""
+    kinds, options = get_type_hints(settings), {}
+    for each in fields(settings):
+        if rules := each.metadata.get(Option):
+            kind = kinds[each.name]
+            many = get_origin(kind) is tuple
+            options[each.name] = Option(get_args(kind)[0] if many else kind, many=many, **rules)
+    return {key: options[key] for key in keys or options}
 
 
 def check_section(

@@ -10,27 +10,37 @@ import numpy as np
 from amr_trt.core.checks import Checks, Inspector
 from amr_trt.core.copying import CopyHelper
 from amr_trt.core.frame import Frame, Payload
+from amr_trt.core.geometry import ROTATIONS
 from amr_trt.core.kernels import KernelMemory, Kernels
+from amr_trt.core.options import setting
 from amr_trt.core.results import Tensor
 
 
+@dataclass(frozen=True, kw_only=True)
+class RouteSettings:
+    """What a camera and a model both have: a share of the GPU, and a watch on their silence."""
+
+    priority: int = setting(0, "Higher goes first, and is shed last.", between=(-100, 100))
+    max_rate_hz: float = setting(0.0, "Frames a second at most; 0 for all.", between=(0, 1e5))
+    deadline_ms: float = setting(0.0, "Drop a frame older than this; 0 never.", between=(0, 1e6))
+    required: bool = setting(True, "Whether the robot is blind without it.")
+    timeout_s: float = setting(2.0, "Stale after this long with nothing.", between=(0.2, 3600))
+
+
 @dataclass(frozen=True)
-class CameraConfig:
+class CameraConfig(RouteSettings):
     name: str = ""
-    topic: str = ""
-    source: str = ""
-    frame_id: str = ""
-    width: int = 0
-    height: int = 0
-    fps: float = 0.0
-    rotation: int = 0
-    bit_depth: int = 0
-    models: tuple[str, ...] = ()
-    priority: int = 0
-    max_rate_hz: float = 0.0
-    deadline_ms: float = 0.0
-    required: bool = True
-    timeout_s: float = 2.0
+    topic: str = setting("", "Image or CompressedImage topic; empty for [CAMERA/]image.")
+    source: str = setting("", "A camera to open in this process, instead of a topic.")
+    frame_id: str = setting("", "The header's frame for a `source`; empty for its name.")
+    width: int = setting(0, "Asked of a `source`; 0 for its own.", between=(0, 16384))
+    height: int = setting(0, "Asked of a `source`; 0 for its own.", between=(0, 16384))
+    fps: float = setting(0.0, "Asked of a `source`; 0 for its own.", between=(0, 1000))
+    rotation: int = setting(0, "Degrees clockwise that turn the image upright.", ROTATIONS)
+    bit_depth: int = setting(
+        0, "The bits that a 16-bit encoding uses; 0 if unknown.", (0, *range(8, 17))
+    )
+    models: tuple[str, ...] = setting((), "The models that see this camera; empty for all.")
     frozen_s: float = Checks.frozen_s
     covered_s: float = Checks.covered_s
     max_age_s: float = Checks.max_age_s

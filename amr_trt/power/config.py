@@ -7,76 +7,61 @@ from typing import Any
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.files import shipped_folder
-from amr_trt.core.options import Option, check_section, read_yaml
+from amr_trt.core.options import (
+    Option,
+    check_section,
+    options_of,
+    read_yaml,
+    required_setting,
+    setting,
+)
 
 VERSION = 1
 _PERCENT = (1, 100)  # To Nav2, a limit of 0 is no limit.
-_RUNG = {
-    "name": Option(str, None, "a word for the rung, such as `warm`."),
-    "above_c": Option(float, None, "the temperature at which the rung is taken.", between=(0, 150)),
-    "battery_below_percent": Option(float, 0.0, between=(0, 90)),
-    "precision": Option(str, "", choices=("fp32", "fp16", "int8")),
-    "max_rate_hz": Option(float, 0.0, between=(0, 1000)),
-    "pause_below_priority": Option(int, -100, between=(-100, 100)),
-    "gpu_clock_percent": Option(float, 100.0, between=_PERCENT),
-    "modes_down": Option(int, 0, between=(0, 100)),
-    "speed_percent": Option(float, 100.0, between=_PERCENT),
-}
-_FILE = {
-    "rungs": Option(dict, None, many=True),
-    "power_modes": Option(str, None, many=True),
-    "power_budget_w": Option(float, None, between=(0, 10_000)),
-    "emergency_c": Option(float, None, between=(1, 150)),
-    "hysteresis_c": Option(float, None, between=(1, 30)),
-    "filter_s": Option(float, None, between=(0.01, 60)),
-    "lookahead_s": Option(float, None, between=(0, 120)),
-    "down_dwell_s": Option(float, None, between=(0, 600)),
-    "up_dwell_s": Option(float, None, between=(0, 3600)),
-    "sensor_timeout_s": Option(float, None, between=(0.5, 60)),
-    "pipeline_timeout_s": Option(float, None, between=(0.3, 60)),
-    "nvpmodel_timeout_s": Option(float, None, between=(0.1, 60)),
-    "blind_speed_percent": Option(float, None, between=_PERCENT),
-    "degraded_speed_percent": Option(float, None, between=_PERCENT),
-    "speed_sources": Option(str, None, many=True),
-    "periodic_sources": Option(str, None, many=True),
-    "max_speed_mps": Option(float, None, between=(0, 100)),
-}
 
 
 @dataclass(frozen=True)
 class Rung:
-    """One rung of the ladder."""
+    """One rung of the ladder. The defaults give nothing up."""
 
-    name: str
-    above_c: float
-    battery_below_percent: float
-    precision: str
-    max_rate_hz: float
-    pause_below_priority: int
-    gpu_clock_percent: float
-    modes_down: int
-    speed_percent: float
+    name: str = required_setting("a word for the rung, such as `warm`.")
+    above_c: float = required_setting(
+        "the temperature at which the rung is taken.", between=(0, 150)
+    )
+    battery_below_percent: float = setting(0.0, between=(0, 90))
+    precision: str = setting("", choices=("fp32", "fp16", "int8"))
+    max_rate_hz: float = setting(0.0, between=(0, 1000))
+    pause_below_priority: int = setting(-100, between=(-100, 100))
+    gpu_clock_percent: float = setting(100.0, between=_PERCENT)
+    modes_down: int = setting(0, between=(0, 100))
+    speed_percent: float = setting(100.0, between=_PERCENT)
 
 
 @dataclass(frozen=True)
 class Config:
+    """Its defaults, and what each setting means, are in config/watchdog.yaml."""
+
     rungs: tuple[Rung, ...]
-    power_modes: tuple[str, ...]
-    power_budget_w: float
-    emergency_c: float
-    hysteresis_c: float
-    filter_s: float
-    lookahead_s: float
-    down_dwell_s: float
-    up_dwell_s: float
-    sensor_timeout_s: float
-    pipeline_timeout_s: float
-    nvpmodel_timeout_s: float
-    blind_speed_percent: float
-    degraded_speed_percent: float
-    speed_sources: tuple[str, ...]
-    periodic_sources: tuple[str, ...]
-    max_speed_mps: float
+    power_modes: tuple[str, ...] = required_setting()
+    power_budget_w: float = required_setting(between=(0, 10_000))
+    emergency_c: float = required_setting(between=(1, 150))
+    hysteresis_c: float = required_setting(between=(1, 30))
+    filter_s: float = required_setting(between=(0.01, 60))
+    lookahead_s: float = required_setting(between=(0, 120))
+    down_dwell_s: float = required_setting(between=(0, 600))
+    up_dwell_s: float = required_setting(between=(0, 3600))
+    sensor_timeout_s: float = required_setting(between=(0.5, 60))
+    pipeline_timeout_s: float = required_setting(between=(0.3, 60))
+    nvpmodel_timeout_s: float = required_setting(between=(0.1, 60))
+    blind_speed_percent: float = required_setting(between=_PERCENT)
+    degraded_speed_percent: float = required_setting(between=_PERCENT)
+    speed_sources: tuple[str, ...] = required_setting()
+    periodic_sources: tuple[str, ...] = required_setting()
+    max_speed_mps: float = required_setting(between=(0, 100))
+
+
+_RUNG = options_of(Rung)
+_FILE = {"rungs": Option(dict, None, many=True), **options_of(Config)}
 
 
 def load_config(path: Path | None = None) -> Config:

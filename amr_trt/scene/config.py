@@ -3,48 +3,76 @@
 from dataclasses import dataclass, replace
 
 from amr_trt.core.errors import UserError
-from amr_trt.core.options import Option
+from amr_trt.core.options import options_of, setting
 from amr_trt.scene.tracking.config import ReuseConfig
 
 
 @dataclass(frozen=True)
 class SceneConfig:
-    track: bool = False
-    detections_3d: bool = False
-    obstacles: bool = False
-    speed_limit: bool = False
-    floor_model: str = ""
-    floor_classes: tuple[str, ...] = ()
-    scan: bool = True
-    grid: bool = True
-    object_model: str = ""
-    depth: bool = False
-    depth_tolerance_ms: float = 20.0
-    calibration: str = ""
-    rectified: bool = False
-    base_frame: str = "base_footprint"
-    odom_frame: str = "odom"
-    floor_z_m: float = 0.0
-    camera_xyz_m: tuple[float, ...] = ()
-    camera_rpy_deg: tuple[float, ...] = ()
-    ignore_polygons: tuple[str, ...] = ()
-    max_range_m: float = 6.0
-    resolution_m: float = 0.05
-    obstacle_classes: tuple[str, ...] = ()
-    min_height_m: float = 0.1
-    max_height_m: float = 2.0
-    memory_m: float = 10.0
-    mover_classes: tuple[str, ...] = ()
-    keep_movers_s: float = 10.0
-    footprint: str = ""
-    robot_radius_m: float = 0.1
-    people_classes: tuple[str, ...] = ("person",)
-    people_near_m: float = 1.0
-    people_far_m: float = 4.0
-    people_min_percent: float = 15.0
-    people_hold_s: float = 1.0
-    people_recover_s: float = 3.0
-    people_stale_s: float = 0.5
+    track: bool = setting(False, "Give each detection a stable ID.")
+    detections_3d: bool = setting(False, "Give 3D boxes, and with `track` their velocities.")
+    obstacles: bool = setting(False, "Give obstacle points, and the rays that clear them.")
+    speed_limit: bool = setting(False, "Give a speed limit that falls as a person comes near.")
+    floor_model: str = setting("", "The segmentation model that turns free space on.")
+    floor_classes: tuple[str, ...] = setting(
+        (), "Its labels for floor; empty for floor or drivable."
+    )
+    scan: bool = setting(True, "Give free space as a scan.")
+    grid: bool = setting(True, "Give free space as a grid.")
+    object_model: str = setting("", "The detector to place in 3D; empty for the first.")
+    depth: bool = setting(False, "Use depth that is aligned to the image.")
+    depth_tolerance_ms: float = setting(
+        20.0, "Between a depth's stamp and its image's.", between=(0, 500)
+    )
+    calibration: str = setting("", "A camera_calibration YAML file, in place of camera_info.")
+    rectified: bool = setting(False, "The image is rectified: use P, and no distortion.")
+    base_frame: str = setting("base_footprint", "The robot's frame, with z up.")
+    odom_frame: str = setting("odom", "The frame that stands still; empty if there is none.")
+    floor_z_m: float = setting(0.0, "The floor's z in `base_frame`.", between=(-10, 10))
+    camera_xyz_m: tuple[float, ...] = setting(
+        (), "The camera in `base_frame`; empty for TF.", between=(-100, 100)
+    )
+    camera_rpy_deg: tuple[float, ...] = setting(
+        (), "Its roll, pitch (down) and yaw (left).", between=(-360, 360)
+    )
+    ignore_polygons: tuple[str, ...] = setting(
+        (), "The robot's body: each 'x,y x,y x,y', from 0 to 1."
+    )
+    max_range_m: float = setting(6.0, "The reach of free space and obstacles.", between=(1, 30))
+    resolution_m: float = setting(0.05, "The costmap's cell.", between=(0.02, 0.5))
+    obstacle_classes: tuple[str, ...] = setting(
+        (), "Labels whose boxes are obstacles; empty for all."
+    )
+    min_height_m: float = setting(0.1, "Depth lower than this is floor.", between=(0.01, 2))
+    max_height_m: float = setting(
+        2.0, "The robot's height: nothing above it counts.", between=(0.1, 20)
+    )
+    memory_m: float = setting(
+        10.0, "Unseen marks go after this much driving; 0 for off.", between=(0, 100)
+    )
+    mover_classes: tuple[str, ...] = setting(
+        (), "Labels that move; empty for vehicles and animals."
+    )
+    keep_movers_s: float = setting(
+        10.0, "Unseen people and movers go after this.", between=(0, 600)
+    )
+    footprint: str = setting("", "The robot's outline, as in Nav2: '[[x, y], ...]'.")
+    robot_radius_m: float = setting(
+        0.1, "The robot's radius, if it has no `footprint`.", between=(0.01, 10)
+    )
+    people_classes: tuple[str, ...] = setting(("person",), "The labels that slow the robot.")
+    people_near_m: float = setting(1.0, "The limit is lowest within this range.", between=(0, 50))
+    people_far_m: float = setting(4.0, "There is no limit beyond this range.", between=(0.1, 50))
+    people_min_percent: float = setting(
+        15.0, "The lowest limit. Nav2 reads 0 as none.", between=(1, 100)
+    )
+    people_hold_s: float = setting(1.0, "How long a limit outlasts its person.", between=(0, 60))
+    people_recover_s: float = setting(
+        3.0, "From the lowest limit back to none.", between=(0.1, 600)
+    )
+    people_stale_s: float = setting(
+        0.5, "With no result for this long, go slowest.", between=(0.05, 10)
+    )
 
     def __post_init__(self) -> None:
         for key, parts in (("camera_xyz_m", "x, y, z"), ("camera_rpy_deg", "roll, pitch, yaw")):
@@ -83,49 +111,4 @@ class SceneConfig:
         return self.track or self.free_space or self.places_objects
 
 
-def _option(key: str, kind: type, help: str, *between: float) -> tuple[str, Option]:
-    default = getattr(SceneConfig, key)
-    limits = (between[0], between[1]) if between else None
-    return key, Option(kind, default, help, between=limits, many=isinstance(default, tuple))
-
-
-SCENE_OPTIONS = dict(
-    [
-        _option("track", bool, "Give each detection a stable ID."),
-        _option("detections_3d", bool, "Give 3D boxes, and with `track` their velocities."),
-        _option("obstacles", bool, "Give obstacle points, and the rays that clear them."),
-        _option("speed_limit", bool, "Give a speed limit that falls as a person comes near."),
-        _option("floor_model", str, "The segmentation model that turns free space on."),
-        _option("floor_classes", str, "Its labels for floor; empty for floor or drivable."),
-        _option("scan", bool, "Give free space as a scan."),
-        _option("grid", bool, "Give free space as a grid."),
-        _option("object_model", str, "The detector to place in 3D; empty for the first."),
-        _option("depth", bool, "Use depth that is aligned to the image."),
-        _option("depth_tolerance_ms", float, "Between a depth's stamp and its image's.", 0, 500),
-        _option("calibration", str, "A camera_calibration YAML file, in place of camera_info."),
-        _option("rectified", bool, "The image is rectified: use P, and no distortion."),
-        _option("base_frame", str, "The robot's frame, with z up."),
-        _option("odom_frame", str, "The frame that stands still; empty if there is none."),
-        _option("floor_z_m", float, "The floor's z in `base_frame`.", -10, 10),
-        _option("camera_xyz_m", float, "The camera in `base_frame`; empty for TF.", -100, 100),
-        _option("camera_rpy_deg", float, "Its roll, pitch (down) and yaw (left).", -360, 360),
-        _option("ignore_polygons", str, "The robot's body: each 'x,y x,y x,y', from 0 to 1."),
-        _option("max_range_m", float, "The reach of free space and obstacles.", 1, 30),
-        _option("resolution_m", float, "The costmap's cell.", 0.02, 0.5),
-        _option("obstacle_classes", str, "Labels whose boxes are obstacles; empty for all."),
-        _option("min_height_m", float, "Depth lower than this is floor.", 0.01, 2),
-        _option("max_height_m", float, "The robot's height: nothing above it counts.", 0.1, 20),
-        _option("memory_m", float, "Unseen marks go after this much driving; 0 for off.", 0, 100),
-        _option("mover_classes", str, "Labels that move; empty for vehicles and animals."),
-        _option("keep_movers_s", float, "Unseen people and movers go after this.", 0, 600),
-        _option("footprint", str, "The robot's outline, as in Nav2: '[[x, y], ...]'."),
-        _option("robot_radius_m", float, "The robot's radius, if it has no `footprint`.", 0.01, 10),
-        _option("people_classes", str, "The labels that slow the robot."),
-        _option("people_near_m", float, "The limit is lowest within this range.", 0, 50),
-        _option("people_far_m", float, "There is no limit beyond this range.", 0.1, 50),
-        _option("people_min_percent", float, "The lowest limit. Nav2 reads 0 as none.", 1, 100),
-        _option("people_hold_s", float, "How long a limit outlasts its person.", 0, 60),
-        _option("people_recover_s", float, "From the lowest limit back to none.", 0.1, 600),
-        _option("people_stale_s", float, "With no result for this long, go slowest.", 0.05, 10),
-    ]
-)
+SCENE_OPTIONS = options_of(SceneConfig)
