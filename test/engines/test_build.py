@@ -122,7 +122,7 @@ def test_a_build_stands_still_while_the_board_is_hot(tmp_path, _):
     def is_hot():
         for child in psutil.Process().children():
             with suppress(psutil.NoSuchProcess):  # It has ended, or is ending.
-                if "amr_trt.engines.builder" in child.cmdline():
+                if "amr_trt.core.child" in child.cmdline():
                     states.append(child.status())
         return states.count(psutil.STATUS_STOPPED) < 3
 
