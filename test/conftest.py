@@ -1,5 +1,9 @@
+import atexit
 import os
+import signal
 import tempfile
+from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 
 import cv2
@@ -7,26 +11,68 @@ import pytest
 
 from amr_trt.backends.cuda.presence import has_gpu
 from amr_trt.core.errors import printable
-
-# No test's images or detections may reach a robot on the same network.
-os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
-if os.environ.get("ROS_DISTRO") == "humble":
-    os.environ["ROS_LOCALHOST_ONLY"] = "1"
-os.environ.pop("ROS_STATIC_PEERS", None)
-os.environ.pop("ROS_DISCOVERY_SERVER", None)
-os.environ["ROS_DOMAIN_ID"] = str(20 + os.getpid() % 80)
-# Nor may a test read this machine's updates and limits, or leave any.
-_STATE = tempfile.TemporaryDirectory(prefix="amr_trt_state_")
-os.environ["AMR_TRT_STATE"] = _STATE.name
+from support.isolation import isolate, worker_count
 
 SHARED = Path(os.environ.get("AMR_TRT_TEST_DATA") or Path(__file__).parents[2] / "shared/data")
+_NODE_FOLDERS = {Path(__file__).with_name(name) for name in ("bench", "doctor", "nav2", "ros")}
+_NOT_QUICK = {"gpu", "node", "slow"}
+_MOST_WORKERS = 8
+_ROS_LOGS = pytest.StashKey[Path]()
+
+_held = ExitStack()
+atexit.register(_held.close)
+_OWN_FOLDER = isolate(_held)
+_test_numbers = count()
+
+# A shell starts a background job with Ctrl-C ignored. Python and its children would leave it so.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out gpu, node and slow tests")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    if has_gpu() and not config.option.quick:
+        return 0
+    # The spare worker uses the time that the others spend waiting. More would starve the nodes.
+    return min(len(os.sched_getaffinity(0)) + 1, _MOST_WORKERS)
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
+def pytest_collection_modifyitems(config, items):
     for item in items:
+        if _NODE_FOLDERS.intersection(item.path.parents):
+            item.add_marker(pytest.mark.node)
         if item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.skipif(not has_gpu(), reason="needs an NVIDIA GPU"))
             item.add_marker(pytest.mark.timeout(1800))  # The first to need an engine builds it.
+    if config.option.quick:
+        config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
+        items[:] = filter(_is_quick, items)
+
+
+def _is_quick(item):
+    return _NOT_QUICK.isdisjoint(mark.name for mark in item.iter_markers())
+
+
+def pytest_runtest_setup(item):
+    """It runs before the test's fixtures, even those that a whole module shares."""
+    if item.get_closest_marker("gpu") and worker_count() > 1:
+        pytest.fail("GPU tests must not run side by side. Give `-n 0`.", pytrace=False)
+    item.stash[_ROS_LOGS] = _OWN_FOLDER / f"ros_logs_{next(_test_numbers)}"
+    os.environ["ROS_LOG_DIR"] = str(item.stash[_ROS_LOGS])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """ROS makes its folder of logs as it starts, whether in this process or in a child."""
+    outcome = yield
+    if item.stash[_ROS_LOGS].exists() and not item.get_closest_marker("node"):
+        pytest.fail("This test starts ROS. Mark it with `@pytest.mark.node`.", pytrace=False)
+    return outcome
 
 
 @pytest.hookimpl(wrapper=True)
@@ -39,7 +85,7 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(autouse=True)
 def own_state(monkeypatch):
-    with tempfile.TemporaryDirectory(dir=_STATE.name) as folder:
+    with tempfile.TemporaryDirectory(dir=_OWN_FOLDER) as folder:
         monkeypatch.setenv("AMR_TRT_STATE", folder)
         yield Path(folder)
 

@@ -38,7 +38,8 @@ def files(tmp_path_factory):
     drives.floor_model(folder)
     write_mcap(place("rgbd.mcap"), drives.entries(drives.shots()))
 
-    pictures, labels = square_pictures(folder, count=24)
+    # The gate of `quantize` judges half of them, and wants 50 objects there.
+    pictures, labels = square_pictures(folder, count=24, squares=6)
     for name, coco in (("images", "instances.json"), ("val", "val.json")):
         shutil.copytree(pictures, place(name))
         place(coco).write_text(labels.read_text())
@@ -63,7 +64,18 @@ def start(robot, words):
     return robot
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page, "amr-trt")])
+def starts_a_node(name, *words):
+    return name == "run" or (name == "watchdog" and "--simulate" not in words)
+
+
+def pages():
+    for page in PAGES:
+        if found := commands(page, "amr-trt"):
+            with_node = any(starts_a_node(*command) for command in found)
+            yield pytest.param(page, marks=[pytest.mark.node] if with_node else [])
+
+
+@pytest.mark.parametrize("page", list(pages()))
 def test_a_pages_commands_run(page, files, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "work"))
     monkeypatch.setenv("AMR_TRT_CACHE", str(tmp_path / "cache"))
@@ -78,9 +90,9 @@ def test_a_pages_commands_run(page, files, tmp_path, monkeypatch, capsys):
         if name in ("run", "replay") and given.get("model", DEFAULT_MODEL) == DEFAULT_MODEL:
             at = [*words, "--ros-args"].index("--ros-args")
             words[at:at] = "--model", "my_model.yaml"
-        if name == "watchdog" and "--simulate" not in words:
-            words = ["--root", str(tmp_path), *words]
-        if name == "run" or "--root" in words:
+        if starts_a_node(name, *words):
+            if name == "watchdog":
+                words = ["--root", str(tmp_path), *words]
             with Robot() as robot:
                 assert start(robot, [name, *words]).interrupt() == 0, robot.log
             continue

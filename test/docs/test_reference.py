@@ -43,10 +43,12 @@ def flags_of(command):
     return set(parser._option_string_actions)
 
 
+@pytest.mark.node
 def test_the_parameters_are_those_of_the_nodes(parameters):
     assert {key for keys, _ in REFERENCE for key in keys} == parameters.keys()
 
 
+@pytest.mark.node
 def test_their_defaults_are_true(parameters):
     checked = 0
     for keys, cell in REFERENCE:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -47,6 +48,8 @@ def docker_context(source):
     for line in (source / "docker/Dockerfile").read_text().splitlines():
         if line.startswith("COPY") and (pattern := line.split()[1]) != ".":
             assert list(context.glob(pattern)), line
+        elif written := re.fullmatch(r" +echo '(.*)' >/tmp/amr_trt/(\S+) \\", line):
+            (context / written[2]).write_text(written[1])
     return context
 
 
@@ -55,6 +58,7 @@ def files(folder):
     return {path.relative_to(folder) for path in found if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [wheel, git_url, docker_context])
 def test_an_install_is_whole_and_detects(way, tmp_path, shared, yolox):
     source, prefix = copy_checkout(tmp_path / "source"), tmp_path / "prefix"
