@@ -8,6 +8,7 @@ from typing import Any
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.files import sha256_of
+from amr_trt.core.options import setting
 
 Shape = tuple[int, ...]
 # The key holds the first two by themselves. The others do not change what a plan computes.
@@ -16,19 +17,19 @@ _NOT_IN_SETTINGS = ("precision", "optimization_level", "timing_cache", "tuned", 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildSettings:
-    """One model's own settings. `BUILDER_OPTIONS` describes them."""
+    """One model's own settings for the builder."""
 
-    fp32_layers: tuple[str, ...] = ()
-    strongly_typed: bool = False
-    shapes: tuple[str, ...] = ()
-    workspace_mib: int = 0
-    aux_streams: int = -1
-    sparsity: str = "auto"
-    plugins: tuple[str, ...] = ()
-    dla_core: int = -1
-    build_route: str = ""
-    timing_cache: bool = True
-    tuned: bool = True
+    fp32_layers: tuple[str, ...] = setting((), "ONNX nodes to keep in FP32; * is a wildcard.")
+    strongly_typed: bool = setting(False, "Take types from the graph, as TensorRT 11 always does.")
+    shapes: tuple[str, ...] = setting((), "Dynamic axes: the least, usual and largest NxCxHxW.")
+    workspace_mib: int = setting(0, "A layer's scratch memory; 0 for any.", between=(0, 2**20))
+    aux_streams: int = setting(-1, "Extra streams at most; -1 for any.", between=(-1, 32))
+    sparsity: str = setting("auto", "Kernels for 2:4 weights.", ("auto", "require", "never"))
+    plugins: tuple[str, ...] = setting((), "Plugin libraries to load.")
+    dla_core: int = setting(-1, "The DLA to run on; -1 for the GPU.", between=(-1, 7))
+    build_route: str = setting("", "TensorRT 11.1's compiler knobs, as -knob=value.")
+    timing_cache: bool = setting(True, "Reuse the layer timings of earlier builds.")
+    tuned: bool = setting(True, "Use the winner of `amr-trt tune`, if there is one.")
     checked: bool = True  # No user's setting. Only what judges an engine itself turns it off.
 
 
