@@ -52,8 +52,8 @@ def length(model: str, folder: str) -> None:
 
 
 def recorder(model: str, folder: str) -> None:
-    from amr_trt.bench.suite import transport
     from amr_trt.bench.topics import CAMERA_HZ, linked
+    from amr_trt.ros.middleware.transport import benchmark_transport
     from amr_trt.ros.probes.typed import image_message, serialized
 
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
@@ -61,7 +61,7 @@ def recorder(model: str, folder: str) -> None:
     # The frames' stamps are only numbers, which must not count as a fault.
     settings = {"model": model, "max_age_s": 0.0, "timeout_s": 600.0}
     medians_ms: dict[str, list[float]] = {"off": [], "on": []}
-    with transport(stock=False):
+    with benchmark_transport(stock=False):
         for state in ("off", "on") * 3:
             own = {"incident_folder": folder} if state == "on" else {}
             with linked("ours", settings | own) as link:

@@ -220,11 +220,14 @@ def test_silence_on_tf_is_named(robot):
 def test_a_result_waits_for_its_depth_and_bad_depth_is_named(robot, monkeypatch):
     monkeypatch.setattr("amr_trt.scene.perceiver.WAIT_NS", 60 * 10**9)
     rig, marks = Rig(robot, obstacles=True, depth=True), robot.heard("obstacles", PointCloud2)
-    rig.show([WALL], lambda: marks)
+    # One stamp until it is answered: no result waits for depth that has fallen far behind.
+    first = rig.next(CAMERA.render([WALL]))
+    robot.until(lambda: marks, lambda: (rig.drivers.send(first), rig.hand(first.boxes())), 0.05)
     shot = rig.next(CAMERA.render([Thing(3, 0, None), WALL]))
     rig.hand(shot.boxes())
-    rig.drivers.send(shot)
-    assert robot.until(last(marks, lambda cloud: stamp_of(cloud) == shot.stamp_ns)).width > 5
+    robot.until(lambda: rig.shared.perceiver.waits)
+    answer = last(marks, lambda cloud: stamp_of(cloud) == shot.stamp_ns)
+    assert robot.until(answer, lambda: rig.drivers.send(shot)).width > 5
     assert not rig.blind
 
     def colour():

@@ -2,12 +2,12 @@
 
 import os
 import signal
-import subprocess
-import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from amr_trt.core.child import run_child
 from amr_trt.core.errors import UserError
 from amr_trt.engines.plans import PlanKey
 from amr_trt.engines.winners import Subject
@@ -35,11 +35,7 @@ class Scripted:
         if "refuse" in effects:
             raise UserError("No such DLA.")
         if "hang" in effects and not (self.folder / "mended").exists():
-            builder = "from amr_trt.engines.builder import *; die_with_parent(); print(flush=True)"
-            command = [sys.executable, "-c", f"{builder}; time.sleep(600)"]
-            subprocess.Popen(command, stdout=subprocess.PIPE).stdout.readline()
-            (self.folder / "hanging").touch()
-            time.sleep(600)
+            run_child("a build", partial(_hang, self.folder))
         (plan := self.folder / f"{name}.plan").touch()
         found = [[[0, 0, 10, 10, 0.9, int("wrong" in effects)]]] * 30
         timed = self._timed(changes, luck=0.5 if "lucky" in effects else 1)
@@ -56,6 +52,11 @@ class Scripted:
         for effect in self._effects(changes):
             ms *= 1 if isinstance(effect, str) else effect
         return {"rounds_ms": [ms - 0.2, ms, ms + 0.2], "plan_sha256": str(changes)}
+
+
+def _hang(folder):
+    (folder / "hanging").touch()
+    time.sleep(600)
 
 
 def descendants(pid):
