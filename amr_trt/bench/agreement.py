@@ -30,7 +30,8 @@ def check_agreement(
     strays = [s for a, b in zip(ours, theirs, strict=True) for s in unmatched(a, b, score)]
     total = sum(map(len, (*ours, *theirs)))
     if len(strays) > total / 20:
+        label, its_score, _ = strays[0]
         raise Disagreement(
             f"{name} and our pipeline differ on {len(strays)} of {total} detections, such as a "
-            f"{strays[0][0]} at {strays[0][1]:.2f}, so it was not timed. Try `--precision fp32`."
+            f"{label} at {its_score:.2f}, so it was not timed. Try `--precision fp32`."
         )

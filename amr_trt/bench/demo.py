@@ -14,7 +14,7 @@ from amr_trt.bench.topics import linked
 from amr_trt.core.errors import GpuFault, UserError
 from amr_trt.core.image import Bytes
 from amr_trt.core.output import check_file, default_file, write_file
-from amr_trt.core.results import Detections
+from amr_trt.core.results import Detections, Named
 from amr_trt.model.load import DEFAULT_MODEL
 from amr_trt.ros.probes.typed import image_message, read_detections, serialized
 from amr_trt.tasks.boxes.task import draw_boxes
@@ -38,11 +38,19 @@ def demo(model: str, out: Path | None, overwrite: bool) -> None:
             print(f"\n{name}: {len(found)} on `detections`, {latency_ms:.1f} ms after it was sent")
             for label, score, box in found:
                 print(f"  {label:14}{score:.2f}  at {[round(side) for side in box]}")
-            labels = sorted({label for label, _, _ in found})
-            rows = [[*box, score, labels.index(label)] for label, score, box in found]
-            drawn.append(draw_boxes(pictures[name], Detections(np.array(rows, np.float32)), labels))
+            drawn.append(_drawn(pictures[name], found))
     write_file(out, cv2.imencode(".jpg", np.hstack(drawn))[1].tobytes(), overwrite)
     print(f"\nThe boxes are drawn in {out}")
+
+
+def _drawn(picture: Bytes, found: list[Named]) -> Bytes:
+    labels = sorted({label for label, _, _ in found})
+    detections = Detections.of(
+        [box for _, _, box in found],
+        [score for _, score, _ in found],
+        [labels.index(label) for label, _, _ in found],
+    )
+    return draw_boxes(picture, detections, labels)
 
 
 def _fitted(picture: Bytes) -> Bytes:

@@ -5,6 +5,7 @@ import logging
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain, islice
 from time import monotonic, monotonic_ns, sleep
@@ -12,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from amr_trt.core.cdr import carry_nanoseconds, unpack_header
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.progress import Progress
 from amr_trt.replay.scene.topics import find_topics
 from amr_trt.ros.probes.player import Player
-from amr_trt.sensors.camera.messages import carry_nanoseconds, unpack_header
 from amr_trt.sources.bags.message import Message, Topic, fields_of
 from amr_trt.sources.bags.storage import ALL_TIME
 from amr_trt.sources.recording import BagRecording
@@ -30,40 +31,6 @@ _BATCH = 32
 _IMAGE = "image"
 
 log = logging.getLogger(__name__)
-
-
-class Answers:
-    """A result carries only its frame's header, so that is what pairs them."""
-
-    def __init__(self) -> None:
-        self.sent = self.answered = 0
-        self._waiting: dict[tuple[int, str], tuple[int, int | None]] = {}
-        self._latencies_ns = array("q")
-
-    def send(self, header: tuple[int, str], now_ns: int) -> None:
-        """While frames with one header wait together, an answer counts, but cannot be timed."""
-        self.sent += 1
-        others, _ = self._waiting.get(header, (0, None))
-        self._waiting[header] = others + 1, None if others else now_ns
-
-    def answer(self, header: tuple[int, str], now_ns: int) -> None:
-        if header not in self._waiting:
-            return
-        self.answered += 1
-        count, sent_ns = self._waiting.pop(header)
-        if count > 1:
-            self._waiting[header] = count - 1, None
-        elif sent_ns is not None:
-            self._latencies_ns.append(now_ns - sent_ns)
-
-    def awaits(self, header: tuple[int, str]) -> bool:
-        return header in self._waiting
-
-    def latency_ms(self) -> dict[str, float] | None:
-        if not self._latencies_ns:
-            return None
-        figures = np.percentile(self._latencies_ns, (50, 99, 100)) / 1e6
-        return dict(zip(("p50", "p99", "max"), figures.round(3).tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -87,7 +54,25 @@ class _Item(NamedTuple):
     data: bytes
 
 
-def wait_for_nodes(player: Player, wait_s: float) -> None:
+def play_live(
+    recording: BagRecording,
+    progress: Progress,
+    *,
+    namespace: str,
+    image_topic: str,
+    detections_topic: str,
+    camera_info_topic: str,
+    depth_topic: str,
+    wait_s: float,
+) -> LiveReport:
+    """The first two topics are the nodes', and the others the bag's. Empty ones are found."""
+    with closing(Player(namespace, recording.images.type, image_topic, detections_topic)) as player:
+        _wait_for_nodes(player, wait_s)
+        inputs = _offer_inputs(recording, player, camera_info_topic, depth_topic)
+        return _play(recording, player, inputs, progress)
+
+
+def _wait_for_nodes(player: Player, wait_s: float) -> None:
     give_up_s, remind_s = monotonic() + wait_s, monotonic() + _REMIND_S
     log.info("Waiting for the nodes on %s.", player.images_topic)
     while missing := player.missing():
@@ -107,7 +92,7 @@ def wait_for_nodes(player: Player, wait_s: float) -> None:
         log.warning("Another node publishes /clock too, which can spoil the figures.")
 
 
-def offer_inputs(
+def _offer_inputs(
     recording: BagRecording, player: Player, camera_info: str, depth: str
 ) -> dict[Topic, str]:
     """The roles of the bag's topics that the nodes' scene reads. The names may be empty."""
@@ -124,14 +109,15 @@ def offer_inputs(
     topics = {role: topic for role in wanted if (topic := getattr(found, role))}
     for role in sorted(wanted - topics.keys() - {"depth"}):
         log.warning("The nodes read `%s`, which the bag lacks.", role)
-    offered = {topic: role for role, topic in topics.items() if player.inputs.offer(role, topic)}
-    if offered:
+    for role, topic in topics.items():
+        player.inputs.offer(role, topic)
+    if offered := {topic: role for role, topic in topics.items()}:
         log.info("Also playing %s.", ", ".join(sorted(topic.name for topic in offered)))
         sleep(_SETTLE_S)
     return offered
 
 
-def play(
+def _play(
     recording: BagRecording, player: Player, inputs: dict[Topic, str], progress: Progress
 ) -> LiveReport:
     answers, header = Answers(), (0, "")
@@ -234,3 +220,37 @@ def _prepared(messages: Iterable[Message], inputs: dict[Topic, str]) -> Iterator
             data = b""
         if data or role == _IMAGE:
             yield _Item(message.logged_ns, role, data)
+
+
+class Answers:
+    """A result carries only its frame's header, so that is what pairs them."""
+
+    def __init__(self) -> None:
+        self.sent = self.answered = 0
+        self._waiting: dict[tuple[int, str], tuple[int, int | None]] = {}
+        self._latencies_ns = array("q")
+
+    def send(self, header: tuple[int, str], now_ns: int) -> None:
+        """While frames with one header wait together, an answer counts, but cannot be timed."""
+        self.sent += 1
+        others, _ = self._waiting.get(header, (0, None))
+        self._waiting[header] = others + 1, None if others else now_ns
+
+    def answer(self, header: tuple[int, str], now_ns: int) -> None:
+        if header not in self._waiting:
+            return
+        self.answered += 1
+        count, sent_ns = self._waiting.pop(header)
+        if count > 1:
+            self._waiting[header] = count - 1, None
+        elif sent_ns is not None:
+            self._latencies_ns.append(now_ns - sent_ns)
+
+    def awaits(self, header: tuple[int, str]) -> bool:
+        return header in self._waiting
+
+    def latency_ms(self) -> dict[str, float] | None:
+        if not self._latencies_ns:
+            return None
+        figures = np.percentile(self._latencies_ns, (50, 99, 100)) / 1e6
+        return dict(zip(("p50", "p99", "max"), figures.round(3).tolist(), strict=True))

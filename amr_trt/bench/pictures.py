@@ -11,7 +11,7 @@ from amr_trt.core.image import Bytes, check_size
 from amr_trt.sources.files import Unreadable, read_frames, read_image
 
 # Together they are larger than a CPU's cache, as a camera's frames would be.
-COUNT = 16
+_COUNT = 16
 # In the public domain or CC0, and inside scikit-image's wheel.
 _PHOTOGRAPHS = ("astronaut.png", "coffee.png", "chelsea.png", "camera.png")
 
@@ -31,8 +31,8 @@ def load_pictures(path: Path | None, size: tuple[int, int]) -> list[Bytes]:
     """The first few, stretched to `size`, and repeated if there are too few."""
     check_size(*size)
     pictures = [] if path else list(photographs().values())
-    for frame in islice(read_frames(path), COUNT) if path else ():
+    for frame in islice(read_frames(path), _COUNT) if path else ():
         if isinstance(frame, Unreadable):
             raise UserError(f"{frame.source}: {frame.reason}")
         pictures.append(frame.image.to_bgr())
-    return [cast(Bytes, cv2.resize(picture, size)) for picture in islice(cycle(pictures), COUNT)]
+    return [cast(Bytes, cv2.resize(picture, size)) for picture in islice(cycle(pictures), _COUNT)]

@@ -1,13 +1,10 @@
-"""A benchmark's report as text, and the ratios that it is judged by."""
+"""A benchmark's report as ratios to judge it by, as text, and as a picture."""
 
 import io
 from typing import Any
 
-from matplotlib.figure import Figure
-
 from amr_trt.core.backend import STAGES
 
-_SHOWN_FRAMES = range(8, 14)  # Past the start, where the pipeline is still filling.
 Report = dict[str, Any]
 
 PATHS = {
@@ -27,6 +24,8 @@ SCENE_PATHS = {
     "floor_scan": "scene: image to floor scan",
     "floor_grid": "scene: image to floor grid",
 }
+UPDATE_PHASES = ("quiet", "update", "rollback")
+_SHOWN_FRAMES = range(8, 14)  # Past the start, where the pipeline is still filling.
 _COLUMNS = {
     "p50 ms": "p50_ms",
     "p99 ms": "p99_ms",
@@ -38,36 +37,6 @@ _COLUMNS = {
     "RSS MiB": "memory_mib",
     "J/frame": "joules_per_frame",
 }
-
-
-def plot_png(report: Report) -> bytes:
-    figure = Figure(figsize=(9, 6), layout="constrained")
-    bars, timeline = figure.subplots(2, height_ratios=(3, 1))
-    names = [name for name in PATHS if name in report["paths"] and name != "overlapped"]
-    titles = [PATHS[name] for name in names]
-    p50, p99 = ([report["paths"][name][key] for name in names] for key in ("p50_ms", "p99_ms"))
-    colours = ["tab:blue" if title.startswith("ours") else "darkgrey" for title in titles]
-    bars.bar_label(bars.barh(titles, p50, color=colours), fmt="%.2f", label_type="center")
-    bars.scatter(p99, titles, marker="|", s=200, color="black", label="p99")
-    bars.invert_yaxis()
-    bars.legend()
-    title = "{model} {precision}, {size}, on {device}".format(
-        **report["hardware"] | report["settings"]
-    )
-    bars.set_title(title, parse_math=False)
-    bars.set_xlabel("latency, p50 in ms")
-
-    for span in report.get("timeline", {}).get("spans", ()):
-        if span["frame"] in _SHOWN_FRAMES:
-            length, row = span["end_ms"] - span["start_ms"], STAGES.index(span["stage"])
-            timeline.barh(row, length, left=span["start_ms"], color=f"C{span['frame'] % 10}")
-    timeline.set_yticks(range(len(STAGES)), STAGES)
-    timeline.invert_yaxis()
-    timeline.set_xlabel("flat out, in ms; a colour for each frame")
-    timeline.set_visible("timeline" in report)
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=100)
-    return png.getvalue()
 
 
 def ratios(report: Report) -> dict[str, float]:
@@ -123,6 +92,44 @@ def table(report: Report) -> str:
             "{other}: {other_alone_hz} frames/s alone, {other_shared_hz} shared".format(**pair)
         )
     return "\n".join([*lines, *(f"{name:28}{n:10.2f}" for name, n in report["ratios"].items())])
+
+
+def gap_table(report: Report) -> str:
+    line = "{:9} longest gap {longest_gap_ms:.1f} ms, median {median_gap_ms:.1f} ms, in {took_s} s"
+    heading = "{device}, with {runtime}; frames at {rate_hz:g} Hz".format(**report)
+    return "\n".join([heading, *(line.format(name, **report[name]) for name in UPDATE_PHASES)])
+
+
+def plot_png(report: Report) -> bytes:
+    from matplotlib.figure import Figure  # It is slow to import, and only `--out` needs it.
+
+    figure = Figure(figsize=(9, 6), layout="constrained")
+    bars, timeline = figure.subplots(2, height_ratios=(3, 1))
+    names = [name for name in PATHS if name in report["paths"] and name != "overlapped"]
+    titles = [PATHS[name] for name in names]
+    p50, p99 = ([report["paths"][name][key] for name in names] for key in ("p50_ms", "p99_ms"))
+    colours = ["tab:blue" if title.startswith("ours") else "darkgrey" for title in titles]
+    bars.bar_label(bars.barh(titles, p50, color=colours), fmt="%.2f", label_type="center")
+    bars.scatter(p99, titles, marker="|", s=200, color="black", label="p99")
+    bars.invert_yaxis()
+    bars.legend()
+    title = "{model} {precision}, {size}, on {device}".format(
+        **report["hardware"] | report["settings"]
+    )
+    bars.set_title(title, parse_math=False)
+    bars.set_xlabel("latency, p50 in ms")
+
+    for span in report.get("timeline", {}).get("spans", ()):
+        if span["frame"] in _SHOWN_FRAMES:
+            length, row = span["end_ms"] - span["start_ms"], STAGES.index(span["stage"])
+            timeline.barh(row, length, left=span["start_ms"], color=f"C{span['frame'] % 10}")
+    timeline.set_yticks(range(len(STAGES)), STAGES)
+    timeline.invert_yaxis()
+    timeline.set_xlabel("flat out, in ms; a colour for each frame")
+    timeline.set_visible("timeline" in report)
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=100)
+    return png.getvalue()
 
 
 def _pairs(values: dict[str, Any]) -> str:

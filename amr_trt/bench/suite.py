@@ -4,8 +4,7 @@ import hashlib
 import logging
 import os
 import platform
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from itertools import combinations
 from statistics import median
@@ -16,6 +15,7 @@ from amr_trt import __version__
 from amr_trt.bench import stress
 from amr_trt.bench.agreement import Found, check_agreement
 from amr_trt.bench.peers import settings_of
+from amr_trt.bench.report import ratios
 from amr_trt.bench.rig import Rig
 from amr_trt.bench.timing import Run
 from amr_trt.bench.topics import linked, several_cameras
@@ -25,14 +25,7 @@ from amr_trt.core.image import Bytes
 from amr_trt.core.process import settle_interpreter
 from amr_trt.pipeline.backends import load_for
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
-from amr_trt.ros.middleware.transport import (
-    BUILTIN,
-    PROFILE,
-    Transport,
-    in_use,
-    override,
-    shipped_profile,
-)
+from amr_trt.ros.middleware.transport import benchmark_transport, benchmark_transport_name
 from amr_trt.ros.probes.typed import image_message, read_detections, serialized
 
 FORMAT_VERSION = 1
@@ -43,37 +36,17 @@ _TOPIC_PERIOD = 1.3  # In latencies. A hop takes long and varies little, so less
 log = logging.getLogger(__name__)
 
 
-@contextmanager
-def transport(stock: bool) -> Iterator[None]:
-    """For this process and its children. A robot's own settings may name peers, so they go."""
-    with ExitStack() as stack:
-        theirs = dict.fromkeys((BUILTIN, "FASTDDS_DEFAULT_PROFILES_FILE", "CYCLONEDDS_URI"))
-        override(stack, {**theirs, PROFILE: None if stock else str(shipped_profile())})
-        yield
-
-
-def transport_name(stock: bool) -> str:
-    """For the report, so that runs over different transports are not compared."""
-    try:
-        middleware = in_use().middleware
-    except ImportError:  # With no ROS, no part that uses a transport can run.
-        middleware = "rmw_fastrtps_cpp"
-    with transport(stock):
-        chosen = Transport.choose(middleware)
-    if chosen.over_udp:
-        return f"UDP into {chosen.buffer_bytes // 1024} KiB, on {middleware}"
-    return "large shared memory" if chosen.our_profile else f"{middleware}'s own"
-
-
 @dataclass(frozen=True)
 class Plan:
-    frames: int | None  # None suits the back end.
-    rate_hz: float | None  # None suits each path.
-    parts: Sequence[str]
-    beside: str
-    cameras: int
-    soak: int
-    stock_dds: bool
+    """What to measure, besides the bare engine."""
+
+    parts: Sequence[str]  # Of `process`, `topics` and `overload`.
+    frames: int | None = None  # None suits the back end.
+    rate_hz: float | None = None  # None suits each path.
+    beside: str = ""  # A model that runs flat out meanwhile.
+    cameras: int = 0  # Of JPEG.
+    soak: int = 0  # Frames, over which memory is watched.
+    stock_dds: bool = False
     scene: str = ""  # The floor model.
 
 
@@ -81,6 +54,16 @@ def benchmark(
     config: PipelineConfig, pictures: Sequence[Bytes], plan: Plan, report: dict[str, Any]
 ) -> None:
     """Fills `report` as it goes, so that a run which is cut short keeps what it measured."""
+    try:
+        _measure(config, pictures, plan, report)
+    finally:
+        if report.get("paths"):
+            report["ratios"] = ratios(report)
+
+
+def _measure(
+    config: PipelineConfig, pictures: Sequence[Bytes], plan: Plan, report: dict[str, Any]
+) -> None:
     settings = settings_of(config)
     if plan.beside:
         load_for(config, ModelConfig(model=plan.beside))  # To fail now, and not in minutes.
@@ -104,11 +87,11 @@ def benchmark(
             log.info("Running %d frames, for memory.", plan.soak)
             report["soak"] = stress.soak(rig, plan.soak)
     if "topics" in plan.parts:
-        with transport(plan.stock_dds):
+        with benchmark_transport(plan.stock_dds):
             suite.topics(settings)
     if plan.scene:
         log.info("Timing image to obstacle.")
-        with transport(plan.stock_dds):
+        with benchmark_transport(plan.stock_dds):
             report["scene"] = scene.image_to_obstacle(
                 config, plan.scene, pictures, suite.scene_frames, plan.rate_hz
             )
@@ -117,17 +100,20 @@ def benchmark(
         report["beside"] = stress.beside(config, plan.beside, pictures, suite.frames, plan.rate_hz)
     if plan.cameras:
         log.info("Timing %d JPEG cameras.", plan.cameras)
-        with transport(plan.stock_dds):
+        with benchmark_transport(plan.stock_dds):
             report["cameras"] = several_cameras(settings, pictures, plan.cameras, suite.few)
     report["complete"] = True
 
 
 class _Suite:
+    """The paths that share one rig. It begins by checking that they find the same things."""
+
     def __init__(
         self, rig: Rig, pictures: Sequence[Bytes], plan: Plan, report: dict[str, Any]
     ) -> None:
         self.report = report
         self._rig, self._plan, lane = rig, plan, rig.lane
+        self._stopwatch = lane.variant.stopwatch
         self.frames = plan.frames or (100 if rig.backend.name == "cpu" else 5000)
         self.scene_frames = plan.frames or (30 if rig.backend.name == "cpu" else 240)
         if plan.scene and not plan.parts:
@@ -159,7 +145,7 @@ class _Suite:
                 "model_sha256": lane.model.sha256,
                 "precision": rig.precision(lane),
                 "size": f"{pictures[0].shape[1]}x{pictures[0].shape[0]}",
-                "dds": transport_name(plan.stock_dds),
+                "dds": benchmark_transport_name(plan.stock_dds),
                 "pictures_sha256": digest.hexdigest(),
                 "detections_per_frame": round(sum(map(len, self._found)) / len(pictures), 1),
             },
@@ -169,11 +155,9 @@ class _Suite:
 
     def floor(self) -> None:
         log.info("Timing the bare engine.")
-        _serial(lambda _: self._rig.lane.variant.stopwatch.run_engine(), _TRIAL, None)
-        self._keep(
-            "floor",
-            _serial(lambda _: self._rig.lane.variant.stopwatch.run_engine(), self.frames, None),
-        )
+        run_engine = self._stopwatch.run_engine
+        _serial(lambda _: run_engine(), _TRIAL, None)
+        self._keep("floor", _serial(lambda _: run_engine(), self.frames, None))
 
     def in_process(self) -> None:
         rig = self._rig
@@ -184,7 +168,7 @@ class _Suite:
         log.info("Timing the usual node.")
         rate_hz = self._pace(_serial(self._usual_bytes, _TRIAL, None).figures().p50_ms)
         self._keep("usual", _serial(self._usual_bytes, self.frames, rate_hz))
-        with rig.lane.variant.stopwatch.timeline(_TIMELINE) as spans:
+        with self._stopwatch.timeline(_TIMELINE) as spans:
             rig.paced(_TIMELINE, None, True)
         self.report["stages_ms"] = {
             stage: round(median(s.end_ms - s.start_ms for s in spans if s.stage == stage), 4)
@@ -194,7 +178,7 @@ class _Suite:
     def throughput(self) -> None:
         log.info("Timing ours, flat out.")
         self._keep("overlapped", self._rig.flooded(self.frames))
-        with self._rig.lane.variant.stopwatch.timeline(_TIMELINE) as spans:
+        with self._stopwatch.timeline(_TIMELINE) as spans:
             self._rig.flooded(_TIMELINE)
         self.report["timeline"] = {
             "overlaps": overlaps(spans),
@@ -232,7 +216,9 @@ class _Suite:
 def overlaps(spans: Sequence[Span]) -> int:
     """The pairs of stages, of different frames, that ran at the same time."""
     return sum(
-        a.frame != b.frame and a.stage != b.stage and max(a[2], b[2]) < min(a[3], b[3])
+        a.frame != b.frame
+        and a.stage != b.stage
+        and max(a.start_ms, b.start_ms) < min(a.end_ms, b.end_ms)
         for a, b in combinations(spans, 2)
     )
 

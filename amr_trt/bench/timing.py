@@ -1,4 +1,4 @@
-"""Pacing frames, and the figures of one run."""
+"""Pacing frames, and the figures of one run: its latencies, CPU time, memory and energy."""
 
 import ctypes
 import threading
@@ -19,32 +19,8 @@ from amr_trt.power.sysfs import Rails
 
 _SAMPLE_S = 0.25
 SPIN_NS = 400_000  # A sleep can overshoot by this much, which would count as latency.
-_sched_yield = ctypes.CDLL(
-    None
-).sched_yield  # Through ctypes it releases the GIL, as a camera does.
-
-
-@contextmanager
-def energy() -> Iterator[Callable[[], float | None]]:
-    """Gives a function for the joules so far, idle draw included."""
-    rails = Rails()
-    first_watts, started = rails.watts(), monotonic()
-    if first_watts is None:
-        nvml = Nvml()
-        first = nvml.joules()
-        yield lambda: None if first is None else (nvml.joules() or first) - first
-        return
-    watts, done = [first_watts], threading.Event()
-
-    def sample() -> None:
-        while not done.wait(_SAMPLE_S):
-            watts.append(rails.watts() or watts[-1])
-
-    threading.Thread(target=sample, daemon=True).start()
-    try:
-        yield lambda: fmean(watts) * (monotonic() - started)
-    finally:
-        done.set()
+# Through ctypes it releases the GIL, as a camera does.
+_sched_yield = ctypes.CDLL(None).sched_yield
 
 
 @dataclass(frozen=True)
@@ -87,7 +63,7 @@ class Run:
 
     @contextmanager
     def measuring(self) -> Iterator["Run"]:
-        with energy() as joules:
+        with _energy() as joules:
             cpu_s = self._cpu_s()
             self._start_ns = monotonic_ns() + 10_000_000
             yield self
@@ -120,3 +96,29 @@ class Run:
 
     def _cpu_s(self) -> float:
         return time.process_time() if self._own else float(sum(self._process.cpu_times()[:2]))
+
+
+@contextmanager
+def _energy() -> Iterator[Callable[[], float | None]]:
+    """Gives a function for the joules so far, idle draw included.
+
+    They come from a Jetson's power rails or a discrete GPU's counter, and elsewhere are None.
+    """
+    rails = Rails()
+    first_watts, started = rails.watts(), monotonic()
+    if first_watts is None:
+        nvml = Nvml()
+        first = nvml.joules()
+        yield lambda: None if first is None else (nvml.joules() or first) - first
+        return
+    watts, done = [first_watts], threading.Event()
+
+    def sample() -> None:
+        while not done.wait(_SAMPLE_S):
+            watts.append(rails.watts() or watts[-1])
+
+    threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield lambda: fmean(watts) * (monotonic() - started)
+    finally:
+        done.set()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from amr_trt.core.backend import PlainEngine
 from amr_trt.core.geometry import place
 from amr_trt.core.image import Bytes
-from amr_trt.core.results import MAX_DETECTIONS, Selection
+from amr_trt.core.results import MAX_DETECTIONS, Detections, Selection
 from amr_trt.model.description import Model
 from amr_trt.ros.probes.typed import bridged, detections_message
 
@@ -19,24 +19,22 @@ Floats = NDArray[np.float32]
 class UsualDetector:
     def __init__(self, model: Model, engine: PlainEngine, selection: Selection) -> None:
         self._model, self._engine, self._selection = model, engine, selection
-        self._canvas = np.full(
-            (*model.picture.size[::-1], 3), model.picture.preprocess.pad, np.uint8
-        )
-        self._gain = model.picture.preprocess.gain[:, None, None]
-        self._offset = model.picture.preprocess.offset[:, None, None]
+        self._size, self._preprocess = model.picture.size, model.picture.preprocess
+        self._head = model.require_boxes().head
+        self._canvas = np.full((*self._size[::-1], 3), self._preprocess.pad, np.uint8)
+        self._gain = self._preprocess.gain[:, None, None]
+        self._offset = self._preprocess.offset[:, None, None]
 
     def on_image(self, image: Any) -> Any:
         """From a typed Image to a typed Detection2DArray."""
         return detections_message(image.header, self.detect(bridged(image)), self._model.labels)
 
-    def detect(self, bgr: Bytes) -> Floats:
-        model, planes = self._model, self._engine.input[0]
-        at = place(
-            (bgr.shape[1], bgr.shape[0]), model.picture.size, model.picture.preprocess.resize
-        )
+    def detect(self, bgr: Bytes) -> Detections:
+        planes = self._engine.input[0]
+        at = place((bgr.shape[1], bgr.shape[0]), self._size, self._preprocess.resize)
         window = self._canvas[at.top : at.top + at.height, at.left : at.left + at.width]
         window[...] = cv2.resize(bgr, (at.width, at.height))
-        order = -1 if model.picture.preprocess.channels == "rgb" else 1
+        order = -1 if self._preprocess.channels == "rgb" else 1
         for plane, channel in zip(planes, cv2.split(self._canvas)[::order], strict=True):
             plane[...] = channel
         if (self._gain != 1).any() or self._offset.any():
@@ -44,19 +42,19 @@ class UsualDetector:
             planes += self._offset
         boxes, scores, classes = self._decode(self._engine.run())
         kept = np.argsort(-scores)
-        if model.require_boxes().head.nms and len(scores):
+        if self._head.nms and len(scores):
             # Classes are moved apart, since OpenCV before 4.7 has no NMS by class.
             apart = boxes.astype(np.float64)
             apart[:, 0] += classes * 1e5
             kept = np.ravel(cv2.dnn.NMSBoxes(apart, scores, 0, self._selection.iou)).astype(int)
         boxes[:, 2:] += boxes[:, :2]
-        rows = np.column_stack([at.to_image(boxes[kept]), scores[kept], classes[kept]])
-        rows = rows[(rows[:, 2:4] > rows[:, :2]).all(axis=1)]
-        return np.asarray(rows[:MAX_DETECTIONS], np.float32)
+        corners = at.to_image(boxes[kept])
+        found = Detections.of(corners, scores[kept], classes[kept])
+        return found[np.flatnonzero((corners[:, 2:] > corners[:, :2]).all(axis=1))[:MAX_DETECTIONS]]
 
     def _decode(self, outputs: Any) -> tuple[Floats, Floats, NDArray[np.intp]]:
         """Left, top, width, height. Objectness goes first, as it rules out nearly every row."""
-        head, threshold = self._model.require_boxes().head, self._selection.score
+        head, threshold = self._head, self._selection.score
         rows: NDArray[np.intp] = np.arange(head.rows)
         objectness: Floats = np.ones(head.rows, np.float32)
         if head.objectness:

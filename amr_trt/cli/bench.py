@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from amr_trt.bench.agreement import Disagreement
+from amr_trt.bench.pictures import load_pictures
+from amr_trt.bench.report import gap_table, plot_png, table
 from amr_trt.cli.console import log_to_stderr, say
 from amr_trt.cli.flags import RUNNING, add_json, add_options, pipeline_config
 from amr_trt.core.errors import UserError
@@ -32,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="An image, folder or video. Default: scikit-image's photographs.",
     )
-    add("--size", default="1920x1080", help="Frames are stretched to this. Default: 1920x1080.")
+    add("--size", default="1920x1080", help="Frames are stretched to this. Default: %(default)s.")
     add("--frames", type=int, help="For each path. Default: 5000, or 100 on the CPU.")
     add("--rate", type=float, help="Frames a second. Default: as each path allows.")
     add("--parts", nargs="*", choices=_PARTS, help="Default: all; with --scene, none.")
@@ -66,17 +68,24 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _measure(arguments: argparse.Namespace, size: tuple[int, int], out: OutFolder | None) -> int:
-    from amr_trt.bench.pictures import load_pictures
-    from amr_trt.bench.suite import Plan, benchmark
+    from amr_trt.bench.suite import Plan, benchmark  # `--help` needs no ROS.
 
     config = pipeline_config(arguments)
     pictures = load_pictures(arguments.images, size)
     if arguments.update:
         return _update(config, pictures, arguments)
-    extras = arguments.beside, arguments.cameras or 0, arguments.soak or 0
-    parts = _PARTS if arguments.parts is None and not arguments.scene else arguments.parts or ()
+    parts = arguments.parts
+    if parts is None:
+        parts = () if arguments.scene else _PARTS
     plan = Plan(
-        arguments.frames, arguments.rate, parts, *extras, arguments.stock_dds, arguments.scene
+        parts,
+        frames=arguments.frames,
+        rate_hz=arguments.rate,
+        beside=arguments.beside,
+        cameras=arguments.cameras or 0,
+        soak=arguments.soak or 0,
+        stock_dds=arguments.stock_dds,
+        scene=arguments.scene,
     )
     report: dict[str, Any] = {}
     try:
@@ -91,7 +100,7 @@ def _measure(arguments: argparse.Namespace, size: tuple[int, int], out: OutFolde
 
 
 def _update(config: PipelineConfig, pictures: list[Bytes], arguments: argparse.Namespace) -> int:
-    from amr_trt.bench.update import gap_table, update_gaps
+    from amr_trt.bench.stress import update_gaps
 
     settle_interpreter()  # As the nodes do.
     report = update_gaps(config, arguments.update, pictures, arguments.rate or _UPDATE_HZ)
@@ -100,9 +109,6 @@ def _update(config: PipelineConfig, pictures: list[Bytes], arguments: argparse.N
 
 
 def _show(report: dict[str, Any], as_json: bool, out: OutFolder | None) -> None:
-    from amr_trt.bench.report import plot_png, ratios, table
-
-    report["ratios"] = ratios(report)
     print(json.dumps(report) if as_json else table(report), flush=True)
     if out is None:
         return

@@ -17,9 +17,8 @@ from amr_trt.cli.flags import (
     given_settings,
     pipeline_config,
 )
-from amr_trt.core.options import Option
-from amr_trt.engines.recipe import BuildSettings
-from amr_trt.optimize.compare.run import CompareSettings, compare
+from amr_trt.core.options import Option, options_of
+from amr_trt.optimize.compare.run import CompareSettings, compare, reference_for
 from amr_trt.pipeline.config import MODEL_OPTIONS, PROCESS_OPTIONS
 from amr_trt.sources.recording import open_data
 
@@ -28,23 +27,7 @@ _REFERENCE = {
     "reference_precision": replace(MODEL_OPTIONS["precision"], default="fp32"),
     "reference_backend": replace(PROCESS_OPTIONS["backend"], default="cpu"),
 }
-_SETTINGS = {
-    "max_frames": Option(
-        int, CompareSettings.max_frames, "Spread over the data.", between=(1, 1e6)
-    ),
-    "layer_frames": Option(
-        int,
-        CompareSettings.layer_frames,
-        "Frames to compare layers on; 0 for none.",
-        between=(0, 100),
-    ),
-    "min_agreement": Option(
-        float,
-        CompareSettings.min_agreement,
-        "The percent of detections to agree.",
-        between=(0, 100),
-    ),
-}
+_SETTINGS = options_of(CompareSettings)
 _FINDINGS = {
     "first_nan": "NaN starts in",
     "first_overflow": "Values pass FP16's range in",
@@ -66,12 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     log_to_stderr()
     candidate, given = pipeline_config(arguments), given_settings(arguments, _REFERENCE)
-    (model,) = candidate.models
-    # A reference is built plainly; but without its plugins it could not be built at all.
-    plain = vars(BuildSettings(tuned=False, plugins=model.plugins))
-    name, precision = given["reference"] or model.model, given["reference_precision"]
-    model = replace(model, model=name, precision=precision, **plain)
-    reference = replace(candidate, models=(model,), backend=given["reference_backend"])
+    reference = reference_for(
+        candidate, given["reference"], given["reference_precision"], given["reference_backend"]
+    )
     settings = CompareSettings(**given_settings(arguments, _SETTINGS))
     data = open_data(arguments.data, arguments.topic, candidate.cameras[0].exif)
     report = compare(reference, candidate, data, settings, progress)

@@ -18,12 +18,19 @@ from amr_trt.doctor.run import Examination, SelfTest
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--topic", nargs="+", action="extend", help="Image topics that must work. Default: any.")
-    add("--wait", type=float, default=2.0, help="Seconds to listen; 0 not to. Default: 2.")
+    add(
+        "--wait", type=float, default=2.0, help="Seconds to listen; 0 not to. Default: %(default)g."
+    )
     add("--root", type=Path, metavar="DIR", help="Stands in for /, in a container or a test.")
     add("--self-test", action="store_true", help="Also run a model, check it, and time it.")
     add("--model", help="The self-test's detector. Default: the nodes' own.")
-    add("--precision", choices=("fp16", "fp32"), help="Of its engine. Default: fp16.")
-    add("--optimization-level", type=int, choices=range(6), help="Of its engine. Default: 3.")
+    add("--precision", choices=("fp16", "fp32"), help="Of its engine. Default: the nodes' own.")
+    add(
+        "--optimization-level",
+        type=int,
+        choices=range(6),
+        help="Of its engine. Default: the nodes' own.",
+    )
     add("--images", type=Path, help="An image, folder or video for it. Default: portraits.")
     add("--out", type=Path, metavar="FILE", help="The report. A self-test always writes one.")
     add("--overwrite", action="store_true", help="Replace a report that is there.")
@@ -36,7 +43,9 @@ def execute(arguments: argparse.Namespace) -> int:
     for finding in examination.run():
         found, fix = without_secrets([finding.found, finding.fix])
         if not arguments.json:
-            _say(f"{finding.level:5}{finding.check:16}{found}", *bool(fix) * [f"{'':21}Fix: {fix}"])
+            _say(f"{finding.level:5}{finding.check:16}{found}")
+            if fix:
+                _say(f"{'':21}Fix: {fix}")
     report = make_report(examination.findings, examination.benchmark)
     if arguments.json:
         _say(json.dumps(report))

@@ -3,12 +3,13 @@
 import argparse
 import json
 
-from amr_trt.bench.fitness import is_well
 from amr_trt.cli.console import say
-from amr_trt.core.health import Fault, Part, State
 from amr_trt.core.options import Option
+from amr_trt.doctor.health import Checkup
 
-_WAIT = Option(float, 10.0, "Seconds to wait for a report. Default: 10.", between=(0.1, 3600))
+_WAIT = Option(
+    float, 10.0, "Seconds to wait for a report. Default: %(default)g.", between=(0.1, 3600)
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,12 +24,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
     topic, reports = hear_health(arguments.namespace, wait_s)
     healths = [report.health for report in reports]
-    loss = max((report.watchdog_loss for report in reports), default="")
-    well = bool(healths) and all(map(is_well, healths)) and not loss
-    seeing = bool(healths) and all(health.seeing for health in healths)
-    parts = [part for health in healths for part in health.parts]
-    if loss:
-        parts.append(Part("watchdog", "", State.FAILED, Fault.SILENT, loss))
+    well, seeing, parts = Checkup.of(healths, [report.watchdog_loss for report in reports])
     if arguments.json:
         rows = [
             {"name": p.label, "state": p.state.value, "fault": p.fault.value, "reason": p.reason}

@@ -70,9 +70,8 @@ class Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    before = signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # It cleans up as Ctrl-C does.
+    # SIGTERM then cleans up as Ctrl-C does.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with plain_text():
             return _dispatch(words)

@@ -9,7 +9,7 @@ from typing import Any
 from amr_trt.cli.console import log_to_stderr, progress, say
 from amr_trt.cli.flags import add_json, add_options, add_settings, given_settings, pipeline_config
 from amr_trt.core.errors import UserError
-from amr_trt.core.options import Option
+from amr_trt.core.options import Option, options_of
 from amr_trt.model.load import load_model
 from amr_trt.optimize.quantize import store
 from amr_trt.optimize.quantize.gate import Gate, conclusion, critical_classes
@@ -20,10 +20,7 @@ from amr_trt.sources.files import is_bag
 from amr_trt.sources.recording import Recording, open_data
 
 _SETTINGS = {
-    "max_drop": Option(float, Gate.max_drop, "Of mAP or agreement, in points.", between=(0, 100)),
-    "max_recall_drop": Option(
-        float, Gate.max_recall_drop, "Of each critical class, in points.", between=(0, 100)
-    ),
+    **options_of(Gate),
     "max_frames": Option(int, 400, "Spread over the data.", between=(2 * MIN_FRAMES, 10000)),
 }
 

@@ -16,12 +16,11 @@ from amr_trt.cli.flags import (
     given_options,
     given_settings,
 )
-from amr_trt.core.errors import UserError, suggest
+from amr_trt.core.errors import UserError
 from amr_trt.core.options import Option
-from amr_trt.core.output import OutFolder, current, tidy, unfailing_print, writing_to
-from amr_trt.replay.job import JUNIT, REPORT, REPORTS, Job
-from amr_trt.replay.store import FILES
-from amr_trt.replay.suite import read_jobs
+from amr_trt.core.output import OutFolder, unfailing_print
+from amr_trt.replay.job import JUNIT, REPORT
+from amr_trt.replay.suite import chosen_jobs, prepare_out, read_jobs
 from amr_trt.replay.verdict import junit
 from amr_trt.replay.workers import Assignment, JobOutcome, check_apart, run_locally, run_on_cluster
 
@@ -41,7 +40,7 @@ _SWITCHES = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="The suite: a YAML list of bags and golden runs.")
     parser.add_argument(
-        "--out", type=Path, default=Path("suite-results"), help="Default: suite-results."
+        "--out", type=Path, default=Path("suite-results"), help="Default: %(default)s."
     )
     for flag, meaning in _SWITCHES.items():
         parser.add_argument(flag, action="store_true", help=meaning)
@@ -55,8 +54,8 @@ def execute(arguments: argparse.Namespace) -> int:
     own, out = given_settings(arguments, _OPTIONS), arguments.out
     if own["scheduler"] and own["jobs"] > 1:
         raise UserError("A cluster's workers decide how many bags run at once. Leave `--jobs` out.")
-    jobs = _chosen(read_jobs(arguments.file, given_options(arguments)), own["only"])
-    orders = [
+    jobs = chosen_jobs(read_jobs(arguments.file, given_options(arguments)), own["only"])
+    assignments = [
         Assignment(
             replace(job, update=arguments.update),
             out.absolute() / job.name,
@@ -65,14 +64,14 @@ def execute(arguments: argparse.Namespace) -> int:
         )
         for job in jobs
     ]
-    check_apart(orders)
+    check_apart(assignments)
     with OutFolder(out, (JUNIT,), overwrite=True) as folder:
-        _prepare(out, jobs, arguments.overwrite or arguments.resume)
+        prepare_out(out, jobs, arguments.overwrite or arguments.resume)
         finished: dict[str, JobOutcome] = {}
         for outcome in (
-            run_on_cluster(orders, own["scheduler"])
+            run_on_cluster(assignments, own["scheduler"])
             if own["scheduler"]
-            else run_locally(orders, own["jobs"])
+            else run_locally(assignments, own["jobs"])
         ):
             finished[outcome.name] = outcome
             if not arguments.json:
@@ -96,25 +95,6 @@ def execute(arguments: argparse.Namespace) -> int:
             done = f"{len(jobs) - len(failed)} of {len(jobs)} {verb}"
             print(done + (f". Failed: {', '.join(failed)}." if failed else "."))
     return int(bool(failed))
-
-
-def _prepare(out: Path, jobs: list[Job], may_replace: bool) -> None:
-    results = [out / JUNIT]
-    with writing_to(out):
-        for job in jobs:
-            results += [current(out / job.name, name) for name in (*FILES, *REPORTS, *job.extras())]
-        if not may_replace and any(path.exists() for path in results):
-            raise UserError(f"{out} holds results already. Add `--resume`, or `--overwrite`.")
-        (out / JUNIT).unlink(missing_ok=True)  # An interrupted run must not leave an old pass.
-        for folder in list(out.iterdir()):  # A killed suite may have had other bags.
-            tidy(folder)
-
-
-def _chosen(jobs: list[Job], only: tuple[str, ...]) -> list[Job]:
-    names = [job.name for job in jobs]
-    for name in (name for name in only if name not in names):
-        raise UserError(f"The suite has no bag called `{name}`. {suggest(name, names)}")
-    return [job for job in jobs if job.name in (only or names)]
 
 
 def _lines(outcome: JobOutcome, out: Path) -> list[str]:

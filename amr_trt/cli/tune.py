@@ -18,9 +18,9 @@ from amr_trt.cli.flags import (
 )
 from amr_trt.core.child import run_child
 from amr_trt.core.errors import UserError
-from amr_trt.core.options import Option
+from amr_trt.core.options import Option, options_of
 from amr_trt.engines.recipe import Recipe
-from amr_trt.optimize.tune.journal import table
+from amr_trt.optimize.tune.report import table
 from amr_trt.optimize.tune.routes import (
     DEFAULT_EXPRESSION,
     Knob,
@@ -34,11 +34,9 @@ from amr_trt.pipeline.backends import load_for
 from amr_trt.sources.recording import open_data
 
 _OPTIONS = {
-    "search": Option(str, Rules.search, "each knob alone, or the full product.", ("each", "full")),
+    **options_of(Rules, "search"),
     "frames": Option(int, 200, "How many of `--data` to judge by.", between=(1, 10**5)),
-    "max_mismatch": Option(
-        float, Rules.max_mismatch, "Percent of detections that may differ.", between=(0, 99)
-    ),
+    **options_of(Rules, "max_mismatch"),
     "budget": Option(float, 0.0, "Seconds for the search; 0 for any.", between=(0, 1e8)),
     "timeout": Option(float, Rules.timeout_s, "Seconds for one route.", between=(1, 1e6)),
 }

@@ -1,11 +1,10 @@
-"""`amr-trt watchdog`."""
+"""`amr-trt watchdog`. It makes its own flags, as the shared ones import the pipeline."""
 
 import argparse
 import json
 from pathlib import Path
 
 from amr_trt.cli.console import progress, say
-from amr_trt.cli.flags import add_json
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.files import checked_root
 from amr_trt.core.output import check_file, default_file, write_file
@@ -26,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--out", type=Path, metavar="PNG", help="The simulation's plot. Default: watchdog.png.")
     add("--overwrite", action="store_true", help="Replace a plot that is there.")
-    add_json(parser)
+    add("--json", action="store_true", help="Print the simulation's figures as JSON.")
     add("--ros-args", nargs=argparse.REMAINDER, default=[], help="Remappings and parameters.")
 
 
@@ -48,7 +47,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _simulate(arguments: argparse.Namespace, config: Config) -> None:
-    from amr_trt.power.sim.loop import plot_png
+    from amr_trt.power.sim.plot import plot_png
 
     names = arguments.simulate or list(SCENARIOS)
     out = arguments.out or default_file("watchdog.png", arguments.overwrite)

@@ -1,36 +1,18 @@
 """Whether frames that we can read come on the cameras' topics."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING
 
 from amr_trt.core.errors import FrameError, UserError
-from amr_trt.doctor.finding import (
-    OK,
-    PATIENCE_S,
-    SKIP,
-    WARN,
-    Finding,
-    apart,
-    failure,
-    refusal,
-)
-
-if TYPE_CHECKING:
-    from amr_trt.ros.probes.survey import Heard
+from amr_trt.doctor.finding import OK, SKIP, WARN, Finding, failure, refusal
+from amr_trt.ros.probes.survey import Heard, hear_cameras
+from amr_trt.sensors.camera.messages import COMPRESSED_IMAGE, holds_depth
+from amr_trt.sensors.camera.sensor import CameraSensor
 
 _START = "Start the camera, and check that its ROS_DOMAIN_ID is ours."
 
 
 def check_cameras(topics: Sequence[str], wait_s: float) -> list[Finding]:
     """A fault fails a topic that was named. Any other may be no business of ours."""
-    fix = "Check RMW_IMPLEMENTATION and the DDS profile."
-    return apart("cameras", partial(_cameras, topics, wait_s), fix, PATIENCE_S + 2 * wait_s)
-
-
-def _cameras(topics: Sequence[str], wait_s: float) -> list[Finding]:
-    from amr_trt.ros.probes.survey import hear_cameras
-
     try:
         existing, all_heard = hear_cameras(topics, wait_s)
     except UserError as error:
@@ -44,10 +26,7 @@ def _cameras(topics: Sequence[str], wait_s: float) -> list[Finding]:
     return findings
 
 
-def _judge(heard: "Heard", existing: list[str], wait_s: float, named: bool) -> Finding:
-    from amr_trt.sensors.camera.messages import COMPRESSED_IMAGE, holds_depth
-    from amr_trt.sensors.camera.sensor import CameraSensor
-
+def _judge(heard: Heard, existing: list[str], wait_s: float, named: bool) -> Finding:
     def bad(found: str, fix: str) -> Finding:
         return failure("cameras", found, fix) if named else Finding("cameras", WARN, found, fix)
 

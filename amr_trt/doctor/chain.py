@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from amr_trt.doctor.finding import WARN, Finding, failure
-from amr_trt.ros.probes.graph import Member
+from amr_trt.ros.probes.survey import Member
 
 _CHECK = "commands"
 _RELAYS = ("controller_server", "velocity_smoother", "collision_monitor", "twist_mux")

@@ -7,7 +7,7 @@ import numpy as np
 
 from amr_trt.core.errors import UserError
 from amr_trt.doctor.finding import SKIP, WARN, Finding, failure
-from amr_trt.ros.probes.graph import Member
+from amr_trt.ros.probes.survey import Member
 from amr_trt.scene.footprint import Footprint
 from amr_trt.scene.records import MARK_HEIGHT_M
 

@@ -1,4 +1,7 @@
-"""Whether Python's libraries and ROS load, and suit each other."""
+"""Whether Python's libraries, CUDA, TensorRT and ROS load, and suit each other and the GPU.
+
+Each `check_` starts a child process, and only there is anything compiled imported.
+"""
 
 import os
 import platform
@@ -20,6 +23,7 @@ from amr_trt.doctor.finding import (
     failure,
     refusal,
 )
+from amr_trt.ros.middleware.transport import in_use
 
 _EXTRA = "amr_trt's extra `cuda12` or `cuda13`, whichever is the driver's CUDA"
 _CONTAINER = "In a container, add `--runtime nvidia`."
@@ -36,6 +40,27 @@ _ROS_FIX = (
     "Source /opt/ros/humble/setup.bash or Jazzy's, use the Python that it was built for, and "
     "check RMW_IMPLEMENTATION."
 )
+
+
+def check_libraries(jetson: bool) -> list[Finding]:
+    return apart("libraries", partial(_libraries, jetson), _REINSTALL)
+
+
+def _libraries(jetson: bool) -> list[Finding]:
+    versions = [f"Python {platform.python_version()}"]
+    for name in _LIBRARIES:
+        try:
+            versions.append(f"{name} {import_module(name).__version__}")
+        except Exception as error:
+            found = f"{name} does not load, with {', '.join(versions)}: {error}"
+            return [failure("libraries", found, _REINSTALL)]
+    import cv2
+
+    found = f"{', '.join(versions)}."
+    if jetson and not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
+        fix = "Run `pip uninstall opencv-python opencv-python-headless`, and so use JetPack's."
+        return [Finding("libraries", WARN, f"{found} This OpenCV cannot open CSI cameras.", fix)]
+    return [Finding("libraries", OK, found)]
 
 
 def check_gpu(root: Path, jetson: bool) -> Iterator[Finding]:
@@ -87,10 +112,6 @@ def _tensorrt(jetson: bool) -> list[Finding]:
     return [Finding("TensorRT", OK, f"{version}.")]
 
 
-def check_libraries(jetson: bool) -> list[Finding]:
-    return apart("libraries", partial(_libraries, jetson), _REINSTALL)
-
-
 def check_ros() -> Iterator[Finding]:
     (ros,) = apart("ROS", _ros, _ROS_FIX)
     yield ros
@@ -104,26 +125,8 @@ def check_ros() -> Iterator[Finding]:
     yield from apart("cv_bridge", _bridge, fix)
 
 
-def _libraries(jetson: bool) -> list[Finding]:
-    versions = [f"Python {platform.python_version()}"]
-    for name in _LIBRARIES:
-        try:
-            versions.append(f"{name} {import_module(name).__version__}")
-        except Exception as error:
-            found = f"{name} does not load, with {', '.join(versions)}: {error}"
-            return [failure("libraries", found, _REINSTALL)]
-    import cv2
-
-    found = f"{', '.join(versions)}."
-    if jetson and not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
-        fix = "Run `pip uninstall opencv-python opencv-python-headless`, and so use JetPack's."
-        return [Finding("libraries", WARN, f"{found} This OpenCV cannot open CSI cameras.", fix)]
-    return [Finding("libraries", OK, found)]
-
-
 def _ros() -> list[Finding]:
-    from amr_trt.ros.probes.survey import middleware
-
+    middleware = in_use().middleware  # This loads rclpy.
     missing = []
     for module in _ROS_MODULES:
         try:
@@ -134,7 +137,7 @@ def _ros() -> list[Finding]:
         fix = f"Run `sudo apt install {' '.join(map(_apt, missing))}`."
         return [failure("ROS", f"It lacks {', '.join(missing)}.", fix)]
     distro = os.environ.get("ROS_DISTRO", "")
-    found = f"{distro or 'rclpy'}, {middleware()}, domain {os.environ.get('ROS_DOMAIN_ID') or 0}."
+    found = f"{distro or 'rclpy'}, {middleware}, domain {os.environ.get('ROS_DOMAIN_ID') or 0}."
     if distro and distro not in _DISTROS:
         return [Finding("ROS", WARN, found, "Use Humble or Jazzy, which amr_trt is made for.")]
     return [Finding("ROS", OK, found)]
@@ -143,7 +146,7 @@ def _ros() -> list[Finding]:
 def _bridge() -> list[Finding]:
     import numpy as np
 
-    from amr_trt.ros.probes.survey import through_cv_bridge
+    from amr_trt.ros.probes.typed import through_cv_bridge
 
     picture = np.arange(72, dtype=np.uint8).reshape(4, 6, 3)
     if not np.array_equal(through_cv_bridge(picture), picture):

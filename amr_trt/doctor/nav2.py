@@ -6,7 +6,7 @@ from amr_trt.core.errors import UserError
 from amr_trt.doctor.chain import judge_chain, judge_stop
 from amr_trt.doctor.costmaps import CameraOutputs, judge_costmaps
 from amr_trt.doctor.finding import OK, SKIP, WARN, Finding, failure, refusal
-from amr_trt.ros.probes.graph import Member, survey_graph
+from amr_trt.ros.probes.survey import Member, survey_graph
 from amr_trt.scene.config import SceneConfig
 
 _ASKED = ("controller_server", "local_costmap", "global_costmap", "postprocess")

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from amr_trt.core.child import ChildFailed, ChildTimedOut, run_child
 from amr_trt.doctor.board import check_board, is_jetson
-from amr_trt.doctor.cameras import check_cameras
 from amr_trt.doctor.finding import GPU_FAULT, PATIENCE_S, SKIP, Finding, apart, failure
 from amr_trt.doctor.libraries import check_gpu, check_libraries, check_ros
 from amr_trt.doctor.system import check_system
@@ -55,7 +54,8 @@ class Examination:
         else:
             fix = "Check RMW_IMPLEMENTATION and the DDS profile."
             yield from apart("Nav2", partial(_nav2, self.wait_s), fix, PATIENCE_S + self.wait_s)
-            yield from check_cameras(self.topics, self.wait_s)
+            cameras = partial(_cameras, self.topics, self.wait_s)
+            yield from apart("cameras", cameras, fix, PATIENCE_S + 2 * self.wait_s)
         if self.self_test and (failed := self._failed("libraries", "CUDA", "TensorRT")):
             yield Finding("self-test", SKIP, f"Fix {failed} first.")
         elif self.self_test:
@@ -75,6 +75,15 @@ class Examination:
         except ChildFailed as error:
             return [failure("self-test", str(error), fix)]
         return findings
+
+
+# These run in child processes, and only there may their modules be imported.
+
+
+def _cameras(topics: Sequence[str], wait_s: float) -> list[Finding]:
+    from amr_trt.doctor.cameras import check_cameras
+
+    return check_cameras(topics, wait_s)
 
 
 def _nav2(wait_s: float) -> list[Finding]:

@@ -37,43 +37,6 @@ _SURE = 0.5  # Weaker detections come and go with a grey level of noise.
 _AGREEMENT, _BENCHMARK = "GPU against CPU", "benchmark"
 
 
-def encoded(pictures: Sequence[Bytes]) -> dict[str, Image]:
-    """Their sides must be even."""
-    images = {}
-    for encoding, bgr in zip(_ENCODERS, cycle(pictures)):
-        rows, (height, width) = _ENCODERS[encoding](bgr), bgr.shape[:2]
-        images[encoding] = Image.checked(rows.ravel(), width, height, rows.shape[1], encoding)
-    return images
-
-
-def _planes(bgr: Bytes) -> tuple[Bytes, Bytes]:
-    """Luma, and half as many rows of U and V in turn."""
-    height, width = bgr.shape[:2]
-    planar = np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2YUV_I420), np.uint8)
-    return planar[:height], planar[height:].reshape(2, -1).T.reshape(-1, width)
-
-
-def _yuyv(bgr: Bytes) -> Bytes:
-    luma, chroma = _planes(bgr)
-    return np.dstack([luma, chroma.repeat(2, axis=0)]).reshape(len(bgr), -1)
-
-
-def _bayer(bgr: Bytes) -> Bytes:
-    mosaic = bgr[..., 1].copy()
-    mosaic[::2, ::2], mosaic[1::2, 1::2] = bgr[::2, ::2, 2], bgr[1::2, 1::2, 0]
-    return mosaic
-
-
-_ENCODERS: dict[str, Callable[[Bytes], Bytes]] = {
-    "bgr8": lambda bgr: bgr.reshape(len(bgr), -1),
-    "rgb8": lambda bgr: bgr[..., ::-1].reshape(len(bgr), -1),
-    "mono8": lambda bgr: bgr[..., 1].copy(),
-    "yuyv": _yuyv,
-    "nv12": lambda bgr: np.vstack(_planes(bgr)),
-    "bayer_rggb8": _bayer,
-}
-
-
 def self_test(
     model: str | None, precision: str | None, level: int | None, images: Path | None, with_ros: bool
 ) -> tuple[list[Finding], dict[str, Any]]:
@@ -127,19 +90,17 @@ def _detect(config: PipelineConfig, images: Iterable[Image]) -> Iterator[Found]:
         for outcome in pipeline.process(map(Frame, images)):
             if isinstance(outcome, Failure):
                 raise Disagreement(f"A frame gave no result: {outcome.reason}")
-            rows = outcome.detections.rows.tolist()
-            yield [(outcome.labels[int(row[5])], row[4], row[:4]) for row in rows]
+            yield outcome.detections.named(outcome.labels)
 
 
 def _benchmark(
     config: PipelineConfig, pictures: Sequence[Bytes], report: dict[str, Any]
 ) -> Finding:
-    from amr_trt.bench.report import ratios
-    from amr_trt.bench.suite import Plan, benchmark
+    from amr_trt.bench.suite import Plan, benchmark  # It needs ROS.
 
     frames = _GPU_FRAMES if has_gpu() else _CPU_FRAMES
-    benchmark(config, pictures, Plan(frames, None, ["process"], "", 0, 0, False), report)
-    report["ratios"], paths = ratios(report), report["paths"]
+    benchmark(config, pictures, Plan(["process"], frames), report)
+    paths = report["paths"]
     found = (
         "{model}, {precision}, {size}: ".format(**report["settings"])
         + f"p50 {paths['memory']['p50_ms']:.2f} ms a frame; the bare engine "
@@ -150,3 +111,40 @@ def _benchmark(
             _BENCHMARK, WARN, " ".join([found, *report["notes"]]), "See docs/engines.md."
         )
     return Finding(_BENCHMARK, OK, found)
+
+
+def encoded(pictures: Sequence[Bytes]) -> dict[str, Image]:
+    """Pictures as cameras send them, in one encoding of each family. Their sides must be even."""
+    images = {}
+    for encoding, bgr in zip(_ENCODERS, cycle(pictures)):
+        rows, (height, width) = _ENCODERS[encoding](bgr), bgr.shape[:2]
+        images[encoding] = Image.checked(rows.ravel(), width, height, rows.shape[1], encoding)
+    return images
+
+
+def _planes(bgr: Bytes) -> tuple[Bytes, Bytes]:
+    """Luma, and half as many rows of U and V in turn."""
+    height, width = bgr.shape[:2]
+    planar = np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2YUV_I420), np.uint8)
+    return planar[:height], planar[height:].reshape(2, -1).T.reshape(-1, width)
+
+
+def _yuyv(bgr: Bytes) -> Bytes:
+    luma, chroma = _planes(bgr)
+    return np.dstack([luma, chroma.repeat(2, axis=0)]).reshape(len(bgr), -1)
+
+
+def _bayer(bgr: Bytes) -> Bytes:
+    mosaic = bgr[..., 1].copy()
+    mosaic[::2, ::2], mosaic[1::2, 1::2] = bgr[::2, ::2, 2], bgr[1::2, 1::2, 0]
+    return mosaic
+
+
+_ENCODERS: dict[str, Callable[[Bytes], Bytes]] = {
+    "bgr8": lambda bgr: bgr.reshape(len(bgr), -1),
+    "rgb8": lambda bgr: bgr[..., ::-1].reshape(len(bgr), -1),
+    "mono8": lambda bgr: bgr[..., 1].copy(),
+    "yuyv": _yuyv,
+    "nv12": lambda bgr: np.vstack(_planes(bgr)),
+    "bayer_rggb8": _bayer,
+}

@@ -9,7 +9,13 @@ from pathlib import Path
 from amr_trt.core.files import cache_folder, state_folder
 from amr_trt.doctor.finding import OK, SKIP, WARN, Finding, failure
 from amr_trt.power.sysfs import read_int
-from amr_trt.ros.middleware.transport import ENLARGE, LEAST_BYTES, PROFILE, Transport
+from amr_trt.ros.middleware.transport import (
+    DEFAULT_MIDDLEWARE,
+    ENLARGE,
+    LEAST_BYTES,
+    PROFILE,
+    Transport,
+)
 
 _MIB = 2**20
 _SOCKET_BYTES = 8 * _MIB  # A 1080p frame.
@@ -18,7 +24,7 @@ _CACHE_BYTES = 1024 * _MIB
 
 
 def check_system(root: Path) -> Iterator[Finding]:
-    transport = Transport.choose(os.environ.get("RMW_IMPLEMENTATION") or "rmw_fastrtps_cpp")
+    transport = Transport.choose(os.environ.get("RMW_IMPLEMENTATION") or DEFAULT_MIDDLEWARE)
     yield _socket_buffers(root, transport)
     yield _shared_memory(root)
     yield _dds_profile(transport)

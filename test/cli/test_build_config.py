@@ -17,6 +17,8 @@ from support.fleet import GREY, release
 from support.models import LEVEL
 from support.pipelines import config, detect, found, frame
 
+pytestmark = pytest.mark.node
+
 SEVERAL = """\
 /robot/inference:
   ros__parameters:

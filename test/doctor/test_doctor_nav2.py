@@ -8,7 +8,7 @@ from rclpy.parameter import Parameter
 
 from amr_trt.core.options import read_yaml
 from amr_trt.doctor.nav2 import judge_graph
-from amr_trt.ros.probes.graph import Member, survey_graph
+from amr_trt.ros.probes.survey import Member, survey_graph
 from support.checkout import ROOT
 from support.robot import Robot
 

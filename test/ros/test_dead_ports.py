@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from rclpy.utilities import get_rmw_implementation_identifier
 
-from amr_trt.ros.middleware.transport import PROFILE, close_dead_ports, shipped_profile
+from amr_trt.ros.middleware.dead_ports import close_dead_ports
+from amr_trt.ros.middleware.transport import PROFILE, shipped_profile
 from support.fleet import GREY
 from support.models import tiny_yolox
 from support.robot import image_message

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray
 
-from amr_trt.bench.fitness import is_well
 from amr_trt.cli.main import main
 from amr_trt.core.errors import UserError
 from amr_trt.core.health import CAMERA, MODEL, Health, Part, State
+from amr_trt.doctor.health import is_well
 from amr_trt.ros.link import pack_health
 from amr_trt.ros.probes.listener import hear_health
 from support.models import tiny_yolox

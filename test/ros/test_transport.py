@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from rclpy.qos import qos_profile_sensor_data
 
-from amr_trt.bench import suite as bench
 from amr_trt.ros.middleware import transport
 from amr_trt.ros.middleware.transport import (
     BUILTIN,
@@ -154,8 +153,8 @@ def test_advice_fits(middleware, reliable, same_host):
 @fast_dds
 def test_the_benchmark_names_its_transport_and_drops_a_robots_own(monkeypatch):
     monkeypatch.setenv(PROFILE, "own.xml")
-    assert bench.transport_name(stock=False) == "large shared memory"
-    assert ("UDP" in bench.transport_name(stock=True)) == Transport(
+    assert transport.benchmark_transport_name(stock=False) == "large shared memory"
+    assert ("UDP" in transport.benchmark_transport_name(stock=True)) == Transport(
         FAST, HERE.buffer_bytes
     ).over_udp
     assert os.environ[PROFILE] == "own.xml"

@@ -29,7 +29,7 @@ def test_packed_bytes_are_rclpys(frame_id, count, tracked):
     sent = frame(PICTURE, header.stamp.sec * 10**9 + 999_999_999, frame_id=frame_id)
     ids = random.choice([-1, *10 ** np.arange(13)], count).tolist() if tracked else []
     ours = pack(Result(sent, "", "", LABELS, Detections(rows)), ids)
-    typed = detections_message(header, rows, LABELS)
+    typed = detections_message(header, Detections(rows), LABELS)
     for detection, id in zip(typed.detections, ids, strict=False):
         detection.id = str(id) if id >= 0 else ""
     assert deserialize_message(ours, Detection2DArray) == typed

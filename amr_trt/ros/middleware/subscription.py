@@ -1,27 +1,26 @@
-"""An image topic, read raw on a thread of its own.
+"""A sensor's topic, read raw on a thread of its own.
 
 An executor would add its Python to every frame, and make cameras wait for each other's decoding.
 """
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from time import monotonic, monotonic_ns
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
-from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
-from rclpy.type_support import check_is_valid_msg_type
 
+from amr_trt.core.cdr import unpack_header
 from amr_trt.core.errors import FrameError
 from amr_trt.core.image import Bytes
 from amr_trt.core.sensor import Sensor
+from amr_trt.ros.middleware.inbox import Inbox, Waiter
 from amr_trt.ros.middleware.loss import LostFrames
 from amr_trt.ros.middleware.take import Taker
 from amr_trt.ros.middleware.transport import in_use
 from amr_trt.ros.names import message_class
-from amr_trt.sensors.camera.messages import unpack_header
 from amr_trt.sensors.camera.sensor import CameraSensor
 
 _WAIT_NS = 50_000_000
@@ -31,7 +30,7 @@ _FAST_DDS = b"\x01\x0f"  # Its endpoints' IDs start so, and the next two bytes n
 
 
 class Landing(Protocol):
-    """Where raw images are taken to, with no copy on the way."""
+    """Where raw readings are taken to, with no copy on the way."""
 
     def room(self, size: int) -> Bytes:
         """Memory of at least that size, for the next message."""
@@ -40,7 +39,14 @@ class Landing(Protocol):
         """The message now lies at the start of that memory."""
 
 
-class ImageSubscription:
+class _Offer(NamedTuple):
+    """What a topic's publishers send."""
+
+    type: str
+    reliable: bool  # All of them.
+
+
+class SensorSubscription:
     """`receive` gets a message's bytes, its type, and when it arrived.
 
     With a `landing`, those of the sensor's `direct_type` go there instead.
@@ -66,8 +72,8 @@ class ImageSubscription:
         self.topic: str = node.resolve_topic_name(name)
         self._stopped = threading.Event()
         self._thread: threading.Thread | None = None
-        self._kind: tuple[str, bool] | None = None
-        self._handle: Any = None
+        self._offer: _Offer | None = None
+        self._inbox: Inbox | None = None
         self.losses = LostFrames()  # On the way to us.
         self._publishers: list[bytes] = []  # Their IDs.
 
@@ -83,8 +89,8 @@ class ImageSubscription:
 
     def advice(self) -> str:
         """What to do about frames that do not come."""
-        reliable = bool(self._kind and self._kind[1])
-        return in_use().advice(reliable, self._same_host())
+        offer = self._offer
+        return in_use().advice(bool(offer and offer.reliable), self._same_host())
 
     def _same_host(self) -> bool | None:
         node = self._node
@@ -103,51 +109,50 @@ class ImageSubscription:
         context = self._node.context
         try:
             self._prepare_thread()
-            with context.handle, self._node.handle:
-                wait_set = _rclpy.WaitSet(1, 0, 0, 0, 0, 0, context.handle)
+            # Holding both keeps them from being destroyed while we wait.
+            with context.handle, self._node.handle, closing(Waiter(self._node)) as waiter:
                 try:
-                    self._read(wait_set)
+                    self._read(waiter)
                 finally:
-                    wait_set.destroy_when_not_in_use()
                     self._subscribe(None)
         except Exception as error:
             if context.ok():  # Else the host is shutting ROS down under us.
                 self._fault(error)
 
-    def _read(self, wait_set: Any) -> None:
-        match_at = 0.0
+    def _read(self, waiter: Waiter) -> None:
+        match_at_s = 0.0
         while not self._stopped.is_set():
-            if monotonic() >= match_at:
-                self._subscribe(self._offered() or self._kind)
-                match_at = monotonic() + _REMATCH_S
+            if monotonic() >= match_at_s:
+                self._subscribe(self._offered() or self._offer)
+                match_at_s = monotonic() + _REMATCH_S
             taken = False
-            if self._kind is None:
+            if self._offer is None or self._inbox is None:
                 self._stopped.wait(_WAIT_NS / 1e9)
             else:
-                wait_set.clear_entities()
-                wait_set.add_subscription(self._handle)
                 idle_ns = monotonic_ns()
-                wait_set.wait(_WAIT_NS)
+                waiter.wait((self._inbox,), _WAIT_NS)
                 arrived_ns = monotonic_ns()
-                taken = self._take(self._kind[0], arrived_ns, arrived_ns - idle_ns > _IDLE_NS)
+                was_idle = arrived_ns - idle_ns > _IDLE_NS
+                taken = self._take(self._inbox, self._offer.type, arrived_ns, was_idle)
             if not taken:
-                match_at = 0.0
+                match_at_s = 0.0
 
-    def _take(self, type: str, arrived_ns: int, was_idle: bool) -> bool:
+    def _take(self, inbox: Inbox, type: str, arrived_ns: int, was_idle: bool) -> bool:
         if self._landing and type == self._direct_type:
             taker, landed = self._landing
-            if taken := taker.take(self._handle):
+            if taken := taker.take(inbox.handle):
                 # First, since the memory is no longer ours once it has landed.
                 self._count_lost(taken.message, taken.sequence, was_idle)
                 landed(taken.message, arrived_ns)
             return bool(taken)
-        if copied := self._handle.take_message(self._classes[type], True):
-            self._receive(copied[0], type, arrived_ns)
-            # Humble's rclpy gives no number.
-            self._count_lost(copied[0], copied[1].get("publication_sequence_number"), was_idle)
+        if copied := inbox.take_bytes():
+            self._receive(copied.message, type, arrived_ns)
+            self._count_lost(copied.message, copied.sequence, was_idle)
         return bool(copied)
 
-    def _count_lost(self, message: Any, sequence: int | None, was_idle: bool) -> None:
+    def _count_lost(
+        self, message: bytes | memoryview, sequence: int | None, was_idle: bool
+    ) -> None:
         if len(self._publishers) != 1:
             return
         if sequence:
@@ -156,27 +161,27 @@ class ImageSubscription:
             with suppress(FrameError):  # Whoever gets the frame names its damage.
                 self.losses.add_stamped(unpack_header(message)[0], was_idle)
 
-    def _offered(self) -> tuple[str, bool] | None:
-        """The publishers' message type, and whether all of them are reliable."""
+    def _offered(self) -> _Offer | None:
         publishers = self._node.get_publishers_info_by_topic(self.topic)
         if (ids := sorted(bytes(p.endpoint_gid) for p in publishers)) != self._publishers:
             self._publishers = ids
             self.losses.restart()
         for name in self._classes:
             if offers := {p.qos_profile.reliability for p in publishers if p.topic_type == name}:
-                return name, offers == {ReliabilityPolicy.RELIABLE}
+                return _Offer(name, offers == {ReliabilityPolicy.RELIABLE})
         return None
 
-    def _subscribe(self, kind: tuple[str, bool] | None) -> None:
-        if kind == self._kind:
+    def _subscribe(self, offer: _Offer | None) -> None:
+        if offer == self._offer:
             return
-        if self._handle is not None:
-            self._handle.destroy_when_not_in_use()
-        self._kind, self._handle = kind, None
+        if self._inbox is not None:
+            self._inbox.close()
+        self._offer, self._inbox = offer, None
         self.losses.restart()
-        if kind is not None:
-            message_type, reliable = self._classes[kind[0]], kind[1]
-            check_is_valid_msg_type(message_type)
-            policy = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
-            qos = QoSProfile(depth=1, reliability=policy).get_c_qos_profile()
-            self._handle = _rclpy.Subscription(self._node.handle, message_type, self._name, qos)
+        if offer is not None:
+            policy = ReliabilityPolicy.RELIABLE if offer.reliable else ReliabilityPolicy.BEST_EFFORT
+            qos = QoSProfile(depth=1, reliability=policy)
+            self._inbox = Inbox(self._node, self._classes[offer.type], self._name, qos)
+
+
+ImageSubscription = SensorSubscription

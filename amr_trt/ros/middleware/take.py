@@ -24,7 +24,7 @@ _Reallocate = CFUNCTYPE(c_void_p, c_void_p, c_size_t, c_void_p)
 _AllocateZeros = CFUNCTYPE(c_void_p, c_size_t, c_size_t, c_void_p)
 
 
-class _Message(Structure):
+class _ByteArray(Structure):
     """`rcutils_uint8_array_t`, which ends in its `rcutils_allocator_t`."""
 
     _fields_ = (
@@ -54,7 +54,7 @@ _take_with_gil = _ros.rcl_take_serialized_message
 _take_without_gil = ctypes.CDLL(_rclpy.__file__).rcl_take_serialized_message
 _take_with_gil.argtypes = _take_without_gil.argtypes = (
     c_void_p,
-    POINTER(_Message),
+    POINTER(_ByteArray),
     POINTER(_Info),
     c_void_p,
 )
@@ -70,27 +70,26 @@ class Taker:
     """For one thread. `room` is asked for memory of at least a size, once for each message."""
 
     def __init__(self, room: Callable[[int], Bytes]) -> None:
-        self._room = room
-        self._memory: Bytes | None = None
-        self._error: BaseException | None = None
+        self._allocator = _Allocator(room)
         self._info = _Info()
         # A message with no capacity makes every middleware call `reallocate`, and only that.
-        self._message = _Message(
+        self._message = _ByteArray(
             allocate=_Allocate(lambda size, state: None),
             deallocate=_Free(lambda address, state: None),
-            reallocate=_Reallocate(self._make_room),
+            reallocate=_Reallocate(self._allocator.reallocate),
             zero_allocate=_AllocateZeros(lambda count, size, state: None),
         )
 
     def take(self, subscription: Any) -> Taken | None:
         """`subscription` is rclpy's handle, which must outlast the call."""
-        message = self._message
+        message, allocator = self._message, self._allocator
         message.buffer, message.length, message.capacity = None, 0, 0
         # Giving up the GIL lets other cameras work meanwhile. But it must be won back twice, and
         # by default a busy thread of the host's keeps it for 5 ms each time.
         take = _take_without_gil if sys.getswitchinterval() < _BRISK_SWITCH_S else _take_with_gil
         status = take(subscription.pointer, message, self._info, None)
-        memory, error, self._memory, self._error = self._memory, self._error, None, None
+        memory, error = allocator.memory, allocator.error
+        allocator.memory = allocator.error = None
         if status == _NOTHING_TO_TAKE:
             return None
         if status:
@@ -100,13 +99,25 @@ class Taker:
         sequence = None if self._info.sequence == _NO_SEQUENCE else self._info.sequence
         return Taken(memoryview(b"") if memory is None else memory.data[: message.length], sequence)
 
-    def _make_room(self, address: int | None, size: int, state: int | None) -> int | None:
+
+class _Allocator:
+    """What rcl calls for memory, and what came of that.
+
+    Within `Taker` it would close a reference cycle, and keep `room`'s buffers after a cleanup.
+    """
+
+    def __init__(self, room: Callable[[int], Bytes]) -> None:
+        self._room = room
+        self.memory: Bytes | None = None
+        self.error: BaseException | None = None
+
+    def reallocate(self, address: int | None, size: int, state: int | None) -> int | None:
         try:
             memory = self._room(size)
             if address or memory.nbytes < size:
                 raise RuntimeError(f"ROS asked twice for memory, or got less than {size} bytes")
-            self._memory = memory
+            self.memory = memory
             return ctypes.addressof(c_char.from_buffer(memory.data))
         except BaseException as error:  # None can pass through C.
-            self._error = error
+            self.error = error
             return None

@@ -5,25 +5,19 @@ UDP it waits in our socket, which we can. So we offer senders only UDP, and stil
 memory, since the sockets of our subscribers are small. Discovery is left wholly to ROS.
 """
 
-import fcntl
-import mmap
 import os
 import re
 import socket
-import struct
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from amr_trt.core.files import shipped_folder
+from amr_trt.ros.middleware.dead_ports import close_dead_ports
 
-_LOCK = re.compile(r"(fastrtps_port(\d+))_el")  # Its reader holds it while it lives.
-_LAYOUT = b"port_node_abi5"  # That of Fast DDS 2.6 and 2.14, which Humble and Jazzy have.
-_READER = struct.Struct("=II")  # The port's number, and how many read it.
-_REST = struct.Struct("=II8xB")  # Two timeouts, of which one is a third of the other, and flags.
-_OPEN = 1
+DEFAULT_MIDDLEWARE = "rmw_fastrtps_cpp"
 PROFILE, BUILTIN = "FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_BUILTIN_TRANSPORTS"
 LOCALHOST_ONLY = "ROS_LOCALHOST_ONLY"
 LOOPBACK = "<interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>"
@@ -34,6 +28,7 @@ ENLARGE = (
     "`sudo docker/install-host` makes that last."
 )
 
+_NEWER_PROFILE, _CYCLONE_URI = "FASTDDS_DEFAULT_PROFILES_FILE", "CYCLONEDDS_URI"
 # Below this a socket holds no more than the sender's shared memory, and is slower to mend a loss.
 _WORTHWHILE_BYTES = 512 * 2**10
 _LOCAL_FILE = "DEFAULT_FASTRTPS_PROFILES.xml"  # Fast DDS looks for it in the working folder.
@@ -58,27 +53,6 @@ _CYCLONE = (
     f'<CycloneDDS><Domain><Internal><SocketReceiveBufferSize max="{WANTED_BYTES}B"/>'
     "</Internal></Domain></CycloneDDS>"
 )
-
-
-def close_dead_ports(folder: Path = Path("/dev/shm")) -> None:
-    """Call it before a context's first node, which takes a port and so hides the dead one."""
-    for path in folder.glob("fastrtps_port*_el"):
-        if name := _LOCK.fullmatch(path.name):
-            # It may be alive, gone, empty, or another user's.
-            with suppress(OSError, ValueError, struct.error), path.open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                with (folder / name[1]).open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
-                    _close(memory, int(name[2]))
-
-
-def _close(memory: mmap.mmap, number: int) -> None:
-    """It clears the flag that Fast DDS does for a dead reader, and leaves another layout alone."""
-    found = memory.find(_READER.pack(number, 1))
-    if found >= 0 and memory.find(_LAYOUT) >= 0:
-        start = found + _READER.size
-        check_ms, wait_ms, flags = _REST.unpack_from(memory, start)
-        if wait_ms == check_ms // 3:
-            memory[start + _REST.size - 1] = flags & ~_OPEN
 
 
 @dataclass(frozen=True)
@@ -161,11 +135,38 @@ def room_for_frames() -> Iterator[None]:
     close_our_dead_ports()
     with ExitStack() as stack:
         if transport.cyclone:  # What comes later in the list wins, so a user's own size does.
-            override(stack, {"CYCLONEDDS_URI": f"{_CYCLONE},{os.getenv('CYCLONEDDS_URI', '')}"})
+            override(stack, {_CYCLONE_URI: f"{_CYCLONE},{os.getenv(_CYCLONE_URI, '')}"})
         elif transport.fast_dds and not (_in_use or transport.our_profile or transport.obstacle):
             transport = replace(transport, obstacle=_set_up_fast_dds(stack, transport))
         yield
     _in_use = transport
+
+
+@contextmanager
+def benchmark_transport(stock: bool) -> Iterator[None]:
+    """One way for the frames of every node that is compared, in this process and its children.
+
+    It is the large shared memory of our profile, which adds least time and noise. With `stock`,
+    there is no profile, and each node takes frames as ours do by default. A robot's own settings
+    may name peers, so they go.
+    """
+    with ExitStack() as stack:
+        theirs = dict.fromkeys((BUILTIN, _NEWER_PROFILE, _CYCLONE_URI))
+        override(stack, {**theirs, PROFILE: None if stock else str(shipped_profile())})
+        yield
+
+
+def benchmark_transport_name(stock: bool) -> str:
+    """For the report, so that runs over different transports are not compared."""
+    try:
+        middleware = in_use().middleware
+    except ImportError:  # With no ROS, no part that uses a transport can run.
+        middleware = DEFAULT_MIDDLEWARE
+    with benchmark_transport(stock):
+        chosen = Transport.choose(middleware)
+    if chosen.over_udp:
+        return f"UDP into {chosen.buffer_bytes // 1024} KiB, on {middleware}"
+    return "large shared memory" if chosen.our_profile else f"{middleware}'s own"
 
 
 def close_our_dead_ports() -> None:
@@ -202,7 +203,7 @@ def users_setting() -> str | None:
         return PROFILE
     if os.path.exists(_LOCAL_FILE):
         return _LOCAL_FILE
-    return next(filter(os.environ.get, (BUILTIN, "FASTDDS_DEFAULT_PROFILES_FILE")), None)
+    return next(filter(os.environ.get, (BUILTIN, _NEWER_PROFILE)), None)
 
 
 def shipped_profile() -> Path:

@@ -1,1 +1,5 @@
-"""Short-lived nodes by which the commands measure, examine and feed running ones."""
+"""Short-lived nodes by which the commands examine, feed and measure running ones.
+
+`listener` and `survey` only listen, for `health` and the doctor. `player` plays a bag, for
+`replay --live`. The rest serve the benchmark.
+"""

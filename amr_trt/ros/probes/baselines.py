@@ -12,10 +12,13 @@ from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
 from amr_trt.core.image import Bytes
-from amr_trt.ros.middleware.subscription import ImageSubscription
+from amr_trt.ros.middleware.subscription import SensorSubscription
 from amr_trt.ros.middleware.transport import room_for_frames
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.probes.typed import serialized
+from amr_trt.sensors.camera.sensor import CameraSensor
+
+_STAMP_END = 12  # In a message's CDR.
 
 
 def spin_usual(namespace: str, detect: Callable[[Any], Any]) -> None:
@@ -26,9 +29,11 @@ def spin_usual(namespace: str, detect: Callable[[Any], Any]) -> None:
 
 
 class _Hop:
+    """Answers each image at once, with its stamp and no detections."""
+
     def __init__(self, node: Node) -> None:
         self._publisher = node.create_publisher(Detection2DArray, "detections", 1)
-        self._after_stamp = serialized(Detection2DArray())[12:]
+        self._after_stamp = serialized(Detection2DArray())[_STAMP_END:]
         self._memory: Bytes = np.empty(0, np.uint8)
 
     def room(self, size: int) -> Bytes:
@@ -37,14 +42,14 @@ class _Hop:
         return self._memory
 
     def landed(self, message: memoryview, arrived_ns: int) -> None:
-        self._publisher.publish(bytes(message[:12]) + self._after_stamp)
+        self._publisher.publish(bytes(message[:_STAMP_END]) + self._after_stamp)
 
 
 def spin_hop(namespace: str) -> None:
     """It subscribes as we do, so that what is left of our time is our work."""
     node = _node("hop", namespace)
-    subscription = ImageSubscription(
-        node, "image", lambda *_: None, lambda: None, print, landing=_Hop(node)
+    subscription = SensorSubscription(
+        node, "image", lambda *_: None, lambda: None, print, landing=_Hop(node), sensor=CameraSensor
     )
     subscription.start()
     _spin(node)

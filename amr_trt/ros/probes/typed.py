@@ -4,13 +4,12 @@ import array
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs.msg import CompressedImage, Image
 from vision_msgs.msg import Detection2D, Detection2DArray, ObjectHypothesisWithPose
 
 from amr_trt.core.image import Bytes
+from amr_trt.core.results import Detections, Named
 
 
 def serialized(message: Any) -> bytes:
@@ -40,13 +39,18 @@ def bridged(message: Image) -> Bytes:
     return bgr
 
 
-def detections_message(
-    header: Any, rows: NDArray[np.float32], labels: Sequence[str]
-) -> Detection2DArray:
+def through_cv_bridge(bgr: Bytes) -> Bytes:
+    """To a message and back."""
+    from cv_bridge import CvBridge
+
+    return bridged(CvBridge().cv2_to_imgmsg(bgr, "bgr8"))
+
+
+def detections_message(header: Any, found: Detections, labels: Sequence[str]) -> Detection2DArray:
     message = Detection2DArray(header=header)
-    for x1, y1, x2, y2, score, label in rows.tolist():
+    for label, score, (x1, y1, x2, y2) in found.named(labels):
         detection, result = Detection2D(header=header), ObjectHypothesisWithPose()
-        result.hypothesis.class_id, result.hypothesis.score = labels[int(label)], score
+        result.hypothesis.class_id, result.hypothesis.score = label, score
         detection.results.append(result)
         box = detection.bbox
         box.center.position.x, box.center.position.y = (x1 + x2) / 2, (y1 + y2) / 2
@@ -55,9 +59,9 @@ def detections_message(
     return message
 
 
-def read_detections(message: bytes) -> list[tuple[str, float, list[float]]]:
+def read_detections(message: bytes) -> list[Named]:
     """Each label, score and corners, as rclpy's own deserializer sees them."""
-    found = []
+    found: list[Named] = []
     for detection in deserialize_message(message, Detection2DArray).detections:
         box, best = detection.bbox, detection.results[0].hypothesis
         x, y, dx, dy = box.center.position.x, box.center.position.y, box.size_x / 2, box.size_y / 2

@@ -16,9 +16,10 @@ from amr_trt.ros import link
 from amr_trt.ros.link import HEALTH_TOPIC, LIMIT_TOPIC, RUNG_TOPIC
 from amr_trt.ros.stop import STOP_TOPIC, Stop
 
-_PERIOD_S = 5.0
-_TYPE = "nav2_msgs/msg/SpeedLimit"
+_SEARCH_EVERY_S = 5.0
+_LIMIT_TYPE = "nav2_msgs/msg/SpeedLimit"
 _OURS = (link.FROM_WATCHDOG, link.FROM_PIPELINE)
+# These topics carry something else, so none can be a source of limits.
 _TAKEN = (
     "healthy",
     "motion_lock",
@@ -28,31 +29,6 @@ _TAKEN = (
     HEALTH_TOPIC,
     RUNG_TOPIC,
 )
-
-
-class Audience:
-    def __init__(self, node: Node, limit: Publisher) -> None:
-        self._node, self._limit = node, limit
-        self._checked_s, self._warning = monotonic(), ""
-
-    def warning(self) -> str:
-        if self._limit.get_subscription_count() > 1:  # One is our own.
-            self._warning = ""
-        elif monotonic() - self._checked_s > _PERIOD_S:
-            self._checked_s, self._warning = monotonic(), self._search()
-        return self._warning
-
-    def _search(self) -> str:
-        node, ours = self._node, self._limit.topic_name
-        for topic, types in node.get_topic_names_and_types():
-            if _TYPE in types and topic != ours and topic.endswith("/speed_limit"):
-                names = {each.node_name for each in node.get_subscriptions_info_by_topic(topic)}
-                if names and node.get_name() not in names:  # Else it has a watchdog of its own.
-                    return (
-                        f"Nothing obeys {ours}, and `{min(names)}` listens on {topic}. Use its "
-                        "namespace, or remap `speed_limit`."
-                    )
-        return ""
 
 
 class Brakes:
@@ -82,7 +58,7 @@ class Brakes:
         periodic = {source for source, topic in self._topics.items() if topic in repeating}
         sources = Sources(periodic, self._topics.keys() - periodic, LIMIT_TOPIC, self._publishers)
         self._memory = LimitMemory(self.limits, sources, path, reset, monotonic())
-        self._audience = Audience(node, self._limit)
+        self._audience = _Audience(node, self._limit)
 
     def faults(self) -> list[str]:
         return [*self.limits.problems.values(), *self._memory.faults()] if self._limit else []
@@ -158,3 +134,30 @@ def _check_source(node: Node, topic: str) -> None:
         raise UserError(f"`speed_sources` has {topic!r}; expected a topic.") from None
     if resolved in map(node.resolve_topic_name, _TAKEN):
         raise UserError(f"`speed_sources` has {topic!r}, which carries no SpeedLimit. Remove it.")
+
+
+class _Audience:
+    """Notices that Nav2 listens for a limit somewhere else, as in another namespace."""
+
+    def __init__(self, node: Node, limit: Publisher) -> None:
+        self._node, self._limit = node, limit
+        self._checked_s, self._warning = monotonic(), ""
+
+    def warning(self) -> str:
+        if self._limit.get_subscription_count() > 1:  # One is our own.
+            self._warning = ""
+        elif monotonic() - self._checked_s > _SEARCH_EVERY_S:
+            self._checked_s, self._warning = monotonic(), self._search()
+        return self._warning
+
+    def _search(self) -> str:
+        node, ours = self._node, self._limit.topic_name
+        for topic, types in node.get_topic_names_and_types():
+            if _LIMIT_TYPE in types and topic != ours and topic.endswith("/speed_limit"):
+                names = {each.node_name for each in node.get_subscriptions_info_by_topic(topic)}
+                if names and node.get_name() not in names:  # Else it has a watchdog of its own.
+                    return (
+                        f"Nothing obeys {ours}, and `{min(names)}` listens on {topic}. Use its "
+                        "namespace, or remap `speed_limit`."
+                    )
+        return ""

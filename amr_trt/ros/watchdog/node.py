@@ -2,7 +2,7 @@
 
 import os
 from time import monotonic, time_ns
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
@@ -13,6 +13,7 @@ from sensor_msgs.msg import BatteryState
 from std_srvs.srv import Trigger
 
 from amr_trt.core.errors import UserError
+from amr_trt.core.observers import Observers
 from amr_trt.power.config import Config
 from amr_trt.power.governor import Governor
 from amr_trt.power.hardware import Hardware
@@ -21,11 +22,9 @@ from amr_trt.power.state_file import state_path
 from amr_trt.ros import link
 from amr_trt.ros.logs import Problems
 from amr_trt.ros.middleware.inbox import Inbox
+from amr_trt.ros.middleware.lifecycle import given_parameters
 from amr_trt.ros.watchdog.brakes import Brakes
 from amr_trt.ros.watchdog.status import Status
-
-if TYPE_CHECKING:
-    from amr_trt.ros.telemetry.watchdog import WatchdogMetrics
 
 _STALL_S = 0.4  # Between two ticks.
 _SENDERS = 10  # The depth for `health`, so that one pipeline's report does not replace another's.
@@ -34,10 +33,10 @@ _REPORT_TYPE = "diagnostic_msgs/msg/DiagnosticArray"
 
 
 class Watchdog:
-    def __init__(
-        self, node: Node, config: Config, hardware: Hardware, metrics: "WatchdogMetrics | None"
-    ) -> None:
-        self._node, self._config, self._hardware, self._metrics = node, config, hardware, metrics
+    def __init__(self, node: Node, config: Config, hardware: Hardware) -> None:
+        self._node, self._config, self._hardware = node, config, hardware
+        # The governor, when its sample was taken, whether all is healthy, and the speed in percent.
+        self.ticks: Observers[[Governor, float, bool, float]] = Observers()
         self.governor = Governor(config, hardware.left_on)
         node.create_service(Trigger, _RESET_SERVICE, self._reset)
         service = node.resolve_service_name(_RESET_SERVICE)
@@ -56,7 +55,7 @@ class Watchdog:
         about = ParameterDescriptor(description="A rung's name, to stay on.", dynamic_typing=True)
         self.governor.pin(str(node.declare_parameter("pin", "", about).value))
         node.add_on_set_parameters_callback(self._set)
-        for key in sorted(node._parameter_overrides.keys() - node._parameters.keys()):
+        for key in sorted(key for key in given_parameters(node) if not node.has_parameter(key)):
             node.get_logger().warning(f"Ignoring the parameter `{key}`. Settings go in `--config`.")
         # Simulated time can stand still, and silence must be noticed all the same.
         node.create_timer(link.PERIOD_S, self._tick, clock=Clock(clock_type=ClockType.STEADY_TIME))
@@ -84,8 +83,7 @@ class Watchdog:
         self._brakes.publish(sight.healthy, min(sight.speed_percent, governor.step.speed_percent))
         self._orders.publish(link.pack_order(governor.order, self._brakes.fallback()))
         self._status.publish(sight, self._pipelines.warnings(), now_s)
-        if self._metrics:
-            self._metrics.hear(governor, sampled_s, sight.healthy, self._brakes.percent)
+        self.ticks.notify(governor, sampled_s, sight.healthy, self._brakes.percent)
 
     def _hear_health(self, message: DiagnosticArray, sent_ns: int) -> None:
         """A report may have waited in a queue, or come through a bridge or from a bag."""

@@ -59,8 +59,10 @@ def run(config: Config, root: Path, dry_run: bool, ros_args: Sequence[str]) -> N
         hardware = Hardware(root, config, dry_run)
         # Until the policy has had a reading, the board may be hot.
         stack.callback(lambda: hardware.close(watchdog is None or watchdog.governor.state.hot))
-        watchdog = Watchdog(node, config, hardware, metrics)
+        watchdog = Watchdog(node, config, hardware)
         stack.callback(watchdog.leave)
+        if metrics:
+            stack.callback(watchdog.ticks.subscribe(metrics.hear))
         executor = SingleThreadedExecutor()
         executor.add_node(node)
         while not stopping and hardware.error is None:

@@ -13,7 +13,7 @@ from amr_trt.ros.logs import Problems
 from amr_trt.ros.watchdog.brakes import Brakes
 
 _PERIOD_S = 1.0
-OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
+_OK, _WARN, _ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
 
 class Status:
@@ -31,7 +31,7 @@ class Status:
             self._notes.append(f"This board throttles at {throttle_c:g} °C: lower `emergency_c`.")
 
     def publish(self, sight: PipelineSight, warnings: list[str], now_s: float) -> None:
-        found = self._findings(sight, now_s) + [(WARN, text) for text in warnings]
+        found = self._findings(sight, now_s) + [(_WARN, text) for text in warnings]
         findings = sorted((finding for finding in found if finding[1]), reverse=True)
         by_cause = {"".join(c for c in text if not c.isdigit()): text for _, text in findings}
         if by_cause.keys() == self._causes and now_s - self._sent_s < _PERIOD_S:
@@ -41,7 +41,7 @@ class Status:
         self._causes, self._sent_s = set(by_cause), now_s
         values = self._values(sight).items()
         status = DiagnosticStatus(
-            level=findings[0][0] if findings else OK,
+            level=findings[0][0] if findings else _OK,
             name=self._node.get_fully_qualified_name(),
             message=" ".join(by_cause.values()) or "OK",
             hardware_id=self._hardware.sensors.name if self._hardware.sensors else "",
@@ -59,7 +59,7 @@ class Status:
         if governor.state.reason:
             warnings.append(f"On the rung `{governor.step.name}`: {governor.state.reason}.")
         (errors if sight.alarm else warnings).append(sight.text)
-        return [(ERROR, text) for text in errors] + [(WARN, text) for text in warnings]
+        return [(_ERROR, text) for text in errors] + [(_WARN, text) for text in warnings]
 
     def _values(self, sight: PipelineSight) -> dict[str, object]:
         state, sample = self._governor.state, self._governor.sample

@@ -1,0 +1,39 @@
+"""`amr-trt health`: whether a supervisor should be content with the running nodes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from amr_trt.core.health import CAMERA, Fault, Health, Part, State
+
+_BROKEN = (State.STALE, State.FAILED)
+
+
+class Checkup(NamedTuple):
+    """Of all the processes that report. With none, nothing is well."""
+
+    well: bool
+    seeing: bool
+    parts: list[Part]
+
+    @classmethod
+    def of(cls, healths: Sequence[Health], watchdog_losses: Sequence[str]) -> "Checkup":
+        parts = [part for health in healths for part in health.parts]
+        if loss := max(watchdog_losses, default=""):
+            parts.append(Part("watchdog", "", State.FAILED, Fault.SILENT, loss))
+        well = bool(healths) and all(map(is_well, healths)) and not loss
+        return cls(well, bool(healths) and all(health.seeing for health in healths), parts)
+
+
+def is_well(health: Health) -> bool:
+    """It asks less than `Health.seeing`.
+
+    Starting, building and standby are no faults: a restart would only begin them again.
+    """
+    if any(part.required and part.state is State.FAILED for part in health.parts):
+        return False
+    if any(part.state is State.BUILDING for part in health.parts):
+        return True  # Nothing takes frames yet, so the rest may well be stale.
+    has_eyes = any(part.state not in _BROKEN for part in health.parts if part.kind == CAMERA)
+    return has_eyes and not any(
+        part.required and part.state is State.STALE for part in health.parts
+    )
