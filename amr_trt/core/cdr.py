@@ -1,9 +1,12 @@
 """ROS 2 messages as bytes, read and written with no ROS.
 
-Building a typed message takes longer than inference, and reading one copies its pixels.
+Building a typed message takes longer than inference, and reading one copies its pixels. Each task
+and sensor lists its messages' fields to the reader and the writer here, which alone know the byte
+order, the alignment and how texts and stamps are laid out.
 """
 
 import struct
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,13 +15,16 @@ from amr_trt.core.errors import FrameError
 from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes
 
-PREAMBLE = b"\0\1\0\0"  # Little-endian CDR. Offsets count from its end.
-STAMP = struct.Struct("<iI")
-MAX_TEXT_BYTES = 1024  # Each detection repeats the frame_id.
+STAMP_BYTES = slice(4, 12)  # Where the stamp is in a message that starts with a header.
+_PREAMBLE = b"\0\1\0\0"  # Little-endian CDR. Offsets count from its end.
 _PLAIN_CDR = (b"\0\0", b"\0\1", b"\0\6", b"\0\7")  # Versions 1 and 2 lay these messages out alike.
+_STAMP = struct.Struct("<iI")
+_MAX_TEXT_BYTES = 1024  # Each detection repeats the frame_id.
 
 
 class CdrReader:
+    """Gives a message's fields in order, or else raises `FrameError`."""
+
     def __init__(self, message: bytes | memoryview) -> None:
         if bytes(message[:2]) not in _PLAIN_CDR:
             raise FrameError("the message is not plain CDR. Check the publisher's middleware.")
@@ -35,9 +41,9 @@ class CdrReader:
 
     def text(self) -> str:
         size = self.word()
-        if size > MAX_TEXT_BYTES:
+        if size > _MAX_TEXT_BYTES:
             raise FrameError(
-                f"the message has a text of {size} bytes, over the limit of {MAX_TEXT_BYTES}. "
+                f"the message has a text of {size} bytes, over the limit of {_MAX_TEXT_BYTES}. "
                 "Shorten its frame_id or encoding."
             )
         start = self._take(size)
@@ -63,30 +69,75 @@ class CdrReader:
 
 
 class CdrWriter:
-    def __init__(self) -> None:
-        self._body = bytearray()
+    """Takes a message's fields in order.
+
+    Where that is too slow for every frame, write the pieces that repeat once and keep them, and
+    give them to `join_pieces`. `offset` is how far past a multiple of 8 such a piece will start.
+    """
+
+    def __init__(self, offset: int = 0) -> None:
+        self._offset, self._body = offset, bytearray()
+
+    def align(self, size: int) -> "CdrWriter":
+        """Pads for a next field of `size` bytes."""
+        self._body += bytes(-(self._offset + len(self._body)) % size)
+        return self
 
     def numbers(self, layout: str, *values: float) -> "CdrWriter":
         """`layout` is as for `struct`. It is aligned for its first field, which is its largest."""
-        self._body += bytes(
-            -len(self._body) % struct.calcsize("<" + layout.lstrip("0123456789")[0])
-        )
+        self.align(struct.calcsize("<" + layout.lstrip("0123456789")[0]))
         self._body += struct.pack("<" + layout, *values)
         return self
 
     def text(self, text: str) -> "CdrWriter":
         encoded = text.encode(errors="surrogateescape") + b"\0"
-        self.numbers("I", len(encoded))._body += encoded
+        self.numbers("I", len(encoded))
+        self._body += encoded
         return self
 
     def header(self, stamp_ns: int, frame_id: str) -> "CdrWriter":
-        return self.numbers("iI", *divmod(stamp_ns, 10**9)).text(frame_id)
+        self.align(4)
+        self._body += pack_stamp(stamp_ns)
+        return self.text(frame_id)
+
+    def piece(self) -> bytes:
+        return bytes(self._body)
 
     def finish(self, tail: Bytes | None = None) -> bytes:
-        """`tail` is a last field of bytes, which is copied only once."""
+        """The whole message. `tail` is a last field of bytes, which is copied only once."""
         if tail is None:
-            return PREAMBLE + self._body
-        return b"".join((PREAMBLE, self.numbers("I", tail.size)._body, tail.data))
+            return _PREAMBLE + self._body
+        self.numbers("I", tail.size)
+        return b"".join((_PREAMBLE, self._body, tail.data))
+
+
+def pack_stamp(stamp_ns: int) -> bytes:
+    """A piece of 8 bytes, so the offset is the same after it as before."""
+    return _STAMP.pack(*divmod(stamp_ns, 10**9))
+
+
+def numbers_packer(layout: str) -> Callable[..., bytes]:
+    """Makes pieces as `CdrWriter.numbers` would, but the piece before must do the aligning."""
+    return struct.Struct("<" + layout).pack
+
+
+def join_pieces(pieces: list[bytes]) -> bytes:
+    return b"".join([_PREAMBLE, *pieces])
+
+
+def unpack_header(message: bytes) -> tuple[int, str]:
+    """The stamp and frame_id of any message that starts with a header."""
+    return CdrReader(message).header()
+
+
+def carry_nanoseconds(message: bytes) -> bytes:
+    """Moves whole seconds out of the stamp's nanosec: a bag's publisher cannot be corrected."""
+    reader = CdrReader(message)
+    seconds, nanoseconds = reader.word("i"), reader.word()
+    if nanoseconds < 10**9 or seconds + nanoseconds // 10**9 >= 2**31:
+        return message
+    stamp = struct.pack(reader.order + "iI", *divmod(seconds * 10**9 + nanoseconds, 10**9))
+    return message[: STAMP_BYTES.start] + stamp + message[STAMP_BYTES.stop :]
 
 
 def pack_image(frame: Frame) -> bytes:

@@ -10,10 +10,10 @@ from functools import cached_property
 from itertools import islice, pairwise
 from pathlib import Path
 
+from amr_trt.core.cdr import carry_nanoseconds
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.frame import Frame
 from amr_trt.core.sensor import Sensor
-from amr_trt.sensors.camera.messages import carry_nanoseconds
 from amr_trt.sensors.camera.sensor import CameraSensor
 from amr_trt.sources.bags.bag import Bag
 from amr_trt.sources.bags.images import choose_topic

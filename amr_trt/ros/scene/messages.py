@@ -2,7 +2,6 @@
 
 import array
 import math
-import struct
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,9 @@ from nav_msgs.msg import OccupancyGrid
 from sensor_msgs.msg import LaserScan, PointCloud2, PointField
 from visualization_msgs.msg import Marker, MarkerArray
 
-from amr_trt.core.cdr import PREAMBLE, STAMP
 from amr_trt.scene.records import Floats, Grid, Objects, Scan, Transform
-from amr_trt.tasks.boxes.messages import _text
+from amr_trt.tasks.boxes.messages import pack_3d
 
-# The score; a position, no turn and no covariance; the same pose again, and the box's size.
-_NUMBERS = struct.Struct("<d3d24xd288x3d24xd3d")
-_ONE = (1).to_bytes(4, "little")
 _COLOURS = {"depth": (0.1, 0.8, 0.3, 0.5), "ground": (1.0, 0.6, 0.0, 0.5)}
 _WHITE = (1.0, 1.0, 1.0, 1.0)
 _LEAST_M = 0.05  # RViz refuses a scale of 0.
@@ -27,18 +22,10 @@ Triple = tuple[float, float, float]
 
 
 def pack_objects(objects: Objects, stamp_ns: int) -> bytes:
-    header = STAMP.pack(*divmod(stamp_ns, 10**9)) + _text(objects.frame_id)
-    body = bytearray(header + len(objects.labels).to_bytes(4, "little"))
+    """As a `vision_msgs/Detection3DArray`."""
     columns = (objects.scores, objects.ids, objects.centres_m, objects.sizes_m)
-    for label, score, id, centre, size in zip(
-        objects.labels, *(column.tolist() for column in columns), strict=True
-    ):
-        body += header + _ONE + _text(label)
-        body += bytes(-len(body) % 8)
-        body += _NUMBERS.pack(score, *centre, 1, *centre, 1, *size) + _text(
-            str(id) if id >= 0 else ""
-        )
-    return PREAMBLE + body
+    rows = list(zip(objects.labels, *(column.tolist() for column in columns), strict=True))
+    return pack_3d(stamp_ns, objects.frame_id, rows)
 
 
 def _fields(*names: str) -> list[PointField]:

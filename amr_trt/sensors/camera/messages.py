@@ -1,12 +1,12 @@
 """Serialized image messages to frames, reading the pixels where they lie."""
 
 import re
-import struct
 from typing import Any
 
 from numpy.typing import NDArray
 
-from amr_trt.core.cdr import CdrReader
+from amr_trt.core.cdr import CdrReader, carry_nanoseconds
+from amr_trt.core.cdr import unpack_header as unpack_header
 from amr_trt.core.encodings import is_depth
 from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes, Image
@@ -43,21 +43,6 @@ def unpack_depth(message: bytes, compressed: bool) -> tuple[NDArray[Any], int, s
         return depth_values(*_image_fields(reader)), stamp_ns, frame_id
     format = reader.text()
     return decode_depth(reader.data(), format), stamp_ns, frame_id
-
-
-def unpack_header(message: bytes) -> tuple[int, str]:
-    """The stamp and frame_id of any message that starts with a header."""
-    return CdrReader(message).header()
-
-
-def carry_nanoseconds(message: bytes) -> bytes:
-    """Moves whole seconds out of the stamp's nanosec: a bag's publisher cannot be corrected."""
-    reader = CdrReader(message)
-    seconds, nanoseconds = reader.word("i"), reader.word()
-    if nanoseconds < 10**9 or seconds + nanoseconds // 10**9 >= 2**31:
-        return message
-    stamp = divmod(seconds * 10**9 + nanoseconds, 10**9)
-    return message[:4] + struct.pack(reader.order + "iI", *stamp) + message[12:]
 
 
 def holds_depth(message: bytes, type: str, topic: str = "") -> bool:

@@ -14,10 +14,9 @@ from time import monotonic_ns
 
 import numpy as np
 
-from amr_trt.core.cdr import pack_image
+from amr_trt.core.cdr import pack_image, unpack_header
 from amr_trt.core.errors import FrameError
 from amr_trt.core.frame import Frame
-from amr_trt.sensors.camera.messages import unpack_header
 from amr_trt.sources.bags.message import Topic
 
 _ENTRY_BYTES = 256  # Python's own, so that small messages count too.
