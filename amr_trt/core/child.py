@@ -9,10 +9,11 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeVar, cast
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple, TypeVar, cast
 
 from amr_trt.core.errors import GpuFault, UserError
 
@@ -61,9 +62,7 @@ def run_child(
     The child stands still while the board `is_hot`, and that time does not count towards
     `timeout_s`. If `is_hot` raises, the child is killed. It never outlives this process.
     """
-    with _memory_file() as job, _memory_file() as answer, _memory_file() as errors:
-        pickle.dump(call, job)
-        job.seek(0)
+    with _files(call) as (job, answer, errors):
         child = subprocess.Popen(
             [sys.executable, "-m", __name__, str(os.getpid())],
             stdin=job,
@@ -93,12 +92,25 @@ def warn_parent(text: str) -> None:
     print(_WARNING + text, file=sys.stderr, flush=True)
 
 
-def _memory_file() -> BinaryIO:
-    """Not a pipe, which can outlive a child, nor on a disk, which can be full or read-only."""
-    return open(os.memfd_create("amr_trt"), "w+b")
+@contextmanager
+def _files(call: Callable[[], object]) -> Iterator[list[IO[bytes]]]:
+    """For the job, the answer and the errors. They are not pipes, which can outlive a child."""
+    with ExitStack() as stack:
+        try:
+            files: list[IO[bytes]] = [stack.enter_context(TemporaryFile()) for _ in range(3)]
+            pickle.dump(call, files[0])
+            files[0].seek(0)
+        except OSError as error:
+            with suppress(OSError):  # Closing tries to write again.
+                stack.close()
+            raise UserError(
+                f"Cannot write in the temporary folder: {error.strerror}. "
+                "Set TMPDIR to one with room."
+            ) from None
+        yield files
 
 
-def _was_read(job: BinaryIO) -> bool:
+def _was_read(job: IO[bytes]) -> bool:
     """A child reads only once it is tied to its parent. Paused sooner, it could stay for good."""
     return os.lseek(job.fileno(), 0, os.SEEK_CUR) > 0  # The two share the file's position.
 

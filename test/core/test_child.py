@@ -69,3 +69,9 @@ def test_a_paused_child_dies_with_its_parent(tmp_path, nested):
         finally:
             parent.kill()
     until(lambda: state(pid) == psutil.STATUS_ZOMBIE)
+
+
+def test_a_temporary_folder_that_takes_no_files_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    with pytest.raises(UserError, match="Set TMPDIR"):
+        run_child("it", os.getpid)
