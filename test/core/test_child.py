@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from functools import partial
@@ -13,6 +14,7 @@ import psutil
 import pytest
 
 from amr_trt.core.child import ChildFailed, ChildTimedOut, run_child
+from amr_trt.core.errors import UserError
 from support.children import note_pid_and_wait, until, warn_and_crash
 
 
