@@ -69,9 +69,12 @@ def starts_a_node(name, *words):
 
 
 def pages():
+    """`build --config` reads its file through ROS."""
     for page in PAGES:
         if found := commands(page, "amr-trt"):
-            with_node = any(starts_a_node(*command) for command in found)
+            with_node = any(
+                starts_a_node(*c) or (c[0] == "build" and "--config" in c) for c in found
+            )
             yield pytest.param(page, marks=[pytest.mark.node] if with_node else [])
 
 
@@ -101,3 +104,9 @@ def test_a_pages_commands_run(page, files, tmp_path, monkeypatch, capsys):
             assert code == 2 and "GPU" in said.err.splitlines()[-1], said
         else:
             assert code == 0, (words, said)
+
+
+def test_the_manual_is_read():
+    """Else a change in how pages show their commands would leave the test above with none."""
+    shown = {command[0] for page in PAGES for command in commands(page, "amr-trt")}
+    assert shown >= {"run", "replay", "suite", "quantize", "watchdog"}

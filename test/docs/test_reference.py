@@ -69,6 +69,7 @@ def test_the_commands_are_listed():
 
 def test_every_flag_that_a_table_or_a_mention_gives_exists():
     known = {command: flags_of(command) for command in COMMANDS}
+    assert any(row.get("Flag") for page in PAGES for row in rows(page))
     for page in PAGES:
         for text in quoted(prose(page)):
             command = text.removeprefix("amr-trt ").split()[0]
@@ -84,9 +85,9 @@ def test_the_launch_arguments_are_listed():
     declared = {key.value for key in table.value.keys}
     listed = {q for r in rows("configuration.md") for q in quoted(r.get("Launch argument", ""))}
     assert listed == declared
-    for page in PAGES:
-        for words in commands(page, "ros2 launch amr_trt perception.launch.py"):
-            assert {word.partition(":=")[0] for word in words} <= declared, page
+    launch = "ros2 launch amr_trt perception.launch.py"
+    words = [word for page in PAGES for line in commands(page, launch) for word in line]
+    assert words and {word.partition(":=")[0] for word in words} <= declared
 
 
 def test_the_public_names_are_listed_and_load():

@@ -138,6 +138,7 @@ def test_the_image_installs_the_ros_packages_that_ros_core_lacks():
     in_ros_core += "sensor_msgs std_msgs visualization_msgs builtin_interfaces"
     keys = {key.text for key in ElementTree.parse(ROOT / "package.xml").iter("exec_depend")}
     dockerfile = (ROOT / "docker/Dockerfile").read_text()
+    assert "vision_msgs" in keys
     for key in keys - set(in_ros_core.split()):
         assert key.replace("_", "-") in dockerfile
 

@@ -29,10 +29,11 @@ def test_ros2_run_finds_the_command(prefix: Path) -> None:
 
 @pytest.mark.parametrize("folder", ["launch", "config", "models"])
 def test_data_files_are_installed(prefix: Path, folder: str) -> None:
-    for source in ROOT.glob(f"{folder}/*"):
-        if source.suffix in {".py", ".yaml", ".xml", ".rviz"}:
-            installed = prefix / "share/amr_trt" / folder / source.name
-            assert installed.read_bytes() == source.read_bytes()
+    sources = [p for p in ROOT.glob(f"{folder}/*") if p.suffix in {".py", ".yaml", ".xml", ".rviz"}]
+    assert sources
+    for source in sources:
+        installed = prefix / "share/amr_trt" / folder / source.name
+        assert installed.read_bytes() == source.read_bytes()
 
 
 @pytest.mark.usefixtures("prefix")

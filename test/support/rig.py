@@ -7,9 +7,9 @@ from amr_trt.core.frame import Frame
 from amr_trt.core.image import Image
 from amr_trt.core.results import Detections, Result, Selection
 from amr_trt.scene.config import SceneConfig
-from amr_trt.scene.events import Calibration, DepthImage
+from amr_trt.scene.events import Calibration, DepthImage, Outputs
 from amr_trt.scene.perceiver import CameraSetup, Perceiver
-from amr_trt.scene.records import Outputs, Transform
+from amr_trt.scene.records import Transform
 from support.scenes import BASE, FLAT, LABELS, OPTICAL, Camera
 
 CAMERA = Camera(width=160, height=120)

@@ -10,6 +10,7 @@ from pathlib import Path
 import motmetrics
 import numpy as np
 
+from amr_trt.core.results import Detections
 from amr_trt.scene.tracking.reuse import Reuse
 from amr_trt.scene.tracking.tracker import Tracker
 
@@ -127,7 +128,7 @@ def follow(tracker, shots, told=False):
     results = []
     for before, shot in zip([shots[0], *shots], shots, strict=False):
         camera = turned(shot.yaw - before.yaw) if told else None
-        results.append((shot.rows, tracker.update(shot.rows, shot.stamp_ns, camera)))
+        results.append((shot.rows, tracker.update(Detections(shot.rows), shot.stamp_ns, camera)))
     return results
 
 
@@ -153,9 +154,11 @@ def reusing(frames, shots, config):
     for frame, shot in zip(frames, shots, strict=True):
         age_ns = reuse.reusable_age_ns(frame)
         if age_ns is None:
-            results.append((shot.rows, tracker.update(shot.rows, frame.stamp_ns)))
+            results.append((shot.rows, tracker.update(Detections(shot.rows), frame.stamp_ns)))
             reuse.inferred(frame)
         else:
-            results.append(tracker.predict(frame.stamp_ns, (frame.image.width, frame.image.height)))
+            size = frame.image.width, frame.image.height
+            predicted, ids = tracker.predict(frame.stamp_ns, size)
+            results.append((predicted.rows, ids))
         ages_ns.append(age_ns or 0)
     return results, np.array(ages_ns)
