@@ -10,6 +10,7 @@ import numpy as np
 from amr_trt.core.image import Bytes
 from amr_trt.core.kernels import DecodeKernels, KernelMemory
 from amr_trt.core.results import Detections, Result, Selection, Tensor
+from amr_trt.core.trial import TrialRules
 
 Tensors = Mapping[str, Tensor]
 Shapes = dict[str, tuple[int, ...]]
@@ -34,6 +35,7 @@ class Task(ABC):
     labels: tuple[str, ...] = ()  # Of its boxes.
     mask_labels: Mapping[str, tuple[str, ...]] = MappingProxyType({})  # By each mask's name.
     topics: Sequence[ResultTopic]  # Each gets a message for every result.
+    trial = TrialRules()  # What an update to a model of this kind must show.
 
     @abstractmethod
     def decode(self, outputs: Tensors, placement: Any, selection: Selection) -> Detections:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from amr_trt.core.image import Image
+from amr_trt.core.sensor import CameraConfig
 from amr_trt.engines.choice import exact_plan
 from amr_trt.engines.layers import EngineLayer
 from amr_trt.optimize.timing import time_in_turns
@@ -24,6 +26,9 @@ def profile(config: PipelineConfig, details: bool) -> Report:
     """Only a plan that was built with `details` tells its precisions, so that is another plan."""
     (settings,) = config.models
     model = load_for(config, settings)
+    picture = model.picture
+    pixels = np.random.default_rng(0).integers(0, 256, (*picture.size[::-1], 3), np.uint8)
+    noise = Image.from_array(pixels)
     with closing(open_gpu(config)) as backend:
         from amr_trt.backends.cuda.stopwatch import GpuStopwatch  # It loads CUDA.
 
@@ -34,9 +39,7 @@ def profile(config: PipelineConfig, details: bool) -> Report:
         with closing(backend.runner(model, plan, 0, {})) as runner:
             (rounds,) = time_in_turns([GpuStopwatch(backend.device, runner.slots).run_engine])
         plain = backend.plain(model, plan)
-        pixels = np.random.default_rng(0).integers(0, 256, plain.input.shape)
-        gain, offset = model.picture.preprocess.gain, model.picture.preprocess.offset
-        plain.input[...] = pixels * gain[:, None, None] + offset[:, None, None]
+        picture.fill(noise, picture.placement(noise, CameraConfig()), plain.input)
         runs = plain.time_layers(_RUNS)
         with backend.device.current():
             layers = engine.layers()

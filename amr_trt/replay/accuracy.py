@@ -114,12 +114,12 @@ class Dataset:
             found += [
                 {
                     "image_id": image["id"],
-                    "category_id": ids[outcome.labels[int(label)]],
+                    "category_id": ids[label],
                     "bbox": [x1, y1, x2 - x1, y2 - y1],
                     "score": score,
                 }
-                for x1, y1, x2, y2, score, label in outcome.detections.rows.tolist()
-                if outcome.labels[int(label)] in ids
+                for label, score, (x1, y1, x2, y2) in outcome.detections.named(outcome.labels)
+                if label in ids
             ]
         with contextlib.redirect_stdout(io.StringIO()):
             truth, detected = COCO(), COCO()

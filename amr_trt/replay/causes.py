@@ -10,12 +10,12 @@ from amr_trt.core.frame import Frame
 from amr_trt.core.image import Image
 from amr_trt.core.results import Result
 from amr_trt.pipeline.serial import SerialPipeline
-from amr_trt.replay.changes import changes_between, harm
 from amr_trt.replay.comparison import Comparison
-from amr_trt.replay.golden import Stored
+from amr_trt.replay.golden import StoredFrame
 from amr_trt.replay.reasons import some
 from amr_trt.replay.scene.settings import REPLAY_OPTIONS
 from amr_trt.replay.store import line_of
+from amr_trt.tasks.boxes.changes import changes_between, harm
 
 Differences = dict[str, dict[str, Any]]
 
@@ -143,9 +143,9 @@ def colours_are_swapped(pipeline: SerialPipeline, comparison: Comparison) -> boo
         if not isinstance(outcome, Result):
             return False
         old = [change.old for change in exhibit.changes if change.old]
-        new = Stored.of(line_of(outcome)).found
+        new = StoredFrame.of(line_of(outcome)).found
         before += exhibit.harm
-        after += harm(changes_between(old, new, comparison.limits, comparison.tolerances))
+        after += harm(changes_between(old, new, comparison.limits))
     return after < before * _CURED
 
 

@@ -11,10 +11,10 @@ from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes
 from amr_trt.core.results import Named
 from amr_trt.core.task import Task
-from amr_trt.replay.changes import KINDS, Change, Limits, Tolerances, changes_between, harm
-from amr_trt.replay.golden import Golden, Stored
-from amr_trt.replay.scene.check import Moment
-from amr_trt.replay.scene.comparison import SceneComparison
+from amr_trt.replay.golden import Golden, StoredFrame
+from amr_trt.replay.scene.comparison import Moment, SceneComparison
+from amr_trt.replay.tolerances import Tolerances
+from amr_trt.tasks.boxes.changes import KINDS, Change, ChangeLimits, changes_between, harm
 from amr_trt.tasks.boxes.people import Flicker, LostPeople, is_person
 
 _WORST_FRAMES = 6
@@ -56,7 +56,7 @@ class Exhibit:
 
     harm: float
     number: int
-    frame: Stored
+    frame: StoredFrame
     changes: list[Change]
     bgr: Bytes
 
@@ -74,25 +74,27 @@ class Comparison:
     ) -> None:
         self.golden, self.task, self.tolerances, self.scene = golden, task, tolerances, scene
         self.data_changes = 0
-        self.first_data_change: tuple[str, Stored] | None = None
+        self.first_data_change: tuple[str, StoredFrame] | None = None
         before = golden.about["settings"] if golden else {"score": score, "iou": 1.0}
-        self.limits = Limits((before["score"], score), before["iou"])
+        self.limits = ChangeLimits(
+            (before["score"], score), before["iou"], tolerances.score_margin, tolerances.min_iou
+        )
         self.total = Tally()
         self.classes: dict[str, Tally] = defaultdict(Tally)
         self.relabels: Counter[tuple[str, str]] = Counter()
         self.frames = self.compared = 0
-        self.first_extra: Stored | None = None
-        self.surest_loss: tuple[float, str, Stored] | None = None
+        self.first_extra: StoredFrame | None = None
+        self.surest_loss: tuple[float, str, StoredFrame] | None = None
         self.sure_losses = 0
         self.people = LostPeople(self.limits.scores, self.limits.nms_iou, tolerances.score_margin)
-        self.surest_person: tuple[float, str, Stored] | None = None
+        self.surest_person: tuple[float, str, StoredFrame] | None = None
         self.flicker = Flicker()
         self.timeline = {name: array("H") for name in ("found", *KINDS)}
         self.stamps_ns = array("q")
         self._shifts = np.zeros(4)
         self._worst: list[Exhibit] = []
 
-    def add(self, now: Stored, frame: Frame) -> list[Change]:
+    def add(self, now: StoredFrame, frame: Frame) -> list[Change]:
         self.frames += 1
         self.stamps_ns.append(now.stamp_ns)
         self.total.now += len(now.found)
@@ -101,7 +103,7 @@ class Comparison:
         before = self.golden and self.golden.take(now)
         if before:
             self.compared += 1
-            changes = changes_between(before.found, now.found, self.limits, self.tolerances)
+            changes = changes_between(before.found, now.found, self.limits)
             for change in changes:
                 self._count(change, now)
             self._count_people(before.found, now)
@@ -125,12 +127,12 @@ class Comparison:
         """Of the boxes that moved: right, down, wider and taller, as shares of their size."""
         return [float(part) for part in self._shifts / max(self.total.kinds["moved"], 1)]
 
-    def _count_people(self, before: list[Named], now: Stored) -> None:
+    def _count_people(self, before: list[Named], now: StoredFrame) -> None:
         for label, score, _ in self.people.add(before, now.found, self.scene.people):
             if not self.surest_person or score > self.surest_person[0]:
                 self.surest_person = score, label, now
 
-    def _count(self, change: Change, where: Stored) -> None:
+    def _count(self, change: Change, where: StoredFrame) -> None:
         (kind, old, new), (label, score, _) = change, change.object
         self.total.add(change)
         self.classes[label].add(change)
@@ -150,7 +152,7 @@ class Comparison:
             size = np.maximum(np.subtract(old[2][2:], old[2][:2]), 1)
             self._shifts += np.concatenate([(low + high) / 2 / size, (high - low) / size])
 
-    def _exhibit(self, now: Stored, changes: list[Change], frame: Frame) -> None:
+    def _exhibit(self, now: StoredFrame, changes: list[Change], frame: Frame) -> None:
         """A frame competes with its neighbours first, so that one event does not fill the page."""
         rivals = [e for e in self._worst if 0 < now.stamp_ns - e.frame.stamp_ns < _SAME_SCENE_NS]
         if not rivals and len(self._worst) == _WORST_FRAMES:

@@ -14,7 +14,7 @@ from amr_trt.core.errors import UserError
 from amr_trt.core.output import current
 from amr_trt.core.results import Named
 from amr_trt.core.task import Tensors
-from amr_trt.replay.scene.stored import StoredScene
+from amr_trt.replay.scene.stored import MaskLabels, StoredScene
 from amr_trt.replay.store import FILES, FORMAT_VERSION, Line
 
 _TRIES = 5
@@ -22,7 +22,7 @@ _DAMAGE = (ValueError, KeyError, TypeError, AttributeError, OverflowError, Recur
 _RESTORE = "Restore it, or delete the golden run and record it again with `--update`."
 
 
-class Stored(NamedTuple):
+class StoredFrame(NamedTuple):
     source: str
     stamp_ns: int
     found: list[Named]
@@ -30,7 +30,7 @@ class Stored(NamedTuple):
     data: Tensors
 
     @classmethod
-    def of(cls, line: Line) -> "Stored":
+    def of(cls, line: Line, mask_labels: MaskLabels | None = None) -> "StoredFrame":
         found: list[Named] = [
             (str(d["label"]), float(d["score"]), [float(side) for side in d["box"]])
             for d in line["detections"]
@@ -38,7 +38,8 @@ class Stored(NamedTuple):
         if not all(len(box) == 4 and math.isfinite(score + sum(box)) for _, score, box in found):
             raise ValueError("a detection is not five numbers")
         data = {name: np.array(x, np.float32) for name, x in line.get("data", {}).items()}
-        return cls(str(line["source"]), int(line["stamp_ns"]), found, StoredScene.of(line), data)
+        scene = StoredScene.of(line, mask_labels)
+        return cls(str(line["source"]), int(line["stamp_ns"]), found, scene, data)
 
     @property
     def key(self) -> int:
@@ -77,7 +78,7 @@ class Golden(ExitStack):
         self._taken = np.zeros(len(keys), np.int64)  # By the first place of each key.
         self._left = np.ones(len(keys), bool)
 
-    def take(self, frame: Stored) -> Stored | None:
+    def take(self, frame: StoredFrame) -> StoredFrame | None:
         """Its golden frame. Where stamps repeat, the nth frame of a stamp gets the nth."""
         first = int(np.searchsorted(self._keys, frame.key))
         place = first + int(self._taken[first : first + 1].sum())
@@ -87,7 +88,7 @@ class Golden(ExitStack):
         self._left[place] = False
         return self._read(self._offsets[place])
 
-    def untaken(self) -> tuple[int, Stored | None]:
+    def untaken(self) -> tuple[int, StoredFrame | None]:
         """How many frames nobody asked for, and the first of them."""
         offsets = self._offsets[self._left]
         return len(offsets), self._read(offsets.min()) if len(offsets) else None
@@ -105,16 +106,16 @@ class Golden(ExitStack):
                     raise
         raise UserError(f"{folder} keeps changing. Wait for the runs that update it.")
 
-    def _read(self, offset: int) -> Stored:
+    def _read(self, offset: int) -> StoredFrame:
         self._lines.seek(offset)
-        return Stored.of(json.loads(self._lines.readline()))
+        return StoredFrame.of(json.loads(self._lines.readline()), self.about.get("masks"))
 
     def _index(self) -> tuple["array[int]", "array[int]"]:
         keys, offsets, offset = array("q"), array("q"), 0
         for number, text in enumerate(self._lines, 1):
             try:
                 if text.strip():
-                    keys.append(Stored.of(json.loads(text)).key)
+                    keys.append(StoredFrame.of(json.loads(text)).key)
                     offsets.append(offset)
             except _DAMAGE:
                 raise UserError(

@@ -1,6 +1,5 @@
 """An incident's own settings as a replay's, and whether the replay gives what the robot gave."""
 
-import base64
 import json
 import logging
 import math
@@ -8,25 +7,23 @@ import os
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
-
+from amr_trt.core.cdr import unpack_header
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.files import shipped_folder
 from amr_trt.core.options import Option, read_yaml
-from amr_trt.core.results import Mask, Named
+from amr_trt.core.results import Named
 from amr_trt.model.load import load_model, locate
 from amr_trt.model.manifest import is_manifest
-from amr_trt.replay.changes import Tolerances
-from amr_trt.replay.scene.lines import mask_keys
+from amr_trt.replay.golden import StoredFrame
 from amr_trt.replay.scene.settings import REPLAY_OPTIONS, ReplayedScene
 from amr_trt.replay.scene.topics import choose_topics
 from amr_trt.replay.store import Line
-from amr_trt.sensors.camera.messages import IMAGE, unpack_header, unpack_image
+from amr_trt.replay.tolerances import Tolerances
+from amr_trt.sensors.camera.messages import IMAGE, unpack_image
 from amr_trt.sources.bags.bag import Bag
 from amr_trt.sources.bags.incidents import Setup, read_setups
 from amr_trt.sources.bags.message import Message, fields_of
@@ -34,6 +31,7 @@ from amr_trt.sources.bags.writer import output_types
 from amr_trt.sources.recording import open_recording
 from amr_trt.tasks.boxes.comparison import SCORE_SLACK, left_over, numbered, pair_up, twins
 from amr_trt.tasks.boxes.messages import DETECTIONS
+from amr_trt.tasks.segmentation.comparison import as_stored, same_numbers
 
 # An incident may come from anywhere. So it chooses no library, no flag of the compiler, no file
 # but a model that has its hash, and nothing that decides a verdict.
@@ -240,20 +238,18 @@ def _checks(
     line: Line, robots: Mapping[str, Message], setup: Setup, score: float
 ) -> Iterator[bool]:
     """For each result that both have, whether they differ only as two back ends may."""
+    ours = StoredFrame.of(line)
     with suppress(FrameError):
         if message := robots.get(setup.detections):
-            ours = [(d["label"], d["score"], d["box"]) for d in line["detections"]]
-            first, second = numbered(_boxes(message), ours)
+            first, second = numbered(_boxes(message), ours.found)
             pairs = pair_up(first, second, twins(first, second), Tolerances.min_iou)
             alone = left_over(first, second, pairs, score)
             yield not any(map(len, alone))
-        for head, png in line.get("masks", {}).items():
-            if message := robots.get(str(setup.masks.get(head))):
+        for mask in ours.scene.masks:
+            if message := robots.get(str(setup.masks.get(mask.name))):
                 image = unpack_image(message.cdr(), "", 0).image
-                mask = Mask(head, (), image.data.reshape(-1, image.step))
-                theirs, mine = map(_classes, (mask_keys([mask])["masks"][head], png))
-                changed = (theirs != mine).mean() if theirs.shape == mine.shape else 1
-                yield bool(100 * changed <= Tolerances.max_mask_change)
+                theirs = as_stored(replace(mask, classes=image.data.reshape(-1, image.step)))
+                yield same_numbers(theirs, mask, Tolerances.max_mask_change)
 
 
 def _boxes(message: Message) -> Iterator[Named]:
@@ -263,7 +259,3 @@ def _boxes(message: Message) -> Iterator[Named]:
         x, y, dx, dy = centre.x, centre.y, box.size_x / 2, box.size_y / 2
         for best in (result.hypothesis for result in detection.results[:1]):
             yield best.class_id, best.score, (x - dx, y - dy, x + dx, y + dy)
-
-
-def _classes(png: str) -> Any:
-    return cv2.imdecode(np.frombuffer(base64.b64decode(png), np.uint8), cv2.IMREAD_UNCHANGED)

@@ -11,40 +11,28 @@ from pathlib import Path
 from typing import Any
 
 from amr_trt.core.errors import UserError
-from amr_trt.core.options import Option
+from amr_trt.core.options import options_of, setting
 from amr_trt.core.output import OutFolder, writing_to
 from amr_trt.core.progress import Progress, silent
 from amr_trt.core.results import Result
 from amr_trt.model.load import sensor_of
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.serial import SerialPipeline
-from amr_trt.replay.changes import Tolerances
 from amr_trt.replay.comparison import Comparison
-from amr_trt.replay.golden import Golden, Stored, has_golden
+from amr_trt.replay.exports import annotated_video, results_mcap
+from amr_trt.replay.golden import Golden, StoredFrame, has_golden
 from amr_trt.replay.report import report
 from amr_trt.replay.run import FrameRunner, replay
 from amr_trt.replay.scene.comparison import SceneComparison
 from amr_trt.replay.scene.settings import ReplayedScene
 from amr_trt.replay.store import FILES, Line, store, write_json
+from amr_trt.replay.tolerances import Tolerances
 from amr_trt.replay.verdict import Verdict, judge, junit, latency_figures
-from amr_trt.replay.video import annotated_video
-from amr_trt.sources.bags.writer import detections_mcap
 from amr_trt.sources.recording import Recording, open_recording
 
 VERDICT, REPORT, JUNIT = REPORTS = ("verdict.json", "report.html", "junit.xml")
 VIDEO, MCAP = "annotated.mp4", "detections.mcap"
 FINISHED = "finished.json"  # A suite's note for `--resume`.
-
-SELECTION_OPTIONS = {
-    "topic": Option(str, "", "The bag's image topic, if it has several."),
-    "start": Option(float, 0.0, "Seconds from the recording's start.", between=(0, 1e9)),
-    "end": Option(float, 0.0, "Seconds from its start; 0 for all of it.", between=(0, 1e9)),
-    "stride": Option(int, 1, "Take every Nth frame.", between=(1, 10**9)),
-}
-OUTPUT_OPTIONS = {
-    "video": Option(bool, False, f"Also write {VIDEO}."),
-    "mcap": Option(bool, False, f"Also write {MCAP}, for Foxglove or RViz."),
-}
 
 
 @dataclass(frozen=True)
@@ -54,12 +42,12 @@ class Job:
     config: PipelineConfig
     golden: Path | None = None
     tolerances: Tolerances = field(default_factory=Tolerances)
-    topic: str = ""
-    start: float = 0.0
-    end: float = 0.0
-    stride: int = 1
-    video: bool = False
-    mcap: bool = False
+    topic: str = setting("", "The bag's image topic, if it has several.")
+    start: float = setting(0.0, "Seconds from the recording's start.", between=(0, 1e9))
+    end: float = setting(0.0, "Seconds from its start; 0 for all of it.", between=(0, 1e9))
+    stride: int = setting(1, "Take every Nth frame.", between=(1, 10**9))
+    video: bool = setting(False, f"Also write {VIDEO}.")
+    mcap: bool = setting(False, f"Also write {MCAP}, for Foxglove or RViz.")
     update: bool = False
     scene: ReplayedScene = field(default_factory=ReplayedScene)
 
@@ -70,6 +58,10 @@ class Job:
 
     def extras(self) -> list[str]:
         return [VIDEO] * self.video + [MCAP] * self.mcap
+
+
+SELECTION_OPTIONS = options_of(Job, "topic", "start", "end", "stride")
+OUTPUT_OPTIONS = options_of(Job, "video", "mcap")
 
 
 class Folders(ExitStack):
@@ -134,7 +126,7 @@ def replay_into(
         if job.golden and (not job.update or has_golden(job.golden)):
             golden = stack.enter_context(Golden(job.golden))
         runner = stack.enter_context(_runner(job, recording))
-        scene = SceneComparison(golden, job.scene, runner.mask_labels, job.tolerances, runner.feet)
+        scene = SceneComparison(golden, job.scene, job.tolerances, runner.feet)
         task, score = runner.pipeline.model.task, job.config.models[0].score
         comparison = Comparison(golden, task, score, job.tolerances, scene)
         latencies_ms = array("d")
@@ -153,7 +145,7 @@ def replay_into(
 
         stack.enter_context(writing_to(out))
         with ExitStack() as files:
-            watch = _watcher(job, staging, comparison, files)
+            watch = _watcher(job, staging, runner, comparison, files)
             outcomes = progress(replay(runner, latencies_ms), recording.count, "")
             run = store(staging, outcomes, watch, about)
         verdict = judge(run, comparison, runner.pipeline, job.update)
@@ -177,17 +169,16 @@ def _runner(job: Job, recording: Recording) -> FrameRunner:
 
 
 def _watcher(
-    job: Job, out: Path, comparison: Comparison, files: ExitStack
+    job: Job, out: Path, runner: FrameRunner, comparison: Comparison, files: ExitStack
 ) -> Callable[[Result, Line], None]:
-    video = (
-        files.enter_context(annotated_video(out / VIDEO, comparison.task)) if job.video else None
-    )
-    mcap = files.enter_context(detections_mcap(out / MCAP)) if job.mcap else None
+    task, mask_labels = comparison.task, runner.mask_labels
+    video = files.enter_context(annotated_video(out / VIDEO, task)) if job.video else None
+    mcap = files.enter_context(results_mcap(out / MCAP, task)) if job.mcap else None
 
     def watch(result: Result, line: Line) -> None:
-        changes = comparison.add(now := Stored.of(line), result.frame)
+        changes = comparison.add(now := StoredFrame.of(line, mask_labels), result.frame)
         if video:
-            video.add(result, changes, now, comparison.scene.labels[1])
+            video.add(result, changes, now)
         if mcap:
             mcap.add(result, [-1 if place.id is None else place.id for place in now.scene.places])
 

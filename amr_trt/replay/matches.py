@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from amr_trt.tasks.boxes.comparison import Rows
+from amr_trt.core.results import Detections
 
 Doubles = NDArray[np.float64]
 
@@ -44,7 +44,7 @@ class Matches:
     def __init__(
         self,
         truth: Sequence[Sequence[Truth]],
-        found: Sequence[Rows],
+        found: Sequence[Detections],
         ious: Sequence[float] = COCO_IOUS,
     ) -> None:
         by_class: dict[int, list[dict[str, Any]]] = {}
@@ -109,7 +109,7 @@ def _gather(entries: list[dict[str, Any]], frame_count: int) -> _Class:
 
 
 def _evaluate(
-    truth: Sequence[Sequence[Truth]], found: Sequence[Rows], ious: Sequence[float]
+    truth: Sequence[Sequence[Truth]], found: Sequence[Detections], ious: Sequence[float]
 ) -> list[dict[str, Any] | None]:
     objects = [
         {**_annotation(frame, box, label), "iscrowd": int(crowd)}
@@ -118,9 +118,11 @@ def _evaluate(
     ]
     labels = {entry["category_id"] for entry in objects}
     detections = [
-        {**_annotation(frame, box, int(label)), "score": score}
-        for frame, rows in enumerate(found)
-        for *box, score, label in rows.tolist()
+        {**_annotation(frame, box, label), "score": score}
+        for frame, one in enumerate(found)
+        for box, score, label in zip(
+            one.boxes.tolist(), one.scores.tolist(), one.classes.tolist(), strict=True
+        )
     ]
 
     def indexed(annotations: list[dict[str, Any]]) -> COCO:

@@ -1,6 +1,7 @@
 """`report.html`: one file, with no script, that loads nothing."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.resources import files
 from typing import Any
@@ -10,14 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amr_trt.replay.causes import facts, shown
-from amr_trt.replay.changes import KINDS, Change, harm
 from amr_trt.replay.comparison import Comparison, Exhibit
-from amr_trt.replay.reasons import counted, where
-from amr_trt.replay.scene.pictures import jpeg, scaled
-from amr_trt.replay.scene.section import section
+from amr_trt.replay.reasons import counted, failed_checks, where
+from amr_trt.replay.scene.comparison import Moment, SceneComparison
+from amr_trt.replay.scene.pictures import annotated, from_above, jpeg, scaled
+from amr_trt.replay.tolerances import Tolerances
 from amr_trt.replay.verdict import Verdict
+from amr_trt.scene.config import SceneConfig
+from amr_trt.scene.records import Ints
+from amr_trt.tasks.boxes.changes import KINDS, Change, harm
 
-_PICTURE_SIDE = 800
+_EXHIBIT_SIDE, _MOMENT_SIDE, _PLAN_SIDE = 800, 640, 420
 _BARS = 200
 _CHANGES_LISTED = 5
 _NOTABLE_SCORE_CHANGE = 0.05
@@ -51,7 +55,7 @@ def report(
         changes=timeline,
         found={"found": found},
         latency={"ms": np.maximum.reduceat(latencies_ms, starts)},
-        scene=section(run, comparison.scene, comparison.tolerances, starts),
+        scene=_scene_section(run, comparison.scene, comparison.tolerances, starts),
         facts=facts(run),
         shown=shown,
         counted=counted,
@@ -71,7 +75,7 @@ def _worst_class_first(item: tuple[str, dict[str, Any]]) -> tuple[int, int]:
 
 def _exhibit(exhibit: Exhibit) -> dict[str, Any]:
     height, width = exhibit.bgr.shape[:2]
-    small = scaled(exhibit.bgr, min(_PICTURE_SIDE / max(width, height), 1))
+    small = scaled(exhibit.bgr, min(_EXHIBIT_SIDE / max(width, height), 1))
     changes = sorted(map(_with_drift, exhibit.changes), key=lambda change: -harm([change]))
     notable = [change for change in changes if change.kind not in ("same", "flicker")]
     font = max(width / 38, height / 30)
@@ -107,3 +111,64 @@ def _with_drift(change: Change) -> Change:
     kind, old, new = change
     drifted = kind == "same" and old and new and abs(new[1] - old[1]) > _NOTABLE_SCORE_CHANGE
     return change._replace(kind="rescored") if drifted else change
+
+
+def _scene_section(
+    run: Mapping[str, Any], scene: SceneComparison, limits: Tolerances, starts: Ints
+) -> dict[str, Any] | None:
+    """`starts` are the first frames of the charts' bars. With no scene there is no section."""
+    if not ("scene" in run or "masks" in run):
+        return None
+    failed = failed_checks(scene, limits)
+    moments, captions = {}, defaultdict(list)
+    for name in failed:
+        check = scene.checks[name]
+        assert check.worst
+        moments[check.worst.number] = check.worst
+        captions[check.worst.number].append(f"{name}: {check.detail}.")
+    if scene.sample and not moments:
+        moments[scene.sample.number] = scene.sample
+    range_m = run.get("scene", {}).get("max_range_m", SceneConfig.max_range_m)
+    return {
+        "failed": bool(failed),
+        "summary": scene_summary(run),
+        "checks": [(name, check, name in failed) for name, check in scene.checks.items()],
+        "moments": [
+            {**_scene_moment(moment, range_m), "captions": captions[number]}
+            for number, moment in moments.items()
+        ],
+        "has_plans": any(moment.now.scene.spaces for moment in moments.values()),
+        # A bar shows its frames' worst: the oldest inference, or else the least.
+        "timeline": {
+            unit: np.nan_to_num((np.fmax if "ms" in unit else np.fmin).reduceat(values, starts))
+            for unit, values in scene.timeline.items()
+        },
+    }
+
+
+def scene_summary(run: Mapping[str, Any]) -> str:
+    parts = [f"{counted(run['tracks'], 'track')}."] if "tracks" in run else []
+    if reuse := run.get("reuse"):
+        parts.append(
+            f"{reuse['predicted']:,} of {counted(run['frames'], 'frame')} were predicted, from an "
+            f"inference at most {reuse['oldest_ms']:g} ms old."
+        )
+    return " ".join(parts)
+
+
+def _scene_moment(moment: Moment, range_m: float) -> dict[str, Any]:
+    bgr = moment.bgr
+    scale = _MOMENT_SIDE / max(bgr.shape[:2])
+    frames = moment.before, moment.now
+    names = sorted({found[0] for frame in frames if frame for found in frame.found})
+    sides = {}
+    for side, frame in zip(("Golden", "Now"), frames, strict=True):
+        if frame:
+            pictures = {"the frame": annotated(scaled(bgr, scale), frame, names, scale)}
+            if any(other and other.scene.spaces for other in frames):
+                pictures["from above"] = from_above(frame.scene, _PLAN_SIDE, range_m)
+            sides[side] = [
+                (alt, round(100 * picture.shape[1] / picture.shape[0]), jpeg(picture))
+                for alt, picture in pictures.items()
+            ]
+    return {"number": moment.number, "where": where(moment.now), "sides": sides}

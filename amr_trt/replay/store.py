@@ -12,7 +12,7 @@ from amr_trt.core.results import Result
 from amr_trt.core.sensor import CameraConfig
 from amr_trt.pipeline.config import BUILDER_OPTIONS
 from amr_trt.pipeline.serial import SerialPipeline
-from amr_trt.replay.scene.lines import mask_keys
+from amr_trt.replay.scene.stored import mask_keys
 from amr_trt.sources.files import Unreadable
 
 FORMAT_VERSION = 1
@@ -66,6 +66,12 @@ def describe(pipeline: SerialPipeline) -> dict[str, Any]:
         },
         "hardware": hardware,
     }
+
+
+def describe_floor(pipeline: SerialPipeline) -> dict[str, Any]:
+    about = describe(pipeline)
+    route = about["hardware"].get("tuned", {}).get(pipeline.model.name)
+    return {**about["model"], **({"tuned": route} if route else {})}
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

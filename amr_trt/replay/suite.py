@@ -8,14 +8,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from amr_trt.core.errors import UserError
+from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.options import Option, check_section, read_yaml
+from amr_trt.core.output import current, tidy, writing_to
 from amr_trt.core.sensor import CameraConfig
 from amr_trt.pipeline import config
-from amr_trt.replay.changes import TOLERANCE_OPTIONS, Tolerances
 from amr_trt.replay.incident import with_recorded
-from amr_trt.replay.job import JUNIT, OUTPUT_OPTIONS, REPORT, SELECTION_OPTIONS, Job
+from amr_trt.replay.job import JUNIT, OUTPUT_OPTIONS, REPORT, REPORTS, SELECTION_OPTIONS, Job
 from amr_trt.replay.scene.settings import REPLAY_OPTIONS, ReplayedScene
+from amr_trt.replay.store import FILES
+from amr_trt.replay.tolerances import TOLERANCE_OPTIONS, Tolerances
 from amr_trt.replay.workers import Assignment, run_order
 
 VERSION = 1
@@ -87,6 +89,26 @@ def read_jobs(path: Path, overrides: Mapping[str, Any]) -> list[Job]:
             raise UserError(f"{where}: {error}") from None
         _check_last(jobs, where)
     return jobs
+
+
+def chosen_jobs(jobs: list[Job], only: tuple[str, ...]) -> list[Job]:
+    """Those that `only` names, or else all."""
+    names = [job.name for job in jobs]
+    for name in (name for name in only if name not in names):
+        raise UserError(f"The suite has no bag called `{name}`. {suggest(name, names)}")
+    return [job for job in jobs if job.name in (only or names)]
+
+
+def prepare_out(out: Path, jobs: list[Job], may_replace: bool) -> None:
+    results = [out / JUNIT]
+    with writing_to(out):
+        for job in jobs:
+            results += [current(out / job.name, name) for name in (*FILES, *REPORTS, *job.extras())]
+        if not may_replace and any(path.exists() for path in results):
+            raise UserError(f"{out} holds results already. Add `--resume`, or `--overwrite`.")
+        (out / JUNIT).unlink(missing_ok=True)  # An interrupted run must not leave an old pass.
+        for folder in list(out.iterdir()):  # A killed suite may have had other bags.
+            tidy(folder)
 
 
 def _path(text: str, folder: Path, where: str) -> Path:

@@ -1,4 +1,4 @@
-"""What a replay comes to, as `verdict.json` stores it."""
+"""What a replay comes to, as `verdict.json` stores it, and as JUnit XML for CI servers."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -23,10 +23,13 @@ from amr_trt.replay.reasons import (
     about_emptiness,
     about_frames,
     about_objects,
+    about_problems,
     about_the_run,
+    about_the_scene,
+    about_unchecked,
     counted,
+    older_rules,
 )
-from amr_trt.replay.scene.reasons import about_problems, about_the_scene, older_rules, unchecked
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _TAGS = {"failed": "failure", "error": "error", "recorded": "skipped"}
@@ -104,7 +107,7 @@ def judge(
             *about_data(comparison),
             *scene,
         ]
-        verdict.notes += () if update else unchecked(comparison.scene, run)
+        verdict.notes += () if update else about_unchecked(comparison.scene, run)
         verdict.differences = differences(golden.about, run)
         verdict.status = "failed" if verdict.reasons else "passed"
         if objects:

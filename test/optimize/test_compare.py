@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from amr_trt.cli.main import main
+from amr_trt.core.results import Detections
 from amr_trt.optimize.compare.run import ComparedFrame, difference
 from support.detector import square_detector, square_pictures
 from support.models import LEVEL
@@ -72,7 +73,7 @@ def test_a_comparison_that_can_show_nothing_does_not_pass(compare, tmp_path):
 def test_detections_pair_by_place_and_class_name():
     def seen(labels, *rows):
         rows = [[x, 0, x + 10, 10, score, labels.index(name)] for x, score, name in rows]
-        return [ComparedFrame("a.png", 0, labels, np.float32(rows))]
+        return [ComparedFrame("a.png", 0, labels, Detections(np.float32(rows)))]
 
     before = seen(("a", "b"), (0, 0.26, "a"), (20, 0.9, "a"), (40, 0.9, "a"), (60, 0.2, "a"))
     after = seen(("b", "a"), (1, 0.24, "a"), (20, 0.5, "a"), (40, 0.9, "b"), (21, 0.3, "a"))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from amr_trt.core.errors import UserError
+from amr_trt.core.results import Detections
 from amr_trt.optimize.quantize.gate import FAILED, PASSED, TOO_FEW, UNSURE, Gate, Judge, conclusion
 from amr_trt.optimize.quantize.samples import split
 from amr_trt.optimize.quantize.search import how_many
@@ -20,7 +21,7 @@ def checks(scores, groups=None, fp32=0.3, gate=GATE):
     """One person in each frame, whom FP32 only just finds."""
 
     def found(scores):
-        return [np.float32([[0, 0, 9, 9, score, 0]]) for score in scores]
+        return [Detections(np.float32([[0, 0, 9, 9, score, 0]])) for score in scores]
 
     count = len(scores)
     truth = [[Truth((0, 0, 9, 9), 0)]] * count
@@ -57,7 +58,7 @@ def test_too_few_examples_are_no_pass():
 
 
 def test_people_below_the_threshold_are_no_examples():
-    reference = [np.float32([[0, 0, 9, 9, 0.9, 1], [20, 0, 29, 9, 0.2, 0]])] * 100
+    reference = [Detections(np.float32([[0, 0, 9, 9, 0.9, 1], [20, 0, 29, 9, 0.2, 0]]))] * 100
     agreement, recall = Judge(GATE, range(100), reference, None).checks(reference)
     assert agreement.passed and (recall.examples, recall.verdict) == (0, TOO_FEW)
 
@@ -71,8 +72,8 @@ def test_one_clearly_seen_person_fails_a_recall_that_is_within_its_limit():
 
 
 def test_without_labels_each_lost_detection_costs_its_share():
-    reference = [np.float32([[0, 0, 9, 9, 0.9, n == 0]]) for n in range(400)]
-    found = [rows[:0] for rows in reference[:2]] + reference[2:]
+    reference = [Detections(np.float32([[0, 0, 9, 9, 0.9, n == 0]])) for n in range(400)]
+    found = [one[:0] for one in reference[:2]] + reference[2:]
     agreement, _ = Judge(GATE, range(400), reference, None).checks(found)
     assert (agreement.name, agreement.drop) == ("agreement", pytest.approx(0.5))
 
@@ -88,7 +89,7 @@ def test_map_is_pycocotools_and_a_weight_is_a_repeated_frame(shared, yolox):
     config = PipelineConfig(models=(ModelConfig(model=yolox, score=0.01),), backend="cpu")
     with SerialPipeline(config) as pipeline:
         results, labels = list(pipeline.process(dataset.frames())), pipeline.model.labels
-    truth, found = dataset.truth(labels), [result.detections.rows for result in results]
+    truth, found = dataset.truth(labels), [result.detections for result in results]
     weights = np.ones((2, len(found)))
     weights[1] = np.random.default_rng(0).integers(0, 3, len(found))
     plain, weighted = Matches(truth, found).mean_ap(weights)

@@ -16,7 +16,8 @@ from amr_trt.core.errors import UserError
 from amr_trt.engines.recipe import Recipe
 from amr_trt.engines.winners import find_winner
 from amr_trt.optimize.tune import judge
-from amr_trt.optimize.tune.journal import Journal, table
+from amr_trt.optimize.tune.journal import Journal
+from amr_trt.optimize.tune.report import table
 from amr_trt.optimize.tune.routes import KnobSpace
 from amr_trt.optimize.tune.search import Rules, tune
 from support.cpu_trials import OnCpu

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import yaml
 
+from amr_trt.core.results import Mask
 from amr_trt.replay.scene.measures import IdPair, Switches
 from amr_trt.replay.suite import read_jobs
 from amr_trt.replay.workers import fingerprint
@@ -194,9 +195,13 @@ def test_a_thin_class_may_waver_but_not_vanish():
     lane, labels = np.zeros((100, 100), np.uint8), ("road", "lane")
     lane[50] = 1
     shorter = lane * (np.arange(100) < 70).astype(np.uint8)
-    assert mask_change(lane, shorter, labels, labels, 2) == (0, "")
-    assert mask_change(lane, 1 - lane, labels, labels[::-1], 2) == (0, "")
-    assert mask_change(lane, lane * 0, labels, labels, 2) == (1, "100% of lane became road")
+
+    def change(classes, names):
+        return mask_change(Mask("", labels, lane), Mask("", names, classes), 2)
+
+    assert change(shorter, labels) == (0, "")
+    assert change(1 - lane, labels[::-1]) == (0, "")
+    assert change(lane * 0, labels) == (1, "100% of lane became road")
 
 
 def test_ids_may_be_other_numbers_but_may_not_switch(drive):

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from amr_trt.replay.golden import Stored
-from amr_trt.replay.scene.check import Moment, SceneCheck
+from amr_trt.replay.golden import StoredFrame
+from amr_trt.replay.scene.comparison import Moment, SceneCheck
 from replay import drives
 from support.bags import START_NS, write_bag
 from support.scenes import Thing
@@ -106,6 +106,6 @@ def test_an_obstacle_that_vanishes_behind_a_nearer_one(drive):
 def test_one_good_frame_does_not_end_a_change(pattern, fails):
     check = SceneCheck()
     for number, amount in enumerate(np.r_[pattern * 10, [0] * 2000]):
-        frame = Stored.of({"source": "", "stamp_ns": number * 10**8, "detections": []})
+        frame = StoredFrame.of({"source": "", "stamp_ns": number * 10**8, "detections": []})
         check.add(Moment(number, frame, frame, None), amount)
     assert check.fails(5) == fails

@@ -81,7 +81,8 @@ def test_the_results_hold_the_scene_as_it_was_rendered(drive, pose):
         for detection, thing in zip(line["detections"], shot.things, strict=True):
             assert detection["placed_by"] == "depth"
             assert detection["range_m"] == pytest.approx(thing.range_from(*position), rel=0.05)
-        assert (scene.masks["output"] == shot.floor().detections.masks[0].classes).all()
+        assert [mask.name for mask in scene.masks] == ["output"]
+        assert (scene.masks[0].classes == shot.floor().detections.masks[0].classes).all()
         for space in scene.spaces.values():
             apart_m = np.array([t.range_from(*(space.marks_m + position).T) for t in shot.things])
             assert np.percentile(apart_m.min(0), 90) < 0.1 and apart_m.min(1).max() < 0.1

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+from rosbags.highlevel import AnyReader
 
 from support.bags import PERIOD_NS, START_NS, Entry, header, image_entries, make, write_bag
 from support.models import sonar_model
@@ -35,3 +36,14 @@ def test_a_bag_is_stored_and_compared(replays):
     assert code == 1 and "changed in 6 frames" in verdict["reasons"][0]
     assert "`nearest`" in verdict["reasons"][0]
     assert "reads sonar ranges" in replays("pictures")[1]
+
+
+def test_the_mcap_has_the_tasks_own_topic_and_no_empty_boxes(replays):
+    replays.model = sonar_model(replays.folder)
+    out = replays.golden("--mcap", input=write_bag(replays.folder / "bag", scans(), "mcap"))
+    with AnyReader([out / "detections.mcap"]) as reader:
+        assert list(reader.topics) == ["/nearest"]
+        connections, times_ns, data = zip(*reader.messages(), strict=True)
+        points = [reader.deserialize(one, connections[0].msgtype).point for one in data]
+    assert [(point.x, point.y) for point in points] == [(0.75, n) for n in range(6)]
+    assert times_ns == tuple(START_NS + n * PERIOD_NS for n in range(6))

@@ -85,6 +85,6 @@ def test_the_benchmarks_usual_node_reads_it_too(tmp_path, layout):
     expected = postprocess(outputs, model.task.head, TWICE, selection).rows
     engine = SimpleNamespace(input=np.zeros((1, 3, HEIGHT, WIDTH), "f4"), run=lambda: outputs)
     picture = np.zeros((2 * HEIGHT, 2 * WIDTH, 3), np.uint8)
-    got = usual.UsualDetector(model, engine, selection).detect(picture)
+    got = usual.UsualDetector(model, engine, selection).detect(picture).rows
     assert len(expected) > 10
     np.testing.assert_allclose(got, expected, atol=1e-3)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from amr_trt.core.results import Detections
 from amr_trt.optimize.compare.run import ComparedFrame, difference
 from amr_trt.optimize.tune.judge import mismatch_percent, people_lost
 from amr_trt.tasks.boxes.people import MOST_ONE_WAY, Flicker, LostPeople
@@ -72,5 +73,7 @@ def test_tune_and_compare_notice_one_person_among_many_objects():
     for after, lost in ((rows[1:], True), (rows[:-1], False)):
         assert mismatch_percent([rows], [after], 0.25) < 1
         assert bool(people_lost([rows], [after], labels, 0.25, 0.65)) == lost
-        sides = ([ComparedFrame("", 0, labels, np.float32(side))] for side in (rows, after))
+        sides = (
+            [ComparedFrame("", 0, labels, Detections(np.float32(side)))] for side in (rows, after)
+        )
         assert bool(difference(*sides, 0.25)["people_lost"]) == lost

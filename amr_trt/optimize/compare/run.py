@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -10,8 +11,10 @@ import numpy as np
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.frame import Frame
+from amr_trt.core.options import setting
 from amr_trt.core.progress import Progress, silent
 from amr_trt.core.results import Detections, Named, Result, Selection
+from amr_trt.engines.recipe import BuildSettings
 from amr_trt.optimize.compare.layers import Side, compare_layers
 from amr_trt.optimize.sampling import spread
 from amr_trt.pipeline.config import PipelineConfig
@@ -19,93 +22,33 @@ from amr_trt.pipeline.serial import Failure, SerialPipeline
 from amr_trt.replay.store import describe
 from amr_trt.sources.files import Unreadable
 from amr_trt.sources.recording import Recording
-from amr_trt.tasks.boxes.comparison import Rows, left_over, numbered, overlaps, pair_up
+from amr_trt.tasks.boxes.comparison import left_over, numbered, overlaps, pair_up
 from amr_trt.tasks.boxes.people import LostPeople
 
-MIN_IOU = 0.5
-MAX_SCORE_CHANGE = 0.15
+FORMAT_VERSION = 1
+_MIN_IOU = 0.5
+_MAX_SCORE_CHANGE = 0.15
 _KINDS = ("same", "rescored", "missing", "extra")
 _WORST_FRAMES = 5
-FORMAT_VERSION = 1
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class ComparedFrame:
-    """One frame's outcome, without its pixels."""
-
-    source: str
-    stamp_ns: int
-    labels: tuple[str, ...]
-    rows: Rows
-    failure: str = ""
-
-    @classmethod
-    def of(cls, outcome: Result | Failure) -> "ComparedFrame":
-        where = outcome.frame.source, outcome.frame.stamp_ns
-        if isinstance(outcome, Failure):
-            return cls(*where, (), np.zeros((0, 6), np.float32), outcome.reason)
-        return cls(*where, outcome.labels, outcome.detections.rows.copy())
-
-    def named(self) -> list[Named]:
-        return Detections(self.rows).named(self.labels)
-
-
-def difference(
-    reference: Sequence[ComparedFrame],
-    candidate: Sequence[ComparedFrame],
-    score: float,
-    iou: float = Selection.iou,
-) -> dict[str, Any]:
-    """Both runs keep scores below `score` too, so that just crossing it is not a lost object."""
-    totals, changes, ious = dict.fromkeys(_KINDS, 0), [], []
-    failed, frames, people = [], [], LostPeople((score, score), iou)
-    for before, after in zip(reference, candidate, strict=True):
-        where = {"source": before.source, "stamp_ns": before.stamp_ns}
-        if before.failure or after.failure:
-            sides = {"reference": before, "model": after}.items()
-            failed += [
-                {**where, "side": side, "reason": seen.failure}
-                for side, seen in sides
-                if seen.failure
-            ]
-            continue
-        people.add(before.named(), after.named())
-        first, second = numbered(before.named(), after.named())
-        pairs = pair_up(first, second, overlaps(first, second), MIN_IOU, score)
-        missing, extra = left_over(first, second, pairs, score)
-        moved = [abs(float(first[i, 4] - second[j, 4])) for i, j, _ in pairs]
-        rescored = sum(change > MAX_SCORE_CHANGE for change in moved)
-        counts = {
-            "same": len(pairs) - rescored,
-            "rescored": rescored,
-            "missing": len(missing),
-            "extra": len(extra),
-        }
-        totals = {kind: totals[kind] + counts[kind] for kind in _KINDS}
-        changes += moved
-        ious += [overlap for _, _, overlap in pairs]
-        frames.append((sum(counts.values()) - counts["same"], {**where, **counts}))
-    frames.sort(key=lambda frame: -frame[0])
-    total = sum(totals.values())
-    return {
-        "frames": len(reference),
-        "agreement": round(100 * totals["same"] / total, 2) if total else None,
-        **totals,
-        "mean_score_change": round(float(np.mean(changes)), 4) if changes else None,
-        "mean_iou": round(float(np.mean(ious)), 4) if ious else None,
-        "people_lost": people.fault() or None,
-        "worst_frames": [frame for wrong, frame in frames[:_WORST_FRAMES] if wrong],
-        "failed_frames": failed,
-    }
-
-
-@dataclass(frozen=True)
 class CompareSettings:
-    max_frames: int = 100
-    layer_frames: int = 4
-    min_agreement: float = 90.0
+    max_frames: int = setting(100, "Spread over the data.", between=(1, 1e6))
+    layer_frames: int = setting(4, "Frames to compare layers on; 0 for none.", between=(0, 100))
+    min_agreement: float = setting(90.0, "The percent of detections to agree.", between=(0, 100))
+
+
+def reference_for(
+    candidate: PipelineConfig, name: str, precision: str, backend: str
+) -> PipelineConfig:
+    """With no `name`, it is the same model. It is built plainly, but needs its plugins to build."""
+    (model,) = candidate.models
+    plain = vars(BuildSettings(tuned=False, plugins=model.plugins))
+    model = replace(model, model=name or model.model, precision=precision, **plain)
+    return replace(candidate, models=(model,), backend=backend)
 
 
 def compare(
@@ -151,6 +94,79 @@ def compare(
     reasons = _reasons(found, settings.min_agreement)
     verdict = {"format_version": FORMAT_VERSION, "passed": not reasons, "reasons": reasons}
     return {**verdict, **about, "detections": found, "layers": layers}
+
+
+@dataclass(frozen=True)
+class ComparedFrame:
+    """One frame's outcome, without its pixels."""
+
+    source: str
+    stamp_ns: int
+    labels: tuple[str, ...]
+    found: Detections
+    failure: str = ""
+
+    @classmethod
+    def of(cls, outcome: Result | Failure) -> "ComparedFrame":
+        where = outcome.frame.source, outcome.frame.stamp_ns
+        if isinstance(outcome, Failure):
+            return cls(*where, (), Detections.without_boxes(), outcome.reason)
+        return cls(*where, outcome.labels, deepcopy(outcome.detections))
+
+    def named(self) -> list[Named]:
+        return self.found.named(self.labels)
+
+
+def difference(
+    reference: Sequence[ComparedFrame],
+    candidate: Sequence[ComparedFrame],
+    score: float,
+    iou: float = Selection.iou,
+) -> dict[str, Any]:
+    """Between two runs' detections.
+
+    Both runs keep scores below `score` too, so that just crossing it is not a lost object.
+    """
+    totals, changes, ious = dict.fromkeys(_KINDS, 0), [], []
+    failed, frames, people = [], [], LostPeople((score, score), iou)
+    for before, after in zip(reference, candidate, strict=True):
+        where = {"source": before.source, "stamp_ns": before.stamp_ns}
+        if before.failure or after.failure:
+            sides = {"reference": before, "model": after}.items()
+            failed += [
+                {**where, "side": side, "reason": seen.failure}
+                for side, seen in sides
+                if seen.failure
+            ]
+            continue
+        people.add(before.named(), after.named())
+        first, second = numbered(before.named(), after.named())
+        pairs = pair_up(first, second, overlaps(first, second), _MIN_IOU, score)
+        missing, extra = left_over(first, second, pairs, score)
+        moved = [abs(float(first.scores[i] - second.scores[j])) for i, j, _ in pairs]
+        rescored = sum(change > _MAX_SCORE_CHANGE for change in moved)
+        counts = {
+            "same": len(pairs) - rescored,
+            "rescored": rescored,
+            "missing": len(missing),
+            "extra": len(extra),
+        }
+        totals = {kind: totals[kind] + counts[kind] for kind in _KINDS}
+        changes += moved
+        ious += [overlap for _, _, overlap in pairs]
+        frames.append((sum(counts.values()) - counts["same"], {**where, **counts}))
+    frames.sort(key=lambda frame: -frame[0])
+    total = sum(totals.values())
+    return {
+        "frames": len(reference),
+        "agreement": round(100 * totals["same"] / total, 2) if total else None,
+        **totals,
+        "mean_score_change": round(float(np.mean(changes)), 4) if changes else None,
+        "mean_iou": round(float(np.mean(ious)), 4) if ious else None,
+        "people_lost": people.fault() or None,
+        "worst_frames": [frame for wrong, frame in frames[:_WORST_FRAMES] if wrong],
+        "failed_frames": failed,
+    }
 
 
 def _reasons(found: dict[str, Any], min_agreement: float) -> list[str]:

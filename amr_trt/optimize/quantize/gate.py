@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from amr_trt.core.errors import UserError, suggest
-from amr_trt.core.results import Selection
+from amr_trt.core.options import setting
+from amr_trt.core.results import Detections, Selection
 from amr_trt.model.description import Model
 from amr_trt.replay.matches import COCO_IOUS, Doubles, Matches, Truth
-from amr_trt.tasks.boxes.comparison import Rows
 from amr_trt.tasks.boxes.people import LostPeople, is_person
 
 PASSED = "passed"
@@ -35,8 +35,8 @@ class Gate:
     score: float
     iou: float
     critical: tuple[tuple[str, int], ...]
-    max_drop: float = 1.0
-    max_recall_drop: float = 2.0
+    max_drop: float = setting(1.0, "Of mAP or agreement, in points.", between=(0, 100))
+    max_recall_drop: float = setting(2.0, "Of each critical class, in points.", between=(0, 100))
 
     @property
     def selection(self) -> Selection:
@@ -111,7 +111,7 @@ class Judge:
         self,
         gate: Gate,
         groups: Sequence[int],
-        reference: Sequence[Rows],
+        reference: Sequence[Detections],
         truth: Sequence[Sequence[Truth]] | None,
     ) -> None:
         self._gate, self._weights, self._reference = gate, _resamples(groups), reference
@@ -120,7 +120,7 @@ class Judge:
         # FP32's weaker detections count here, so that a score can cross the threshold both ways.
         self._recall_truth = truth or _as_truth(reference, gate.score / 2)
         self._objects = sum(not thing.crowd for frame in self._truth for thing in frame)
-        if not self._objects or not any((rows[:, 4] > gate.score).any() for rows in reference):
+        if not self._objects or not any((one.scores > gate.score).any() for one in reference):
             raise UserError(
                 "One half of `--data` has no object that the FP32 model detects, so accuracy "
                 "cannot be measured. Give frames that show its classes, or lower `--score`."
@@ -134,29 +134,31 @@ class Judge:
                 "to lose. Check the labels, and the manifest's `preprocess`."
             )
 
-    def checks(self, found: Sequence[Rows]) -> list[AccuracyCheck]:
+    def checks(self, found: Sequence[Detections]) -> list[AccuracyCheck]:
         gate, int8 = self._gate, self._measure(found)
         checks = [AccuracyCheck(self._name, gate.max_drop, self._objects, self._fp32[0], int8[0])]
         recalls = zip(gate.critical, self._examples, self._fp32[1:], int8[1:], strict=True)
         for (name, label), count, before, after in recalls:
             # Whoever widens the limit has chosen to lose some.
-            lost = self._lost(label, found) if gate.max_recall_drop <= Gate.max_recall_drop else 0
+            lost = (
+                self._lost(name, label, found)
+                if gate.max_recall_drop <= Gate.max_recall_drop
+                else 0
+            )
             limit = gate.max_recall_drop
             checks.append(AccuracyCheck(f"recall of {name}", limit, count, before, after, lost))
         return checks
 
-    def _lost(self, label: int, found: Sequence[Rows]) -> int:
+    def _lost(self, name: str, label: int, found: Sequence[Detections]) -> int:
         """A critical class is held to the rule for people."""
         losses = LostPeople((self._gate.score, self._gate.score), self._gate.iou)
+        names = [name] * (label + 1)  # Only its own is looked up.
         for sides in zip(self._reference, found, strict=True):
-            before, after = (
-                [("", score, box) for *box, score, _ in rows[rows[:, 5] == label].tolist()]
-                for rows in sides
-            )
-            losses.add(before, after, people=("",))
+            before, after = (one[one.classes == label].named(names) for one in sides)
+            losses.add(before, after, people=(name,))
         return losses.lost
 
-    def _measure(self, found: Sequence[Rows]) -> list[Doubles]:
+    def _measure(self, found: Sequence[Detections]) -> list[Doubles]:
         """The main figure, and each recall."""
         matches = Matches(self._truth, found, self._ious)
         figure = matches.mean_ap if self._name == "mAP" else matches.pooled_ap
@@ -205,8 +207,11 @@ def _resamples(groups: Sequence[int]) -> Doubles:
     return np.vstack([np.ones(count), draws]).astype(np.float64)[:, group_of]
 
 
-def _as_truth(found: Sequence[Rows], above: float) -> list[list[Truth]]:
+def _as_truth(found: Sequence[Detections], above: float) -> list[list[Truth]]:
     return [
-        [Truth(tuple(box), int(label)) for *box, score, label in rows.tolist() if score > above]
-        for rows in found
+        [
+            Truth(tuple(box), label)
+            for box, label in zip(one.boxes.tolist(), one.classes.tolist(), strict=True)
+        ]
+        for one in (each[each.scores > above] for each in found)
     ]

@@ -9,6 +9,7 @@ from typing import Any
 from amr_trt import __version__
 from amr_trt.core.errors import UserError
 from amr_trt.core.progress import Progress, silent
+from amr_trt.core.results import Detections
 from amr_trt.model.description import Model
 from amr_trt.optimize.quantize.calibrate import calibrate
 from amr_trt.optimize.quantize.gate import AccuracyCheck, Gate, Judge
@@ -17,7 +18,6 @@ from amr_trt.optimize.quantize.qdq import Variants
 from amr_trt.optimize.quantize.samples import CalibrationSample, Data, detect, read_halves
 from amr_trt.optimize.quantize.search import how_many, safest_first, sensitivities
 from amr_trt.replay.accuracy import Dataset
-from amr_trt.tasks.boxes.comparison import Rows
 
 FORMAT_VERSION = 1
 _SENSITIVITY_FRAMES = 24
@@ -51,7 +51,7 @@ def quantize(
         return round(sum(layer.multiply_adds for layer in chosen) / multiply_adds, 4)
 
     def judge_on(samples: Sequence[CalibrationSample]) -> Callable[[bytes], list[AccuracyCheck]]:
-        def run(graph: bytes) -> list[Rows]:
+        def run(graph: bytes) -> list[Detections]:
             return detect(model, graph, progress(samples, len(samples), "Scoring"), gate.selection)
 
         objects = truth and [truth[sample.number] for sample in samples]

@@ -1,4 +1,7 @@
-"""The user's frames as network inputs. They wait on disk, since hundreds would fill the memory."""
+"""The user's frames as network inputs, in two halves: one to tune on, and one to judge on.
+
+The halves share no scene. The inputs wait on disk, since hundreds would fill the memory.
+"""
 
 import logging
 import math
@@ -15,21 +18,19 @@ from numpy.typing import NDArray
 from amr_trt.backends.cpu.backend import open_session
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.frame import Frame
-from amr_trt.core.geometry import Placement, place
+from amr_trt.core.geometry import Placement
 from amr_trt.core.image import Image
 from amr_trt.core.progress import Progress
-from amr_trt.core.results import Selection
-from amr_trt.core.sensor import CameraConfig
+from amr_trt.core.results import Detections, Selection
+from amr_trt.core.sensor import CameraConfig, Sensor
 from amr_trt.model.description import Model
 from amr_trt.optimize.sampling import spread
 from amr_trt.replay.accuracy import Dataset
 from amr_trt.sources.files import Unreadable
 from amr_trt.sources.recording import Recording
-from amr_trt.tasks.boxes.comparison import Rows
-from amr_trt.tasks.boxes.decode import postprocess
 
 MIN_FRAMES = 8  # In each half.
-GAP_S = 2.0
+_GAP_S = 2.0
 _GAP_PICTURES = 15  # A folder of frames has no clock.
 _GAP_SHARE = 0.4
 _CLOCK_JUMP_NS = 60 * 10**9  # In a bag, such a step says nothing of the frame rate.
@@ -37,7 +38,6 @@ _MAX_STRETCHES = 40
 _MIN_STRETCHES = 8
 _SAME_PICTURE = 0.97
 _SAME_SCENE = 0.8
-
 
 log = logging.getLogger(__name__)
 
@@ -49,57 +49,6 @@ class Split:
     tuning: list[list[int]]
     held_out: list[list[int]]
     method: str
-
-
-def thumbnail(image: Image) -> NDArray[np.float32]:
-    """A unit vector, so that the product of two is their correlation."""
-    small = cv2.resize(image.to_bgr(), (16, 16), interpolation=cv2.INTER_AREA).mean(axis=2)
-    centred = (small - small.mean()).ravel()
-    return np.asarray(centred / max(float(np.linalg.norm(centred)), 1e-6), np.float32)
-
-
-def split(thumbnails: NDArray[np.float32], stamps_ns: Sequence[int], limit: int) -> Split:
-    """At most `limit` frames in all. The same frames always split the same way."""
-    count = len(thumbnails)
-    if count < 2 * MIN_FRAMES:
-        raise UserError(
-            f"`--data` has {count} frames. Give at least {2 * MIN_FRAMES}; a few hundred is better."
-        )
-    steps_ns = np.diff(stamps_ns)
-    steps_ns = steps_ns[(steps_ns >= 0) & (steps_ns < _CLOCK_JUMP_NS)]
-    if span_s := int(steps_ns.sum()) / 1e9:
-        halves = _stretches(count, math.ceil(GAP_S * len(steps_ns) / span_s), limit)
-    elif np.median((thumbnails[1:] * thumbnails[:-1]).sum(axis=1)) > _SAME_SCENE:
-        halves = _stretches(count, _GAP_PICTURES, limit)
-    else:
-        halves = _shuffled(thumbnails, limit)
-    if min(sum(map(len, half)) for half in (halves.tuning, halves.held_out)) < MIN_FRAMES:
-        raise UserError(
-            f"The {count} frames of `--data` are too alike, or too close in time, to give two "
-            f"separate halves of {MIN_FRAMES}. Raise `--max-frames`, or give a longer recording "
-            "or more varied pictures."
-        )
-    return halves
-
-
-def _stretches(count: int, gap: int, limit: int) -> Split:
-    """The halves take turns, so both see the whole route. `gap` frames between them go unused."""
-    stretches = int(np.clip(count * _GAP_SHARE / gap, _MIN_STRETCHES, _MAX_STRETCHES)) // 2 * 2
-    edges = np.linspace(0, count + gap, stretches + 1).astype(int).tolist()
-    groups = [spread(edges[i], edges[i + 1] - gap, limit // stretches) for i in range(stretches)]
-    return Split(groups[0::2], groups[1::2], f"alternate stretches, {gap} frames apart")
-
-
-def _shuffled(thumbnails: NDArray[np.float32], limit: int) -> Split:
-    chosen = np.array(spread(0, len(thumbnails), limit))
-    kept, group = thumbnails[chosen], np.arange(len(chosen))
-    for index, picture in enumerate(kept):
-        group[np.isin(group, group[kept @ picture > _SAME_PICTURE])] = group[index]
-    halves: tuple[list[list[int]], ...] = ([], [])
-    for number in np.random.RandomState(0).permutation(np.unique(group)):
-        smaller = min(halves, key=lambda half: sum(map(len, half)))
-        smaller.append(chosen[group == number].tolist())
-    return Split(sorted(halves[0]), sorted(halves[1]), "at random, with lookalikes together")
 
 
 @dataclass(frozen=True)
@@ -135,10 +84,10 @@ class Data:
     def count(self) -> int | None:
         return len(self.source.images) if isinstance(self.source, Dataset) else self.source.count
 
-    def frames(self, warn: bool) -> Iterator[Frame]:
+    def frames(self, sensor: Sensor, warn: bool) -> Iterator[Frame]:
         for item in self.source.frames() if isinstance(self.source, Dataset) else self.source:
             if not isinstance(item, Unreadable):
-                item.image.bit_depth = self.camera.bit_depth
+                sensor.prepare(item)
                 yield item
             elif warn:
                 log.warning("Dropped %s: %s", item.source, item.reason)
@@ -148,19 +97,20 @@ def read_halves(
     data: Data, model: Model, scratch: IO[bytes], progress: Progress
 ) -> tuple[list[CalibrationSample], list[CalibrationSample], Split]:
     """The tuning half, and the held-out half."""
-    frames = progress(data.frames(True), data.count, "Reading")
-    seen = [(thumbnail(frame.image), frame.stamp_ns) for frame in frames]
+    picture = model.picture
+    sensor = picture.sensor(data.camera)
+    frames = progress(data.frames(sensor, True), data.count, "Reading")
+    seen = [(_thumbnail(frame.image), frame.stamp_ns) for frame in frames]
     halves = split(np.array([t for t, _ in seen]), [stamp for _, stamp in seen], data.max_frames)
     group_of = {n: g for g, group in enumerate(halves.tuning + halves.held_out) for n in group}
-    samples, tensor = [], np.zeros(model.input.shape, np.float32)
-    for number, frame in enumerate(progress(data.frames(False), len(seen), "Preprocessing")):
+    samples, tensor = [], np.zeros(picture.shape, np.float32)
+    for number, frame in enumerate(
+        progress(data.frames(sensor, False), len(seen), "Preprocessing")
+    ):
         if number not in group_of:
             continue
-        size = frame.image.width, frame.image.height
-        placement = place(
-            size, model.picture.size, model.picture.preprocess.resize, data.camera.rotation
-        )
-        model.input.fill(frame.image, placement, tensor)
+        placement = picture.placement(frame.image, data.camera)
+        picture.fill(frame.image, placement, tensor)
         where = tensor.shape, scratch, scratch.tell()
         samples.append(CalibrationSample(number, group_of[number], frame.source, placement, *where))
         try:
@@ -177,16 +127,65 @@ def read_halves(
 
 def detect(
     model: Model, graph: bytes, samples: Iterable[CalibrationSample], selection: Selection
-) -> list[Rows]:
+) -> list[Detections]:
     """What `graph`, a variant of the model's own, finds in each sample."""
     session, names, found = open_session(model.name, graph), list(model.outputs), []
     for sample in samples:
         values = session.run(names, {model.input.name: sample.tensor()})
         outputs = dict(zip(names, values, strict=True))
         try:
-            found.append(
-                postprocess(outputs, model.require_boxes().head, sample.placement, selection).rows
-            )
+            found.append(model.task.decode(outputs, sample.placement, selection))
         except FrameError as error:
             raise UserError(f"{sample.source}: {error}") from None
     return found
+
+
+def split(thumbnails: NDArray[np.float32], stamps_ns: Sequence[int], limit: int) -> Split:
+    """At most `limit` frames in all. The same frames always split the same way."""
+    count = len(thumbnails)
+    if count < 2 * MIN_FRAMES:
+        raise UserError(
+            f"`--data` has {count} frames. Give at least {2 * MIN_FRAMES}; a few hundred is better."
+        )
+    steps_ns = np.diff(stamps_ns)
+    steps_ns = steps_ns[(steps_ns >= 0) & (steps_ns < _CLOCK_JUMP_NS)]
+    if span_s := int(steps_ns.sum()) / 1e9:
+        halves = _stretches(count, math.ceil(_GAP_S * len(steps_ns) / span_s), limit)
+    elif np.median((thumbnails[1:] * thumbnails[:-1]).sum(axis=1)) > _SAME_SCENE:
+        halves = _stretches(count, _GAP_PICTURES, limit)
+    else:
+        halves = _shuffled(thumbnails, limit)
+    if min(sum(map(len, half)) for half in (halves.tuning, halves.held_out)) < MIN_FRAMES:
+        raise UserError(
+            f"The {count} frames of `--data` are too alike, or too close in time, to give two "
+            f"separate halves of {MIN_FRAMES}. Raise `--max-frames`, or give a longer recording "
+            "or more varied pictures."
+        )
+    return halves
+
+
+def _stretches(count: int, gap: int, limit: int) -> Split:
+    """The halves take turns, so both see the whole route. `gap` frames between them go unused."""
+    stretches = int(np.clip(count * _GAP_SHARE / gap, _MIN_STRETCHES, _MAX_STRETCHES)) // 2 * 2
+    edges = np.linspace(0, count + gap, stretches + 1).astype(int).tolist()
+    groups = [spread(edges[i], edges[i + 1] - gap, limit // stretches) for i in range(stretches)]
+    return Split(groups[0::2], groups[1::2], f"alternate stretches, {gap} frames apart")
+
+
+def _shuffled(thumbnails: NDArray[np.float32], limit: int) -> Split:
+    chosen = np.array(spread(0, len(thumbnails), limit))
+    kept, group = thumbnails[chosen], np.arange(len(chosen))
+    for index, picture in enumerate(kept):
+        group[np.isin(group, group[kept @ picture > _SAME_PICTURE])] = group[index]
+    halves: tuple[list[list[int]], ...] = ([], [])
+    for number in np.random.RandomState(0).permutation(np.unique(group)):
+        smaller = min(halves, key=lambda half: sum(map(len, half)))
+        smaller.append(chosen[group == number].tolist())
+    return Split(sorted(halves[0]), sorted(halves[1]), "at random, with lookalikes together")
+
+
+def _thumbnail(image: Image) -> NDArray[np.float32]:
+    """A unit vector, so that the product of two is their correlation."""
+    small = cv2.resize(image.to_bgr(), (16, 16), interpolation=cv2.INTER_AREA).mean(axis=2)
+    centred = (small - small.mean()).ravel()
+    return np.asarray(centred / max(float(np.linalg.norm(centred)), 1e-6), np.float32)

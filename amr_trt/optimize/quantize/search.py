@@ -7,12 +7,12 @@ from itertools import accumulate
 import numpy as np
 
 from amr_trt.core.progress import Progress
-from amr_trt.core.results import Selection
+from amr_trt.core.results import Detections, Selection
 from amr_trt.model.description import Model
 from amr_trt.optimize.quantize.layers import QuantizableLayer
 from amr_trt.optimize.quantize.qdq import Variants
 from amr_trt.optimize.quantize.samples import CalibrationSample, detect
-from amr_trt.tasks.boxes.comparison import Rows, overlaps
+from amr_trt.tasks.boxes.comparison import overlaps
 from amr_trt.tasks.boxes.task import Boxes
 
 _CANDIDATES = Selection(score=0.02)
@@ -25,11 +25,14 @@ def sensitivities(
     samples: Sequence[CalibrationSample],
     progress: Progress,
 ) -> dict[str, float]:
-    """Taken before NMS and smooth, since one layer's effect on mAP is lost in mAP's own noise."""
+    """How much each layer, alone in INT8, disturbs the detections.
+
+    It is taken before NMS and is smooth, since one layer's effect on mAP is lost in mAP's noise.
+    """
     head = replace(model.require_boxes().head, nms=False)
     raw = replace(model, task=Boxes(head, model.outputs, model.labels))
     reference = detect(raw, variants.graph(()), samples, _CANDIDATES)
-    mass = max(sum(float(np.square(rows[:, 4]).sum()) for rows in reference), 1e-9)
+    mass = max(sum(float(np.square(one.scores).sum()) for one in reference), 1e-9)
     damage = {}
     for layer in progress(layers, len(layers), "Trying each layer"):
         found = detect(raw, variants.graph({layer.name}), samples, _CANDIDATES)
@@ -38,10 +41,10 @@ def sensitivities(
     return damage
 
 
-def _distance(first: Rows, second: Rows) -> float:
+def _distance(first: Detections, second: Detections) -> float:
     """From each candidate to its likeliest twin: some families give them in no fixed order."""
-    scores = first[:, 4:5]
-    costs = (scores - second[:, 4]) ** 2 + (scores * (1 - overlaps(first, second))) ** 2
+    scores = first.scores[:, None]
+    costs = (scores - second.scores) ** 2 + (scores * (1 - overlaps(first, second))) ** 2
     return float(np.hstack([costs, scores**2]).min(axis=1).sum())
 
 

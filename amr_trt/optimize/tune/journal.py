@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.files import atomic_write
+from amr_trt.optimize.tune.report import table as table
 
 FORMAT = 1
 
@@ -71,34 +72,3 @@ class Journal(ExitStack):
                 f"Cannot write {self.path} ({error.strerror}). "
                 "Free space there, or set AMR_TRT_CACHE to a writable folder."
             ) from None
-
-
-def table(report: Record) -> str:
-    lines = [f"{'ms':>8}  {'mismatch':>8}  {'verdict':10}  route"]
-    for row in report["routes"]:
-        figures = " " * 18
-        if row["latency_ms"] is not None:
-            figures = f"{row['latency_ms']:8.3f}  {row['mismatch_percent']:7.1f}%"
-        lines.append(f"{figures}  {row['verdict']:10}  {row['route']}  {row['reason']}".rstrip())
-    lines += ["", _verdict(report)]
-    if not report["complete"]:
-        lines.append("The budget ran out. `--continue` tries the rest.")
-    return "\n".join(lines)
-
-
-def _verdict(report: Record) -> str:
-    default = f"{report['default_ms']:.3f} ms"
-    noise = f"the noise is {report['noise_ms']:.3f} ms"
-    if report["winner"] is None:
-        return (
-            f"No route is within {report['max_mismatch_percent']:g}% of FP32, not even the "
-            "default. Find the layers to blame with `amr-trt compare`, and set `fp32_layers`."
-        )
-    if report["winner"] == "default":
-        return f"The default stays, at {default}: no accurate route is clearly faster, and {noise}."
-    faulty = "" if report["routes"][0]["verdict"] == "accurate" else "inaccurate "
-    return (
-        f"Winner: {report['winner']}\n{report['winner_ms']:.3f} ms beside the {faulty}default's "
-        f"{default} ({report['default_ms'] / report['winner_ms']:.2f}x); {noise}. "
-        "The nodes use it from their next start."
-    )

@@ -8,7 +8,7 @@ from amr_trt.core.results import Detections
 from amr_trt.tasks.boxes.comparison import TWIN_IOU, left_over, pair_up, twins
 from amr_trt.tasks.boxes.people import LostPeople
 
-# For each frame, rows of box, score and class; None where the model gave NaN.
+# As a tuning's log holds it: each frame's `Detections.rows`, or None where the model gave NaN.
 Found = Sequence[Sequence[Sequence[float]] | None]
 
 MIN_DETECTIONS = 20
@@ -16,7 +16,7 @@ _LEAST_NOISE = 0.01  # Clocks drift by this much between minutes, which no short
 
 
 def count(found: Found, score: float) -> int:
-    return sum(row[4] > score for rows in found for row in rows or ())
+    return sum(int((_detections(rows).scores > score).sum()) for rows in found)
 
 
 def mismatch_percent(reference: Found, found: Found, score: float) -> float:
@@ -28,7 +28,7 @@ def mismatch_percent(reference: Found, found: Found, score: float) -> float:
     for theirs, ours in zip(reference, found, strict=True):
         if theirs is None or ours is None:
             return 100.0
-        first, second = (np.array(rows, np.float32).reshape(-1, 6) for rows in (theirs, ours))
+        first, second = _detections(theirs), _detections(ours)
         # One to one, so that a doubled box counts.
         pairs = pair_up(first, second, twins(first, second), TWIN_IOU, score)
         strays += sum(map(len, left_over(first, second, pairs, score)))
@@ -41,10 +41,12 @@ def people_lost(
     """Why the route is rejected, however few detections differ. Empty if it is not."""
     losses = LostPeople((score, score), iou)
     for theirs, ours in zip(reference, found, strict=True) if labels else ():
-        sides = (np.array(rows or (), np.float32).reshape(-1, 6) for rows in (theirs, ours))
-        before, after = (Detections(rows).named(labels) for rows in sides)
-        losses.add(before, after)
+        losses.add(_detections(theirs).named(labels), _detections(ours).named(labels))
     return losses.fault()
+
+
+def _detections(rows: Sequence[Sequence[float]] | None) -> Detections:
+    return Detections(np.array(rows or (), np.float32).reshape(-1, 6))
 
 
 def noise_ms(*timings: Sequence[float]) -> float:

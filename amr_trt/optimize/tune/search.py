@@ -9,10 +9,12 @@ from pathlib import Path
 
 from amr_trt.core.child import ChildFailed, ChildTimedOut, run_child
 from amr_trt.core.errors import UserError
+from amr_trt.core.options import setting
 from amr_trt.engines.recipe import Recipe
 from amr_trt.engines.winners import Winner, save_winner
 from amr_trt.optimize.tune import judge
 from amr_trt.optimize.tune.journal import Journal, Record
+from amr_trt.optimize.tune.report import route_row
 from amr_trt.optimize.tune.routes import DEFAULT, BuildRoute, KnobSpace
 from amr_trt.optimize.tune.trials import Trials
 
@@ -24,8 +26,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Rules:
-    search: str = "each"
-    max_mismatch: float = 2.0
+    search: str = setting("each", "each knob alone, or the full product.", ("each", "full"))
+    max_mismatch: float = setting(2.0, "Percent of detections that may differ.", between=(0, 99))
     budget_s: float = math.inf
     timeout_s: float = 3600.0
     resume: bool = False
@@ -63,7 +65,7 @@ def tune(trials: Trials, base: Recipe, space: KnobSpace, rules: Rules) -> Record
         "log": str(journal.path),
         "complete": complete,
         "max_mismatch_percent": rules.max_mismatch,
-        "routes": [_summary(route, journal.steps.get(route.name)) for route in routes],
+        "routes": [route_row(route, journal.steps.get(route.name)) for route in routes],
         "winner": winner.name if winner else None,
         **figures,
     }
@@ -184,14 +186,3 @@ class _Search:
         """Empty unless it is accurate."""
         record = self._steps.get(route.name, {})
         return list(record["rounds_ms"]) if record.get("verdict") == "accurate" else []
-
-
-def _summary(route: BuildRoute, record: Record | None) -> Record:
-    record = record or {"verdict": "not tried"}
-    return {
-        "route": route.name,
-        "verdict": record["verdict"],
-        "latency_ms": judge.median(record["rounds_ms"]) if "rounds_ms" in record else None,
-        "mismatch_percent": record.get("mismatch_percent"),
-        "reason": record.get("reason", ""),
-    }

@@ -46,14 +46,12 @@ class Trials:
         (settings,) = config.models
         model = load_for(config, settings)
         model.require_boxes()
+        preprocess = asdict(model.picture.preprocess)
         if model.engine_path:
             raise UserError(f"{model.engine_path} is built already. Tune the ONNX file instead.")
         with closing(open_gpu(config)) as backend:
             subject = subject_of(model, backend.plan(model, settings.precision))
-        facts: Record = {
-            "data": pictures.hexdigest(),
-            "preprocess": asdict(model.picture.preprocess),
-        }
+        facts: Record = {"data": pictures.hexdigest(), "preprocess": preprocess}
         facts["rotation"] = config.cameras[0].rotation
         if bit_depth := config.cameras[0].bit_depth:  # Journals that have none stay valid.
             facts["bit_depth"] = bit_depth

@@ -18,15 +18,17 @@ import psutil
 from amr_trt.core.child import ChildTimedOut, run_child
 from amr_trt.core.errors import GpuFault, UserError
 from amr_trt.core.results import Selection
+from amr_trt.core.trial import TrialFrame
 from amr_trt.engines.plans import BuildRefused
 from amr_trt.model.description import Model
 from amr_trt.pipeline.backends import load_for
 from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.routes import Lane, Route
+from amr_trt.pipeline.scheduler import Scheduler
 from amr_trt.pipeline.startup import Startup
 from amr_trt.pipeline.update.candidate import Candidate, Shelf, skipping
 from amr_trt.pipeline.update.state import Update, file_of
-from amr_trt.pipeline.update.trial import RecentFrames, TrialFrame, check_labels, try_on
+from amr_trt.pipeline.update.trial import RecentFrames, try_on
 from amr_trt.pipeline.variants import warm_up
 
 _READ_S = 600.0
@@ -64,13 +66,15 @@ class Updater:
         people: Mapping[str, Collection[str]] | None = None,
     ) -> None:
         """`people` has the `people_classes` of each camera that has a scene."""
-        self._pipeline, self._is_hot, self._approve = pipeline, is_hot, approve
+        self._pipeline, self._approve = pipeline, approve
         load = partial(load_for, pipeline.config, backend=pipeline.backend, perform=_in_child)
         self._shelf = Shelf(pipeline.config, load)
         self._recent = RecentFrames(pipeline.scheduler, people or {})
-        # Not the one that health reads: the robot sees all along.
-        self._progress = Startup(self._hot_unless_cancelled)
         self._cancelled, self._busy = threading.Event(), threading.Lock()
+        # A method here would be a reference cycle, which would keep the pipeline after its end.
+        self._go_on = partial(_check_wanted, self._cancelled, pipeline.scheduler)
+        # Not the one that health reads: the robot sees all along.
+        self._progress = Startup(partial(_hot_unless_cancelled, self._go_on, is_hot))
         self._thread: threading.Thread | None = None
         self._last, self._updating = "", False
 
@@ -136,7 +140,8 @@ class Updater:
         *earlier, new = candidate.updates
         updates = (*(old for old in earlier if not _supersedes(new, old)), new)
         self._selection(lane, candidate.model)  # Every cheap check comes before a build.
-        check_labels(lane, candidate.model, self._samples(lane))
+        samples = [sample for _, sample in self._samples(lane)]
+        lane.model.task.trial.check_labels(lane.model, candidate.model, lane.selection, samples)
         return self._change(lane, Candidate(candidate.model, candidate.int8, updates), tried=False)
 
     def _roll_back(self, lane: Lane) -> str:
@@ -220,14 +225,16 @@ class Updater:
         self._go_on()
         raise UserError("No frame has come yet to try a model on. Start the cameras first.")
 
-    def _go_on(self) -> None:
-        if self._cancelled.is_set() or self._pipeline.scheduler.fault:
-            raise UserError("It was cancelled, by a rollback or because the pipeline stops.")
 
-    def _hot_unless_cancelled(self) -> bool:
-        """A build asks this several times a second, and ends if it raises."""
-        self._go_on()
-        return self._is_hot()
+def _check_wanted(cancelled: threading.Event, scheduler: Scheduler) -> None:
+    if cancelled.is_set() or scheduler.fault:
+        raise UserError("It was cancelled, by a rollback or because the pipeline stops.")
+
+
+def _hot_unless_cancelled(go_on: Callable[[], None], is_hot: Callable[[], bool]) -> bool:
+    """A build asks this several times a second, and ends if it raises."""
+    go_on()
+    return is_hot()
 
 
 def _supersedes(new: Update, old: Update) -> bool:

@@ -5,32 +5,82 @@ import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from amr_trt.replay.changes import Change, Tolerances
-from amr_trt.replay.golden import Golden, Stored
-from amr_trt.replay.scene.check import Moment, SceneCheck
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Bytes
+from amr_trt.replay.golden import Golden, StoredFrame
 from amr_trt.replay.scene.measures import (
     FindFeet,
     FlickerExcuses,
     IdPair,
-    Pair,
+    PlacePair,
     Switches,
     place_changes,
     sight_change,
     space_change,
 )
 from amr_trt.replay.scene.settings import ReplayedScene
-from amr_trt.replay.scene.stored import Labels, Space, StoredScene
-from amr_trt.tasks.segmentation.comparison import mask_change
+from amr_trt.replay.scene.stored import Space, StoredScene
+from amr_trt.replay.tolerances import Tolerances
+from amr_trt.tasks.boxes.changes import Change
+from amr_trt.tasks.segmentation.comparison import mask_changes
 
 IDS = "IDs switched"
 # A speck in a mask ends a few of the scan's rays. Depth and boxes have no such noise.
 _LEAST_MARKS = {"scan": 4, "grid": 4, "obstacles": 1}
 _LEAST_REMEMBERED = 4
 _RISE_BY_SETTING = 1.0
+# Noise comes and goes. What lasts this long fails, however long the recording is.
+_LASTING_NS, _LASTING_FRAMES = 500 * 10**6, 3
+
+
+@dataclass
+class Moment:
+    """A frame to show. `number` counts the frames that gave a result, from 1."""
+
+    number: int
+    before: StoredFrame | None
+    now: StoredFrame
+    frame: Frame
+
+    @property
+    def bgr(self) -> Bytes:
+        return self.frame.payload.to_bgr()
+
+
+@dataclass
+class SceneCheck:
+    """`detail` is about the `worst` frame. `lasted_s` is the longest change that counts as one."""
+
+    compared: int = 0
+    changed: int = 0
+    lasted_s: float = 0.0
+    worst: Moment | None = None
+    detail: str = ""
+    _amount: float = 0.0
+    _streak: int = 0
+    _since_ns: int = 0
+
+    def add(self, moment: Moment, amount: float = 0.0, detail: str = "") -> None:
+        """`amount` is 0 for a frame within the tolerance, and else ranks it."""
+        self.compared += 1
+        if not amount:
+            self._streak = max(self._streak - 1, 0)  # One good frame does not end a change.
+            return
+        stamp_ns = moment.now.stamp_ns
+        self._since_ns = self._since_ns if self._streak else stamp_ns
+        self.changed, self._streak = self.changed + 1, self._streak + 1
+        if self._streak >= _LASTING_FRAMES and stamp_ns - self._since_ns >= _LASTING_NS:
+            self.lasted_s = max(self.lasted_s, (stamp_ns - self._since_ns) / 1e9)
+        if amount > self._amount:
+            self._amount, self.worst, self.detail = amount, moment, detail
+
+    def fails(self, percent: float) -> bool:
+        return percent < 100 and (self.lasted_s > 0 or 100 * self.changed > percent * self.compared)
 
 
 class SceneComparison:
@@ -40,7 +90,6 @@ class SceneComparison:
         self,
         golden: Golden | None,
         settings: ReplayedScene,
-        labels: Labels,
         tolerances: Tolerances,
         find_feet: FindFeet,
     ) -> None:
@@ -52,12 +101,11 @@ class SceneComparison:
         # The default is room for noise, which a bolder setting must not hide in.
         if not self._same_rule and self._most_rise <= Tolerances.max_speed_rise:
             self._most_rise = min(self._most_rise, _RISE_BY_SETTING)
-        self.labels: tuple[Labels, Labels] = about.get("masks", {}), labels
         self._tracked = bool(about.get("scene", {}).get("track"))
         self.checks: dict[str, SceneCheck] = defaultdict(SceneCheck)
         self.lacked: Counter[str] = Counter()
         self.unchecked: Counter[str] = Counter()
-        self.first_lacking: Stored | None = None
+        self.first_lacking: StoredFrame | None = None
         self.switches, self.with_id, self.lost_id = Switches(), 0, 0
         self.with_velocity = self.lost_velocity = 0
         self.timeline: dict[str, array[float]] = {}
@@ -81,7 +129,7 @@ class SceneComparison:
             for found, place in zip(side.found, side.scene.places, strict=True)
         }
         pairs = [
-            Pair(c.new, places[id(c.old)], places[id(c.new)])
+            PlacePair(c.new, places[id(c.old)], places[id(c.new)])
             for c in changes
             if c.old and c.new and c.old[0] == c.new[0]
         ]
@@ -89,7 +137,7 @@ class SceneComparison:
         steady = [pair for pair in pairs if id(pair.found) in sure]
         flicker = FlickerExcuses(changes, moment.frame, self._find_feet)
         found = {
-            **self._masks(old, new),
+            **mask_changes(old.masks, new.masks, self._tolerances.max_mask_change),
             **self._spaces(old, new, flicker),
             **place_changes(steady, old.outputs & new.outputs, self._tolerances),
             **self._speed(old, new, now.stamp_ns, flicker),
@@ -110,19 +158,6 @@ class SceneComparison:
         if IDS in figures:
             figures[IDS] |= dict(zip(("golden", "now"), self.switches.counts, strict=True))
         return figures
-
-    def _masks(self, old: StoredScene, new: StoredScene) -> dict[str, tuple[float, str]]:
-        found = {}
-        for name in (name for name in old.masks if name in new.masks):
-            old_labels, labels = (side.get(name, ()) for side in self.labels)
-            found[f"The mask `{name}` changed"] = mask_change(
-                old.masks[name],
-                new.masks[name],
-                old_labels,
-                labels,
-                self._tolerances.max_mask_change,
-            )
-        return found
 
     def _spaces(
         self, old: StoredScene, new: StoredScene, flicker: FlickerExcuses
@@ -191,7 +226,7 @@ class SceneComparison:
         excused += (100 - config.people_min_percent) * recovering_s / config.people_recover_s
         return min(other.speed_percent, excused) - own.speed_percent
 
-    def _ids(self, pairs: list[Pair]) -> dict[str, tuple[float, str]]:
+    def _ids(self, pairs: list[PlacePair]) -> dict[str, tuple[float, str]]:
         named = [(old.id, new.id, found) for found, old, new in pairs if old.id is not None]
         seen = [IdPair((old, new), found[2]) for old, new, found in named if new is not None]
         if self._tracked:
@@ -241,7 +276,7 @@ def _speed_rule(settings: Mapping[str, Any]) -> str:
     return json.dumps(rule, sort_keys=True)
 
 
-def _absent(one: Stored, other: Stored) -> set[str]:
+def _absent(one: StoredFrame, other: StoredFrame) -> set[str]:
     """The outputs of one that the other should have, and has not."""
     absent = one.scene.outputs - other.scene.outputs
     if other.scene.age_ms:  # Only an inference places objects.
@@ -249,7 +284,7 @@ def _absent(one: Stored, other: Stored) -> set[str]:
     return absent if other.found else absent - {"velocities"}
 
 
-def _interest(frame: Stored) -> tuple[int, int]:
+def _interest(frame: StoredFrame) -> tuple[int, int]:
     places = frame.scene.places
     return len(frame.scene.outputs), sum(part is not None for place in places for part in place)
 

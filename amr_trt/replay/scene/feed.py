@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, count, islice
 
+from amr_trt.core.cdr import carry_nanoseconds
 from amr_trt.core.errors import FrameError
 from amr_trt.core.frame import Frame
 from amr_trt.replay.scene.topics import Topics
@@ -12,7 +13,7 @@ from amr_trt.scene import messages
 from amr_trt.scene.depth import WAIT_NS, Depth
 from amr_trt.scene.events import Calibration, DepthImage
 from amr_trt.scene.perceiver import Perceiver
-from amr_trt.sensors.camera.messages import IMAGE, carry_nanoseconds, unpack_depth
+from amr_trt.sensors.camera.messages import IMAGE, unpack_depth
 from amr_trt.sources.bags.incidents import read_setups
 from amr_trt.sources.bags.message import Message, Topic, fields_of
 from amr_trt.sources.bags.storage import ALL_TIME

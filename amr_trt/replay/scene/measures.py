@@ -1,4 +1,7 @@
-"""How far one frame's free space is from the golden run's."""
+"""The measures by which one frame's scene differs from the golden run's.
+
+They cover free space, 3D boxes and track IDs, and end with what a flickering box may excuse.
+"""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -9,9 +12,10 @@ from numpy.typing import NDArray
 
 from amr_trt.core.frame import Frame
 from amr_trt.core.results import Named
-from amr_trt.replay.changes import Change, Tolerances
 from amr_trt.replay.scene.stored import Place, Space
+from amr_trt.replay.tolerances import Tolerances
 from amr_trt.scene.records import Flags, Floats
+from amr_trt.tasks.boxes.changes import Change
 
 if TYPE_CHECKING:
     from amr_trt.scene.feet import Feet
@@ -23,53 +27,9 @@ _SAME_BEARING_RAD = np.radians(1.5)
 # Depth only grazes an object's top and back, so a few cells there come and go.
 _OBJECT_DEPTH_M, _LEAST_BEHIND = 1.0, 4
 _WITHIN, _LOST = (0.0, ""), 1e3  # What is lost ranks above any change.
-FindFeet = Callable[[Frame, Floats], "Feet | None"]
-
 _EDGE_RAD = math.radians(2)  # A box hides a ray or two beyond its sides.
 
-
-class IdPair(NamedTuple):
-    """A box that both runs found, with its ID in the golden run and in the new one."""
-
-    ids: tuple[int, int]
-    box: Sequence[float]
-
-
-class Switches:
-    """`counts` and `tracks` are the golden run's, and the new one's."""
-
-    def __init__(self) -> None:
-        self.counts, self.tracks = [0, 0], [0, 0]
-        self._last: tuple[dict[int, IdPair], ...] = ({}, {})
-
-    def add(self, sightings: Sequence[IdPair]) -> list[IdPair]:
-        """Gives those whose ID switched in the new run."""
-        switched = []
-        for seen in sightings:
-            # Where both tracks come from different objects, the one from farther away has jumped.
-            jumps = [self._jump(side, seen) for side in (0, 1)]
-            if min(jumps) < math.inf:
-                blamed = int(jumps[0] <= jumps[1])
-                self.counts[blamed] += 1
-                switched += [seen] * blamed
-        for side, last in enumerate(self._last):
-            for seen in sightings:
-                self.tracks[side] += last.pop(seen.ids[side], None) is None
-                last[seen.ids[side]] = seen
-            while len(last) > _KEPT_TRACKS:
-                del last[next(iter(last))]
-        return switched
-
-    def _jump(self, side: int, seen: IdPair) -> float:
-        """How far this side's track has come, if the other's ID has changed along it."""
-        last = self._last[side].get(seen.ids[side])
-        return math.dist(last.box, seen.box) if last and last.ids != seen.ids else math.inf
-
-
-def slack(range_m: Floats | float) -> Floats:
-    """A tolerance's factor. The error of depth, and of a foot, grows with the range's square."""
-    factor: Floats = np.maximum(np.square(range_m) / _STEADY_RANGE_M**2, 1)
-    return factor
+FindFeet = Callable[[Frame, Floats], "Feet | None"]
 
 
 def space_change(
@@ -105,7 +65,7 @@ def _alone(marks_m: Floats, others_m: Floats, shift_m: float) -> Flags:
     from scipy.spatial import KDTree  # It is slow to import.
 
     apart_m = KDTree(others_m).query(marks_m)[0]
-    alone: Flags = apart_m > shift_m * slack(np.hypot(*marks_m.T))
+    alone: Flags = apart_m > shift_m * _slack(np.hypot(*marks_m.T))
     return alone
 
 
@@ -122,14 +82,16 @@ def _behind_m(marks_m: Floats, others_m: Floats) -> Floats:
     return behind_m
 
 
-class Pair(NamedTuple):
+class PlacePair(NamedTuple):
+    """A box that both runs found, with its place in each."""
+
     found: Named
     old: Place
     new: Place
 
 
 def place_changes(
-    pairs: Sequence[Pair], outputs: set[str], limits: Tolerances
+    pairs: Sequence[PlacePair], outputs: set[str], limits: Tolerances
 ) -> dict[str, tuple[float, str]]:
     """For each check that `outputs` allow: its worst change, or 0, and what happened."""
     checks = (
@@ -143,7 +105,7 @@ def place_changes(
     ) -> tuple[float, str]:
         changes = [_WITHIN]
         for (label, _, _), old, new in pairs:
-            room, (amount, what) = float(slack(old.range_m or 0)), measure(old, new)
+            room, (amount, what) = float(_slack(old.range_m or 0)), measure(old, new)
             if amount > limit * room:
                 where = f"{label} at {old.range_m or 0:.1f} m"
                 changes.append((min(amount / room, _LOST), where + what))
@@ -180,8 +142,52 @@ def _velocity(old: Place, new: Place) -> tuple[float, str]:
     return change_mps, f", by {change_mps:.2f} m/s"
 
 
+class IdPair(NamedTuple):
+    """A box that both runs found, with its ID in the golden run and in the new one."""
+
+    ids: tuple[int, int]
+    box: Sequence[float]
+
+
+class Switches:
+    """ID switches, counted with no truth: where one run's track goes on, and the other's changes.
+
+    `counts` and `tracks` are the golden run's, and the new one's.
+    """
+
+    def __init__(self) -> None:
+        self.counts, self.tracks = [0, 0], [0, 0]
+        self._last: tuple[dict[int, IdPair], ...] = ({}, {})
+
+    def add(self, sightings: Sequence[IdPair]) -> list[IdPair]:
+        """Gives those whose ID switched in the new run."""
+        switched = []
+        for seen in sightings:
+            # Where both tracks come from different objects, the one from farther away has jumped.
+            jumps = [self._jump(side, seen) for side in (0, 1)]
+            if min(jumps) < math.inf:
+                blamed = int(jumps[0] <= jumps[1])
+                self.counts[blamed] += 1
+                switched += [seen] * blamed
+        for side, last in enumerate(self._last):
+            for seen in sightings:
+                self.tracks[side] += last.pop(seen.ids[side], None) is None
+                last[seen.ids[side]] = seen
+            while len(last) > _KEPT_TRACKS:
+                del last[next(iter(last))]
+        return switched
+
+    def _jump(self, side: int, seen: IdPair) -> float:
+        """How far this side's track has come, if the other's ID has changed along it."""
+        last = self._last[side].get(seen.ids[side])
+        return math.dist(last.box, seen.box) if last and last.ids != seen.ids else math.inf
+
+
 class FlickerExcuses:
-    """Of one frame. A `side` is 0 for the golden run's boxes, and 1 for the new one's."""
+    """What one frame's boxes that flicker at the score threshold can explain, and nothing more.
+
+    A `side` is 0 for the golden run's boxes, and 1 for the new one's.
+    """
 
     def __init__(self, changes: Sequence[Change], frame: Frame, find_feet: FindFeet) -> None:
         self._changes, self._frame, self._find_feet = changes, frame, find_feet
@@ -195,7 +201,7 @@ class FlickerExcuses:
         shares = (marks_m @ feet.centres_m.T / feet.distances_m**2).clip(~feet.cut, 1)
         places_m = shares[..., None] * feet.centres_m
         apart_m = np.linalg.norm(marks_m[:, None] - places_m, axis=2) - feet.radii_m
-        outside: Floats = marks_m[~(apart_m <= shift_m * slack(feet.ranges_m)).any(1)]
+        outside: Floats = marks_m[~(apart_m <= shift_m * _slack(feet.ranges_m)).any(1)]
         return outside
 
     def blocks(self, bearings_rad: Floats) -> Flags:
@@ -223,3 +229,9 @@ class FlickerExcuses:
     def _feet(self, changes: Sequence[Change], side: int) -> "Feet | None":
         boxes = [found[2] for change in changes if (found := (change.old, change.new)[side])]
         return self._find_feet(self._frame, np.array(boxes)) if boxes else None
+
+
+def _slack(range_m: Floats | float) -> Floats:
+    """A tolerance's factor. The error of depth, and of a foot, grows with the range's square."""
+    factor: Floats = np.maximum(np.square(range_m) / _STEADY_RANGE_M**2, 1)
+    return factor

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from amr_trt.core.image import Bytes
-from amr_trt.core.results import Detections, Mask
-from amr_trt.replay.golden import Stored
-from amr_trt.replay.scene.stored import Labels, Place, StoredScene
+from amr_trt.core.results import Detections
+from amr_trt.replay.golden import StoredFrame
+from amr_trt.replay.scene.stored import Place, StoredScene
 from amr_trt.scene.records import Floats
 from amr_trt.tasks.boxes.task import draw_boxes
 from amr_trt.tasks.segmentation.task import draw_masks
@@ -25,19 +25,18 @@ _COLOURS = {
 }
 
 
-def annotated(
-    bgr: Bytes, frame: Stored, labels: Labels, names: Sequence[str], scale: float = 1.0
-) -> Bytes:
+def annotated(bgr: Bytes, frame: StoredFrame, names: Sequence[str], scale: float = 1.0) -> Bytes:
     """`bgr` is the frame's picture, `scale` times as large. `names` holds its boxes' labels."""
     scene = frame.scene
-    masks = [Mask(name, tuple(labels.get(name, ())), mask) for name, mask in scene.masks.items()]
-    rows = [(*np.multiply(box, scale), score, names.index(n)) for n, score, box in frame.found]
-    picture = draw_masks(bgr, [mask for mask in masks if mask.labels])
-    picture = draw_boxes(picture, Detections(np.array(rows, np.float32).reshape(-1, 6)), names)
+    boxes = [np.multiply(box, scale) for _, _, box in frame.found]
+    scores = [score for _, score, _ in frame.found]
+    classes = [names.index(label) for label, _, _ in frame.found]
+    picture = draw_masks(bgr, [mask for mask in scene.masks if mask.labels])
+    picture = draw_boxes(picture, Detections.of(boxes, scores, classes), names)
     line = round(20 * _font_scale(picture) / 0.5)
-    for row, place in zip(rows, scene.places, strict=True):
+    for (left, _, _, bottom), place in zip(boxes, scene.places, strict=True):
         if facts := " ".join(_facts(place)):
-            _write(picture, facts, round(row[0]), min(round(row[3]) + line, len(picture) - 4))
+            _write(picture, facts, round(left), min(round(bottom) + line, len(picture) - 4))
     notes = [f"limit {scene.speed_percent:.0f}%"] if scene.speed_percent is not None else []
     notes += [f"predicted from {scene.age_ms:.0f} ms ago"] if scene.age_ms else []
     for number, text in enumerate(notes):

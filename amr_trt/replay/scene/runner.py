@@ -17,16 +17,15 @@ from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.serial import Failure, SerialPipeline
 from amr_trt.replay.run import FrameRunner, timed
 from amr_trt.replay.scene.feed import BagFeed
-from amr_trt.replay.scene.floor import describe_floor, floor_config
-from amr_trt.replay.scene.lines import add_outputs, mask_keys
-from amr_trt.replay.scene.settings import RULES, ReplayedScene
+from amr_trt.replay.scene.settings import RULES, ReplayedScene, floor_config
+from amr_trt.replay.scene.stored import add_outputs, mask_keys
 from amr_trt.replay.scene.topics import choose_topics
-from amr_trt.replay.store import Line, Seen, line_of
+from amr_trt.replay.store import Line, Seen, describe_floor, line_of
 from amr_trt.scene.depth import WAIT_NS
-from amr_trt.scene.events import Output, Sighting, Tracked
+from amr_trt.scene.events import Output, Outputs, Sighting, Tracked
 from amr_trt.scene.feet import Feet, find_feet
 from amr_trt.scene.perceiver import CameraSetup, Perceiver
-from amr_trt.scene.records import Floats, Outputs
+from amr_trt.scene.records import Floats
 from amr_trt.scene.tracking.tracker import UNSTAMPED_STEP_S
 from amr_trt.scene.view import View
 from amr_trt.sources.recording import BagRecording, Recording
@@ -36,38 +35,6 @@ _REMAP = re.compile(r"Remap `(camera_info|depth)`")  # The nodes' way to choose 
 _FLOOR = "floor"  # What the scene calls the floor model, where that is not `model` itself.
 
 log = logging.getLogger(__name__)
-
-
-class SceneProblems:
-    """`latest` are those of the last frame."""
-
-    def __init__(self) -> None:
-        self.latest: list[str] = []
-        self._frames = self._stamp_ns = 0
-        self._gap_s = self._longest_s = 0.0
-        self._causes: dict[str, dict[str, Any]] = {}
-
-    def add(self, reasons: Sequence[str], frame: Frame) -> list[str]:
-        """Gives those that are new. Two that differ only in their figures are one cause."""
-        step_s = max(frame.stamp_ns - self._stamp_ns, 0) / 1e9 or UNSTAMPED_STEP_S
-        self._gap_s = self._gap_s + step_s if reasons and self.latest else 0.0
-        self._longest_s, self._stamp_ns = max(self._longest_s, self._gap_s), frame.stamp_ns
-        self._frames += bool(reasons)
-        self.latest = [_REMAP.sub(r"Set `\1_topic`", text) for text in dict.fromkeys(reasons)]
-        new = []
-        for reason in self.latest:
-            key = re.sub(r"\d+", "", reason)
-            if key not in self._causes and len(self._causes) < _MOST_CAUSES:
-                self._causes[key] = {"reason": reason, "frames": 0, "stamp_ns": frame.stamp_ns}
-                new.append(reason)
-            if key in self._causes:
-                self._causes[key]["frames"] += 1
-        return new
-
-    def figures(self) -> dict[str, Any] | None:
-        causes = sorted(self._causes.values(), key=lambda cause: -cause["frames"])
-        figures = {"frames": self._frames, "longest_s": round(self._longest_s, 3), "causes": causes}
-        return figures if causes else None
 
 
 class SceneRunner(FrameRunner):
@@ -87,7 +54,7 @@ class SceneRunner(FrameRunner):
         # back, but would count a jump ahead as time for which depth has repeated.
         self._now_s = 2.0**31
         self._perceiver = Perceiver({"": setup}, lambda: self._now_s)
-        self._problems = SceneProblems()
+        self._problems = _InputProblems()
         self._faults: dict[str, list[str]] = {}  # By model, of its last inference.
         self._advice: dict[str, None] = {}
         self._camera: dict[str, Any] = {}
@@ -212,6 +179,41 @@ class SceneRunner(FrameRunner):
                 "Give the segmentation model as `floor_model`."
             )
         self._perceiver.check("", name, lane.model, lane.selection)
+
+
+class _InputProblems:
+    """The frames whose CameraInfo, pose or depth was missing or did not fit, counted by cause.
+
+    `latest` are those of the last frame.
+    """
+
+    def __init__(self) -> None:
+        self.latest: list[str] = []
+        self._frames = self._stamp_ns = 0
+        self._gap_s = self._longest_s = 0.0
+        self._causes: dict[str, dict[str, Any]] = {}
+
+    def add(self, reasons: Sequence[str], frame: Frame) -> list[str]:
+        """Gives those that are new. Two that differ only in their figures are one cause."""
+        step_s = max(frame.stamp_ns - self._stamp_ns, 0) / 1e9 or UNSTAMPED_STEP_S
+        self._gap_s = self._gap_s + step_s if reasons and self.latest else 0.0
+        self._longest_s, self._stamp_ns = max(self._longest_s, self._gap_s), frame.stamp_ns
+        self._frames += bool(reasons)
+        self.latest = [_REMAP.sub(r"Set `\1_topic`", text) for text in dict.fromkeys(reasons)]
+        new = []
+        for reason in self.latest:
+            key = re.sub(r"\d+", "", reason)
+            if key not in self._causes and len(self._causes) < _MOST_CAUSES:
+                self._causes[key] = {"reason": reason, "frames": 0, "stamp_ns": frame.stamp_ns}
+                new.append(reason)
+            if key in self._causes:
+                self._causes[key]["frames"] += 1
+        return new
+
+    def figures(self) -> dict[str, Any] | None:
+        causes = sorted(self._causes.values(), key=lambda cause: -cause["frames"])
+        figures = {"frames": self._frames, "longest_s": round(self._longest_s, 3), "causes": causes}
+        return figures if causes else None
 
 
 def _selection(pipeline: SerialPipeline) -> Selection:

@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from amr_trt.core.errors import UserError
-from amr_trt.core.options import Option
+from amr_trt.core.options import options_of, setting
+from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.scene.config import SCENE_OPTIONS, SceneConfig
 from amr_trt.scene.tracking.config import REUSE_OPTIONS, TRACK_OPTIONS, ReuseConfig, TrackConfig
 
@@ -18,11 +19,6 @@ _SCENE = {key: option for key, option in SCENE_OPTIONS.items() if key != "object
 _SCENE["floor_model"] = replace(
     _SCENE["floor_model"], help="A segmentation model, given as `model` is. It turns free space on."
 )
-_TOPICS = {
-    "camera_info_topic": Option(str, "", "The bag's CameraInfo; empty for the image's own."),
-    "depth_topic": Option(str, "", "The bag's aligned depth; empty for the image's own."),
-}
-REPLAY_OPTIONS = {**_SCENE, **TRACK_OPTIONS, **REUSE_OPTIONS, **_TOPICS}
 
 
 @dataclass(frozen=True)
@@ -30,8 +26,8 @@ class ReplayedScene:
     config: SceneConfig = field(default_factory=SceneConfig)
     tracking: TrackConfig = field(default_factory=TrackConfig)
     reuse: ReuseConfig = field(default_factory=ReuseConfig)
-    camera_info_topic: str = ""
-    depth_topic: str = ""
+    camera_info_topic: str = setting("", "The bag's CameraInfo; empty for the image's own.")
+    depth_topic: str = setting("", "The bag's aligned depth; empty for the image's own.")
 
     def __post_init__(self) -> None:
         if self.reuse.enabled and not self.config.track:
@@ -61,3 +57,19 @@ class ReplayedScene:
         values = {**asdict(self.config), **asdict(self.tracking), **asdict(self.reuse)}
         del values["floor_model"], values["calibration"], values["object_model"]
         return {key: value for key, value in values.items() if value != REPLAY_OPTIONS[key].default}
+
+
+_TOPICS = options_of(ReplayedScene)
+REPLAY_OPTIONS = {**_SCENE, **TRACK_OPTIONS, **REUSE_OPTIONS, **_TOPICS}
+
+
+def floor_config(config: PipelineConfig, model: str) -> PipelineConfig | None:
+    """For the floor model's own pipeline; or None if there is no such model, or it is `model`.
+
+    It takes no other builder setting, since those name the detector's layers and shapes.
+    """
+    (detector,) = config.models
+    if model in ("", detector.model):
+        return None
+    floor = ModelConfig(model=model, precision=detector.precision, plugins=detector.plugins)
+    return replace(config, models=(floor,))

@@ -1,22 +1,33 @@
-"""The scene that a line holds, read back. Both sides of a comparison come through here."""
+"""A frame's scene as further keys of its line: how they are written, and how they are read back.
+
+Masks, scans and grids are small PNGs in base64. Both sides of a comparison are read from a line,
+so that both have been rounded alike.
+"""
 
 import base64
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.replay.scene.lines import CLEAR_CM, MARKED_CELL, UNKNOWN_CM
-from amr_trt.scene.records import Floats, Recall
+from amr_trt.core.results import Mask
+from amr_trt.scene.events import Outputs
+from amr_trt.scene.records import Floats, Objects, Obstacles, Recall, Scan
+from amr_trt.tasks.segmentation.comparison import as_stored
 
+if TYPE_CHECKING:
+    from amr_trt.scene.view import View
+
+_UNKNOWN_CM, _CLEAR_CM = 0, 65535
+_MARKED_CELL = 100
 _NUMBERS = ("speed_percent", "person_m", "age_ms", "unseen_person_m")
-SPACES = ("scan", "grid", "obstacles")
+_SPACES = ("scan", "grid", "obstacles")
 
-Labels = Mapping[str, Sequence[str]]  # Of each mask.
+MaskLabels = Mapping[str, Sequence[str]]  # By each mask's name. A run stores them only once.
 
 
 class Place(NamedTuple):
@@ -50,7 +61,7 @@ class StoredScene:
 
     outputs: set[str] = field(default_factory=set)
     places: list[Place] = field(default_factory=list)
-    masks: dict[str, NDArray[np.uint8]] = field(default_factory=dict)
+    masks: list[Mask] = field(default_factory=list)
     spaces: dict[str, Space] = field(default_factory=dict)
     speed_percent: float | None = None
     person_m: float | None = None
@@ -58,13 +69,13 @@ class StoredScene:
     unseen_person_m: float | None = None
 
     @classmethod
-    def of(cls, line: Mapping[str, Any]) -> "StoredScene":
+    def of(cls, line: Mapping[str, Any], labels: MaskLabels | None = None) -> "StoredScene":
         detections = line["detections"]
         scene = cls(
             set(),
             [_place(detection) for detection in detections],
-            {name: _pixels(text, np.uint8) for name, text in line.get("masks", {}).items()},
-            {name: _space(line[name]) for name in SPACES if name in line},
+            _masks(line.get("masks", {}), labels or {}),
+            {name: _space(line[name]) for name in _SPACES if name in line},
             *(_number(line.get(key)) for key in _NUMBERS),
         )
         given = {
@@ -74,10 +85,103 @@ class StoredScene:
             "the scan": "scan" in line,
             "the grid": "grid" in line,
             "obstacles": "obstacles" in line,
-            **{f"the mask `{name}`": True for name in scene.masks},
+            **{f"the mask `{mask.name}`": True for mask in scene.masks},
         }
         scene.outputs = {name for name, there in given.items() if there}
         return scene
+
+
+def mask_keys(masks: Sequence[Mask]) -> dict[str, Any]:
+    return {"masks": {mask.name: _png(as_stored(mask).classes) for mask in masks}} if masks else {}
+
+
+def add_outputs(line: dict[str, Any], outputs: Outputs) -> None:
+    """An output that is off, or that this frame could not give, has no key."""
+    if outputs.objects:
+        line["frame_3d"] = outputs.objects.frame_id
+        for row, detection in enumerate(line["detections"]):
+            detection |= _place_keys(outputs.objects, row)
+    if outputs.scan:
+        line["scan"] = _scan_keys(outputs.scan)
+    if grid := outputs.grid:
+        line["grid"] = _cell_keys(grid.cells.view(np.uint8), grid.origin_m[:2], grid.resolution_m)
+    if outputs.obstacles and outputs.view:
+        line["obstacles"] = _obstacle_keys(outputs.obstacles, outputs.view)
+
+
+def _place_keys(objects: Objects, row: int) -> dict[str, Any]:
+    place = {
+        "placed_by": objects.sources[row],
+        "range_m": _rounded(float(objects.ranges_m[row])),
+        "centre_m": _rounded_vector(objects.centres_m[row]),
+        "size_m": _rounded_vector(objects.sizes_m[row]),
+    }
+    if objects.velocities_mps is not None:
+        place["velocity_mps"] = _rounded_vector(objects.velocities_mps[row])
+    return place
+
+
+def _scan_keys(scan: Scan) -> dict[str, Any]:
+    ranges_cm = np.nan_to_num(np.rint(scan.ranges_m * 100), nan=_UNKNOWN_CM, posinf=_CLEAR_CM)
+    return {
+        "angle_step_rad": round(scan.angle_step_rad, 7),
+        "range_max_m": scan.range_max_m,
+        "ranges_cm": _png(ranges_cm.astype(np.uint16)[None]),
+    }
+
+
+def _obstacle_keys(obstacles: Obstacles, view: "View") -> dict[str, Any]:
+    """Both clouds as seen from above, like the scan and the grid."""
+    turn = np.eye(3) if obstacles.frame_id == view.level.child else view.rotation
+    marks_m, ends_m = (cloud @ turn[:2].T for cloud in (obstacles.points_m, obstacles.ray_ends_m))
+    cell_m = view.config.resolution_m
+    marks = np.floor(marks_m / cell_m).astype(np.intp)
+    corner = marks.min(0) if len(marks) else np.zeros(2, np.intp)
+    x, y = (marks - corner).T
+    cells = np.zeros((y.max(initial=0) + 1, x.max(initial=0) + 1), np.uint8)
+    cells[y, x] = _MARKED_CELL
+    recalls = np.zeros_like(cells)
+    for recall in reversed(Recall):  # The surest of a cell's marks counts.
+        recalls[y[obstacles.recalls == recall], x[obstacles.recalls == recall]] = recall
+    clear_cm = np.zeros((1, len(view.bearings_rad)), np.uint16)
+    bearings = view.bearing_index(np.arctan2(ends_m[:, 1], ends_m[:, 0]))
+    clear_cm[0, bearings] = np.rint(np.hypot(*ends_m.T) * 100)
+    return {
+        **_cell_keys(cells, corner * cell_m, cell_m),
+        "angle_step_rad": round(view.step_rad, 7),
+        "clear_cm": _png(clear_cm),
+        "recalls": _png(recalls),
+    }
+
+
+def _cell_keys(cells: NDArray[np.uint8], origin_m: Any, resolution_m: float) -> dict[str, Any]:
+    return {
+        "origin_m": _rounded_vector(origin_m),
+        "resolution_m": resolution_m,
+        "cells": _png(cells),
+    }
+
+
+def _png(values: NDArray[Any]) -> str:
+    png = cv2.imencode(".png", np.ascontiguousarray(values), [cv2.IMWRITE_PNG_COMPRESSION, 9])[1]
+    return base64.b64encode(png.tobytes()).decode()
+
+
+def _rounded_vector(values: Floats) -> list[float | None] | None:
+    parts = [_rounded(float(value)) for value in values]
+    return None if None in parts else parts
+
+
+def _rounded(value: float) -> float | None:
+    """JSON has no NaN. Adding 0 turns -0.0 into 0.0."""
+    return round(value, 3) + 0.0 if math.isfinite(value) else None
+
+
+def _masks(pngs: Mapping[str, str], labels: MaskLabels) -> list[Mask]:
+    return [
+        Mask(name, tuple(labels.get(name, ())), _pixels(png, np.uint8))
+        for name, png in pngs.items()
+    ]
 
 
 def _place(detection: Mapping[str, Any]) -> Place:
@@ -97,11 +201,11 @@ def _space(stored: Mapping[str, Any]) -> Space:
         (ranges_cm,) = _pixels(text, np.uint16)
         steps = np.arange(len(ranges_cm)) - (len(ranges_cm) - 1) / 2
         angles_rad = steps * _finite(stored["angle_step_rad"])
-        ranges_m = np.minimum(ranges_cm / 100, _finite(stored.get("range_max_m", CLEAR_CM)))
+        ranges_m = np.minimum(ranges_cm / 100, _finite(stored.get("range_max_m", _CLEAR_CM)))
         clear_m = np.stack([np.cos(angles_rad), np.sin(angles_rad)], -1) * ranges_m[:, None]
-        marks_m = clear_m[(ranges_cm != UNKNOWN_CM) & (ranges_cm != CLEAR_CM)]
+        marks_m = clear_m[(ranges_cm != _UNKNOWN_CM) & (ranges_cm != _CLEAR_CM)]
     if "cells" in stored:
-        cells = np.argwhere(_pixels(stored["cells"], np.uint8) == MARKED_CELL)[:, ::-1]
+        cells = np.argwhere(_pixels(stored["cells"], np.uint8) == _MARKED_CELL)[:, ::-1]
         marks_m = (cells + 0.5) * _finite(stored["resolution_m"]) + _vector(stored["origin_m"], 2)
         if "recalls" in stored:
             recalls = _pixels(stored["recalls"], np.uint8)[cells[:, 1], cells[:, 0]]

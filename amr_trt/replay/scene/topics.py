@@ -5,16 +5,10 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from amr_trt.core.cdr import unpack_header
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.replay.scene.settings import ReplayedScene
-from amr_trt.sensors.camera.messages import (
-    CAMERA_INFO,
-    IMAGE,
-    TF,
-    TRANSPORTS,
-    base_topic,
-    unpack_header,
-)
+from amr_trt.sensors.camera.messages import CAMERA_INFO, IMAGE, TF, TRANSPORTS, base_topic
 from amr_trt.sensors.camera.sensor import CameraSensor
 from amr_trt.sources.bags.images import is_depth_topic
 from amr_trt.sources.bags.message import Topic

@@ -6,12 +6,11 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.core.results import Named, Tensor
+from amr_trt.core.results import Detections, Named, Tensor
 from amr_trt.core.task import Tensors
 from amr_trt.tasks.boxes.decode import decode
 from amr_trt.tasks.boxes.head import Head
 
-Rows = NDArray[np.float32]  # As `Detections.rows`.
 Pair = tuple[int, int, float]  # A row of each side, and their IoU.
 
 # Two resizes differ by a grey level, which FP16 makes a few hundredths of a score.
@@ -35,40 +34,43 @@ class _Slack(NamedTuple):
 _FLOAT_SLACK, _INT8_SLACK = _Slack(0.1, 0.35, 0.1), _Slack(0.2, 1.0, 0.25)
 
 
-def numbered(*sides: Iterable[Named]) -> list[Rows]:
-    """Rows whose class numbers agree between the sides, which two models' own may not."""
+def numbered(*sides: Iterable[Named]) -> list[Detections]:
+    """With class numbers that agree between the sides, which two models' own may not."""
     numbers: dict[str, int] = {}
-    tables = [
-        [(*box, score, numbers.setdefault(label, len(numbers))) for label, score, box in side]
-        for side in sides
+    return [
+        Detections.of(
+            [box for _, _, box in side],
+            [score for _, score, _ in side],
+            [numbers.setdefault(label, len(numbers)) for label, _, _ in side],
+        )
+        for side in map(list, sides)
     ]
-    return [np.array(table, np.float32).reshape(-1, 6) for table in tables]
 
 
-def overlaps(first: Rows, second: Rows, by_class: bool = True) -> Rows:
+def overlaps(first: Detections, second: Detections, by_class: bool = True) -> Tensor:
     """The IoU of each detection of `first` with each of `second`; 0 where their classes differ."""
-    a, b = first[:, None], second[None]
-    sides = np.minimum(a[..., 2:4], b[..., 2:4]) - np.maximum(a[..., :2], b[..., :2])
+    a, b = first.boxes[:, None], second.boxes[None]
+    sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
     shared = np.maximum(sides, 0).prod(axis=2)
-    areas = (a[..., 2:4] - a[..., :2]).prod(axis=2) + (b[..., 2:4] - b[..., :2]).prod(axis=2)
-    iou: Rows = shared / np.maximum(areas - shared, 1e-9)
-    iou[(a[..., :4] == b[..., :4]).all(axis=2)] = 1  # Even a box with no area matches itself.
-    return iou * (a[..., 5] == b[..., 5]) if by_class else iou
+    areas = (a[..., 2:] - a[..., :2]).prod(axis=2) + (b[..., 2:] - b[..., :2]).prod(axis=2)
+    iou: Tensor = shared / np.maximum(areas - shared, 1e-9)
+    iou[(a == b).all(axis=2)] = 1  # Even a box with no area matches itself.
+    return iou * (first.classes[:, None] == second.classes) if by_class else iou
 
 
-def twins(first: Rows, second: Rows) -> Rows:
+def twins(first: Detections, second: Detections) -> Tensor:
     """`overlaps`, but 0 for two detections that differ by more than rounding explains."""
     iou = overlaps(first, second)
-    iou[(iou <= TWIN_IOU) | (np.abs(first[:, 4:5] - second[:, 4]) >= SCORE_SLACK)] = 0
+    iou[(iou <= TWIN_IOU) | (np.abs(first.scores[:, None] - second.scores) >= SCORE_SLACK)] = 0
     return iou
 
 
 def pair_up(
-    first: Rows, second: Rows, iou: Rows, min_iou: float, score: float = -np.inf
+    first: Detections, second: Detections, iou: Tensor, min_iou: float, score: float = -np.inf
 ) -> list[Pair]:
     """One to one, closest in place and score first. One of each pair, or both, is above `score`."""
-    counts = np.maximum(first[:, 4:5], second[:, 4]) > score
-    closeness = iou - np.abs(first[:, 4:5] - second[:, 4])
+    counts = np.maximum(first.scores[:, None], second.scores) > score
+    closeness = iou - np.abs(first.scores[:, None] - second.scores)
     possible = np.argwhere(counts & (iou >= min_iou)).tolist()
     pairs, taken_first, taken_second = [], set(), set()
     for i, j in sorted(possible, key=lambda pair: -closeness[pair[0], pair[1]]):
@@ -80,18 +82,19 @@ def pair_up(
 
 
 def left_over(
-    first: Rows, second: Rows, pairs: Sequence[Pair], score: float = -np.inf
+    first: Detections, second: Detections, pairs: Sequence[Pair], score: float = -np.inf
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The rows of each side that are above `score` and in no pair."""
-    alone = first[:, 4] > score, second[:, 4] > score
+    alone = first.scores > score, second.scores > score
     for i, j, _ in pairs:
         alone[0][i] = alone[1][j] = False
     return np.flatnonzero(alone[0]), np.flatnonzero(alone[1])
 
 
 def boxes_mismatch(head: Head, pairs: Sequence[tuple[Tensors, Tensors]], quantized: bool) -> str:
-    """Twins are sought among all rows, since a graph that sorts them may do so in another order.
+    """How an engine's outputs differ from the known answer, beyond rounding; or "".
 
+    Twins are sought among all rows, since a graph that sorts them may do so in another order.
     A model that knows no people is sure of nothing here, and its best candidates tell instead.
     """
     slack = _INT8_SLACK if quantized else _FLOAT_SLACK

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amr_trt.core.results import Named, Selection
-from amr_trt.tasks.boxes.comparison import NMS_MARGIN, SCORE_SLACK, overlaps
+from amr_trt.tasks.boxes.comparison import NMS_MARGIN, SCORE_SLACK, numbered, overlaps
 
 MOST_ONE_WAY = 2.0  # Percent of the objects.
 _PEOPLES_PART = 0.25  # Of that, for people.
@@ -98,10 +98,7 @@ class LostPeople:
         self, old: list[Named], new: list[Named], people: Collection[str]
     ) -> NDArray[np.bool_]:
         """Which boxes are on one person, with a row for each old box."""
-        first, second = (
-            np.array([box for _, _, box in side], np.float32).reshape(-1, 4) for side in (old, new)
-        )
-        iou = overlaps(first, second, by_class=False)
+        iou = overlaps(*numbered(old, new), by_class=False)
         # Only a label of `people` slows the robot, so a name that merely means a person is no help.
         for row, (label, _, _) in enumerate(old):
             iou[row] *= [other == label or other in people for other, _, _ in new]

@@ -16,10 +16,12 @@ from amr_trt.tasks.boxes.decode import postprocess
 from amr_trt.tasks.boxes.head import Head
 from amr_trt.tasks.boxes.kernels import BoxKernels
 from amr_trt.tasks.boxes.messages import DETECTIONS, pack
+from amr_trt.tasks.boxes.trial import BoxTrial
 
 
 class Boxes(Task):
     has_boxes = True
+    trial = BoxTrial()
     topics = (ResultTopic("detections", DETECTIONS),)
 
     def __init__(self, head: Head, outputs: Shapes, labels: tuple[str, ...]) -> None:

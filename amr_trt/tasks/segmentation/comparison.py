@@ -1,30 +1,51 @@
 """Masks against others: an engine's known answer, a golden run, or the model before an update."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from amr_trt.core.errors import UserError
-from amr_trt.core.results import Mask
+from amr_trt.core.results import Detections, Mask, Selection
 from amr_trt.core.task import Tensors
+from amr_trt.core.trial import TrialFrame, TrialNotes, TrialRules, TriedModel
 from amr_trt.tasks.segmentation.heads import MaskHead
 
 # Of a mask's scores, as a share of their spread: what rounding explains in floats, and in INT8.
 _FLOAT_ERROR, _INT8_ERROR = 0.1, 0.3
-_SIDE = 64
+_STORED_SIDE = 160  # A replay stores a mask with at most this many pixels a side.
+_TRIAL_SIDE = 64  # A mask is kept for a trial with about this many pixels a side.
 _LARGE, _LEAST_KEPT = 0.05, 0.1  # Shares: of all pixels, and of what the old model saw.
 _LEAST_SAME = 0.5  # TwinLiteNet with no `scale` finds road nearly everywhere, and agrees on less.
 
 
-def thinned(mask: Mask) -> Mask:
-    rows, columns = (max(side // _SIDE, 1) for side in mask.classes.shape)
+class MaskTrial(TrialRules):
+    def kept(self, found: Detections) -> Detections:
+        return Detections.without_boxes(map(_thinned, found.masks))
+
+    def judge(
+        self,
+        new: TriedModel,
+        selection: Selection,
+        samples: Sequence[TrialFrame],
+        found: Sequence[Detections],
+    ) -> TrialNotes:
+        pairs: list[tuple[Mask, Mask]] = []
+        for sample, now in zip(samples, found, strict=True):
+            # A frame that the old model failed on has none.
+            pairs += zip(sample.found.masks, now.masks, strict=False)
+        _check_masks(new.name, pairs)
+        return TrialNotes()
+
+
+def _thinned(mask: Mask) -> Mask:
+    rows, columns = (max(side // _TRIAL_SIDE, 1) for side in mask.classes.shape)
     return replace(mask, classes=mask.classes[::rows, ::columns].copy())
 
 
-def check_masks(model: str, pairs: Sequence[tuple[Mask, Mask]]) -> None:
+def _check_masks(model: str, pairs: Sequence[tuple[Mask, Mask]]) -> None:
     """Each pair is the old model's and the new one's, of one head on one frame.
 
     This is lenient, since a better model may differ much.
@@ -62,17 +83,37 @@ def mask_mismatch(head: MaskHead, known: Tensors, given: Tensors, quantized: boo
     return f"its `{head.tensor}` differs from the known answer" if differs else ""
 
 
-def mask_change(
-    old: NDArray[np.uint8],
-    new: NDArray[np.uint8],
-    old_labels: Sequence[str],
-    new_labels: Sequence[str],
-    most_percent: float,
-) -> tuple[float, str]:
+def as_stored(mask: Mask) -> Mask:
+    """As small as a replay keeps it."""
+    step = math.ceil(max(mask.classes.shape) / _STORED_SIDE)
+    rows, columns = (min(step, side) // 2 for side in mask.classes.shape)
+    return replace(mask, classes=mask.classes[rows::step, columns::step])
+
+
+def mask_changes(
+    before: Sequence[Mask], now: Sequence[Mask], most_percent: float
+) -> dict[str, tuple[float, str]]:
+    """`mask_change` for each head that both have, under a title for a report."""
+    return {
+        f"The mask `{old.name}` changed": mask_change(old, new, most_percent)
+        for old in before
+        for new in now
+        if old.name == new.name
+    }
+
+
+def same_numbers(first: Mask, second: Mask, most_percent: float) -> bool:
+    """For a mask from a message, which has class numbers and no labels."""
+    alike = first.classes.shape == second.classes.shape
+    return alike and bool(100 * (first.classes != second.classes).mean() <= most_percent)
+
+
+def mask_change(before: Mask, now: Mask, most_percent: float) -> tuple[float, str]:
     """The percent of pixels with another label, and what happened; or 0, within the tolerance."""
+    old, new = before.classes, now.classes
     fitted = cv2.resize(new, old.shape[::-1], interpolation=cv2.INTER_NEAREST)
     pairs, counts = np.unique(old.astype(np.uint16) << 8 | fitted, return_counts=True)
-    names = [(_name(old_labels, p >> 8), _name(new_labels, p & 255)) for p in pairs.tolist()]
+    names = [(_name(before.labels, p >> 8), _name(now.labels, p & 255)) for p in pairs.tolist()]
     shares = [(100 * n / old.size, a, b) for n, (a, b) in zip(counts.tolist(), names, strict=True)]
     changed = [(share, a, b) for share, a, b in shares if a != b]
     percent = sum(share for share, _, _ in changed)

@@ -14,7 +14,7 @@ from amr_trt.core.image import Bytes, Image
 from amr_trt.core.kernels import KernelMemory
 from amr_trt.core.results import Detections, Mask, Result, Selection, not_finite, unknown_class
 from amr_trt.core.task import ResultTopic, Task, Tensors
-from amr_trt.tasks.segmentation.comparison import mask_mismatch
+from amr_trt.tasks.segmentation.comparison import MaskTrial, mask_mismatch
 from amr_trt.tasks.segmentation.heads import MaskHead
 from amr_trt.tasks.segmentation.kernels import MaskKernels
 
@@ -23,6 +23,8 @@ _MASK, _LABELS = "sensor_msgs/msg/Image", "vision_msgs/msg/LabelInfo"
 
 class Segmentation(Task):
     """It has no `detections`, where an empty array would mean a clear road."""
+
+    trial = MaskTrial()
 
     def __init__(self, heads: Sequence[MaskHead], input_size: tuple[int, int]) -> None:
         self.heads, self._input_size = heads, input_size

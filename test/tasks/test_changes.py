@@ -3,7 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from amr_trt.replay.changes import Limits, Tolerances, changes_between
+from amr_trt.replay.tolerances import Tolerances
+from amr_trt.tasks.boxes.changes import ChangeLimits, changes_between
 
 
 def cat(score=0.9, x=0, label="cat"):
@@ -11,7 +12,10 @@ def cat(score=0.9, x=0, label="cat"):
 
 
 def kinds(old, new, scores=(0.25, 0.25), **tolerances):
-    changes = changes_between(old, new, Limits(scores, 0.65), Tolerances(**tolerances))
+    given = Tolerances(**tolerances)
+    changes = changes_between(
+        old, new, ChangeLimits(scores, 0.65, given.score_margin, given.min_iou)
+    )
     assert Counter(id(c.old) for c in changes if c.old) == Counter(map(id, old))
     assert Counter(id(c.new) for c in changes if c.new) == Counter(map(id, new))
     return sorted(change.kind for change in changes)

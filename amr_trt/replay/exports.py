@@ -1,4 +1,4 @@
-"""A replay as a video, with what was found and what no longer is."""
+"""A replay for people to watch: a video of what was found and what no longer is, and an MCAP."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,16 +12,18 @@ from amr_trt.core.errors import UserError
 from amr_trt.core.image import Bytes
 from amr_trt.core.results import Result
 from amr_trt.core.task import Task
-from amr_trt.replay.changes import KINDS, Change
-from amr_trt.replay.golden import Stored
+from amr_trt.replay.golden import StoredFrame
 from amr_trt.replay.scene.pictures import annotated
-from amr_trt.replay.scene.stored import Labels
+from amr_trt.sources.bags.message import Topic
+from amr_trt.sources.bags.writer import BagWriter, output_types, write_bag
 from amr_trt.sources.video import declared_frames, opencv_name
+from amr_trt.tasks.boxes.changes import KINDS, Change
 
 _LONGEST_SIDE = 1920
 _FRAMES_FOR_A_RATE = 9
 _SLIDES_A_SECOND = 2.0
 _RED = (0, 0, 255)
+_UNSTAMPED_PERIOD_NS = 100_000_000
 
 
 class Video:
@@ -33,11 +35,11 @@ class Video:
         self._waiting: list[tuple[int, Bytes]] = []
         self._size = (0, 0)
 
-    def add(self, result: Result, changes: Sequence[Change], now: Stored, masks: Labels) -> None:
+    def add(self, result: Result, changes: Sequence[Change], now: StoredFrame) -> None:
         picture = result.frame.payload.to_bgr()
         if result.detections.data:  # Boxes and masks are drawn as they were stored.
             picture = self._task.draw(picture, result)
-        picture = annotated(picture, now, masks, result.labels)
+        picture = annotated(picture, now, result.labels)
         for change in changes:
             if change.kind in KINDS:
                 _mark(picture, f"{change.kind} {change.object[0]}", change.object[2])
@@ -97,3 +99,31 @@ def _fitted(picture: Bytes, width: int, height: int) -> Bytes:
     canvas = np.zeros((height, width, 3), np.uint8)
     canvas[:rows, :columns] = cv2.resize(picture, (columns, rows), interpolation=cv2.INTER_AREA)
     return canvas
+
+
+class ResultsMcap:
+    """The messages that the nodes would publish for each result, on the task's own topics."""
+
+    def __init__(self, bag: BagWriter, task: Task) -> None:
+        self._bag, self._task = bag, task
+        self._logged_ns = -_UNSTAMPED_PERIOD_NS
+
+    def add(self, result: Result, ids: Sequence[int] = ()) -> None:
+        """Logged at its stamp, to line up with its bag. Pictures have none, and play at 10 Hz."""
+        self._logged_ns = result.frame.stamp_ns or self._logged_ns + _UNSTAMPED_PERIOD_NS
+        for topic in self._task.topics:
+            message = self._task.pack(topic, result, ids)
+            self._bag.add(Topic(f"/{topic.name}", topic.type), self._logged_ns, message)
+
+
+@contextmanager
+def results_mcap(path: Path, task: Task) -> Iterator[ResultsMcap]:
+    """The file appears when the block ends."""
+    for topic in task.topics:
+        if topic.type not in output_types().fielddefs:
+            raise UserError(
+                f"The model's `{topic.name}` is a {topic.type}, and {path.name} can only define "
+                "the standard types of ROS and those of amr_trt's own tasks. Leave `--mcap` out."
+            )
+    with write_bag(path) as bag:
+        yield ResultsMcap(bag, task)
