@@ -35,10 +35,10 @@ class Tally:
     def add(self, change: Change) -> None:
         self.kinds[change.kind] += 1
         self.golden += bool(change.old)
-        if change.old and change.new and change.old[0] == change.new[0]:
+        if change.old and change.new and change.old.label == change.new.label:
             self.pairs += 1
-            self.drift += change.new[1] - change.old[1]
-            self.spread += abs(change.new[1] - change.old[1])
+            self.drift += change.new.score - change.old.score
+            self.spread += abs(change.new.score - change.old.score)
 
     def figures(self) -> dict[str, Any]:
         return {
@@ -146,10 +146,10 @@ class Comparison:
             if not self.surest_loss or score > self.surest_loss[0]:
                 self.surest_loss = score, label, where
         if kind == "relabelled" and new:
-            self.relabels[label, new[0]] += 1
+            self.relabels[label, new.label] += 1
         elif kind == "moved" and old and new:
-            low, high = np.subtract(new[2], old[2]).reshape(2, 2)
-            size = np.maximum(np.subtract(old[2][2:], old[2][:2]), 1)
+            low, high = np.subtract(new.box, old.box).reshape(2, 2)
+            size = np.maximum(np.subtract(old.box[2:], old.box[:2]), 1)
             self._shifts += np.concatenate([(low + high) / 2 / size, (high - low) / size])
 
     def _exhibit(self, now: StoredFrame, changes: list[Change], frame: Frame) -> None:

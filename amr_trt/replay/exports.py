@@ -42,7 +42,7 @@ class Video:
         picture = annotated(picture, now, result.labels)
         for change in changes:
             if change.kind in KINDS:
-                _mark(picture, f"{change.kind} {change.object[0]}", change.object[2])
+                _mark(picture, f"{change.kind} {change.object.label}", change.object.box)
         if not self.frames:
             scale = min(_LONGEST_SIDE / max(picture.shape[:2]), 1)
             height, width = (max(round(side * scale / 2) * 2, 16) for side in picture.shape[:2])

@@ -31,8 +31,8 @@ class StoredFrame(NamedTuple):
 
     @classmethod
     def of(cls, line: Line, mask_labels: MaskLabels | None = None) -> "StoredFrame":
-        found: list[Named] = [
-            (str(d["label"]), float(d["score"]), [float(side) for side in d["box"]])
+        found = [
+            Named(str(d["label"]), float(d["score"]), [float(side) for side in d["box"]])
             for d in line["detections"]
         ]
         if not all(len(box) == 4 and math.isfinite(score + sum(box)) for _, score, box in found):

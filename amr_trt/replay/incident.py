@@ -258,4 +258,4 @@ def _boxes(message: Message) -> Iterator[Named]:
         box, centre = detection.bbox, detection.bbox.center.position
         x, y, dx, dy = centre.x, centre.y, box.size_x / 2, box.size_y / 2
         for best in (result.hypothesis for result in detection.results[:1]):
-            yield best.class_id, best.score, (x - dx, y - dy, x + dx, y + dy)
+            yield Named(best.class_id, best.score, (x - dx, y - dy, x + dx, y + dy))

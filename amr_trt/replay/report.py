@@ -100,8 +100,8 @@ def _with_room(changes: Sequence[Change], font: float) -> list[Change]:
     """Those whose caption would not lie on that of a worse one."""
     kept: list[Change] = []
     for change in changes:
-        x, y = change.object[2][:2]
-        corners = (other.object[2] for other in kept)
+        x, y = change.object.box[:2]
+        corners = (other.object.box for other in kept)
         if all(abs(x - c[0]) > 8 * font or abs(y - c[1]) > 1.5 * font for c in corners):
             kept.append(change)
     return kept
@@ -109,7 +109,7 @@ def _with_room(changes: Sequence[Change], font: float) -> list[Change]:
 
 def _with_drift(change: Change) -> Change:
     kind, old, new = change
-    drifted = kind == "same" and old and new and abs(new[1] - old[1]) > _NOTABLE_SCORE_CHANGE
+    drifted = kind == "same" and old and new and abs(new.score - old.score) > _NOTABLE_SCORE_CHANGE
     return change._replace(kind="rescored") if drifted else change
 
 
@@ -160,7 +160,7 @@ def _scene_moment(moment: Moment, range_m: float) -> dict[str, Any]:
     bgr = moment.bgr
     scale = _MOMENT_SIDE / max(bgr.shape[:2])
     frames = moment.before, moment.now
-    names = sorted({found[0] for frame in frames if frame for found in frame.found})
+    names = sorted({found.label for frame in frames if frame for found in frame.found})
     sides = {}
     for side, frame in zip(("Golden", "Now"), frames, strict=True):
         if frame:

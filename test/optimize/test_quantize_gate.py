@@ -84,6 +84,7 @@ def test_frames_of_one_scene_do_not_narrow_the_interval():
     assert np.ptp(together.interval) > 3 * np.ptp(apart.interval)
 
 
+@pytest.mark.slow
 def test_map_is_pycocotools_and_a_weight_is_a_repeated_frame(shared, yolox):
     dataset = Dataset(shared / "coco/instances.json", shared / "coco/images")
     config = PipelineConfig(models=(ModelConfig(model=yolox, score=0.01),), backend="cpu")

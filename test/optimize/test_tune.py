@@ -87,14 +87,17 @@ def test_a_kill_leaves_no_child_and_continue_repeats_nothing(tmp_path):
     expression, script = "-aux_streams=[0|1]", {("aux_streams", 1): [0.5, "hang"]}
     program = (
         "from pathlib import Path; from support.tuning import Scripted\n"
-        "from amr_trt.optimize.tune.search import *\n"
-        f"base = Recipe(precision='fp32'); space = Space({expression!r}, base, list)\n"
+        "from amr_trt.engines.recipe import Recipe\n"
+        "from amr_trt.optimize.tune.routes import KnobSpace\n"
+        "from amr_trt.optimize.tune.search import Rules, tune\n"
+        f"base = Recipe(precision='fp32'); space = KnobSpace({expression!r}, base, list)\n"
         f"tune(Scripted(Path({str(tmp_path)!r}), {script!r}), base, space, Rules())"
     )
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     with subprocess.Popen([sys.executable, "-c", program], env=environment) as tuner:
         try:
-            eventually((tmp_path / "hanging").exists, 120)
+            eventually(lambda: (tmp_path / "hanging").exists() or tuner.poll() is not None, 120)
+            assert tuner.poll() is None
             children = descendants(tuner.pid)
         finally:
             tuner.kill()

@@ -83,6 +83,7 @@ def test_a_failed_floor_model_costs_only_its_own_outputs(drive):
     broken = floor_model(drive.folder, "broken", blue_is_floor=np.nan)
     code, figures = drive("out", "--obstacles", "--floor-model", broken)
     assert code == 1 and "The floor model gave no result" in figures["reasons"][0]
+    assert len(drive.lines("out")) == 16
     assert all("obstacles" in line and "scan" not in line for line in drive.lines("out"))
 
 

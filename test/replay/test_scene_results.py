@@ -83,6 +83,7 @@ def test_the_results_hold_the_scene_as_it_was_rendered(drive, pose):
             assert detection["range_m"] == pytest.approx(thing.range_from(*position), rel=0.05)
         assert [mask.name for mask in scene.masks] == ["output"]
         assert (scene.masks[0].classes == shot.floor().detections.masks[0].classes).all()
+        assert scene.spaces.keys() >= {"scan", "obstacles"}
         for space in scene.spaces.values():
             apart_m = np.array([t.range_from(*(space.marks_m + position).T) for t in shot.things])
             assert np.percentile(apart_m.min(0), 90) < 0.1 and apart_m.min(1).max() < 0.1
@@ -114,6 +115,8 @@ def test_every_run_and_kind_of_bag_gives_the_same_bytes(drive):
         assert drive("out", *drive.all, "--overwrite", input=bag)[0] == 0
         results.add((drive.folder / "out/detections.jsonl").read_bytes())
     assert len(results) == 1
+    found = [len(line["detections"]) for line in drive.lines("out") if "obstacles" in line]
+    assert found == [2] * FRAMES
 
 
 def test_an_excerpt_finds_what_was_sent_once_before_it(drive):
@@ -125,6 +128,7 @@ def test_an_excerpt_finds_what_was_sent_once_before_it(drive):
 def test_predicted_frames_have_an_age_and_place_nothing(drive):
     code, figures = drive("out", *drive.all, "--infer-every", 5)
     assert (code, figures["reuse"]) == (0, {"predicted": 10, "oldest_ms": 200})
+    assert len(drive.lines("out")) == FRAMES
     for number, line in enumerate(drive.lines("out")):
         assert line["age_ms"] == number % 3 * 100  # Half of `people_stale_s` bounds it.
         assert ("obstacles" in line) == ("frame_3d" in line) == (number % 3 == 0)

@@ -3,12 +3,13 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from amr_trt.core.results import Named
 from amr_trt.replay.tolerances import Tolerances
 from amr_trt.tasks.boxes.changes import ChangeLimits, changes_between
 
 
 def cat(score=0.9, x=0, label="cat"):
-    return label, score, [x, 0, x + 100, 100]
+    return Named(label, score, [x, 0, x + 100, 100])
 
 
 def kinds(old, new, scores=(0.25, 0.25), **tolerances):
@@ -39,7 +40,7 @@ def kinds(old, new, scores=(0.25, 0.25), **tolerances):
         ([cat()], [cat(), cat(0.8, 1)], ["new", "same"]),
         ([cat(), cat(0.8, 22)], [cat()], ["flicker", "same"]),  # An overlap of 0.64.
         ([cat(), cat(0.8, 40)], [cat()], ["missing", "same"]),
-        ([("cat", 0.9, [5, 5, 5, 9])], [("cat", 0.9, [5, 5, 5, 9])], ["same"]),
+        ([Named("cat", 0.9, [5, 5, 5, 9])], [Named("cat", 0.9, [5, 5, 5, 9])], ["same"]),
     ],
 )
 def test_what_becomes_of_an_object(old, new, expected):

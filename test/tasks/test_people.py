@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from amr_trt.core.results import Detections
+from amr_trt.core.results import Detections, Named
 from amr_trt.optimize.compare.run import ComparedFrame, difference
 from amr_trt.optimize.tune.judge import mismatch_percent, people_lost
 from amr_trt.tasks.boxes.people import MOST_ONE_WAY, Flicker, LostPeople
 
 
 def person(score=0.5, x=0, label="person"):
-    return label, score, [x, 0, x + 100, 200]
+    return Named(label, score, [x, 0, x + 100, 200])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.options import setting
-from amr_trt.core.results import Detections, Selection
+from amr_trt.core.results import Detections, Named, Selection
 from amr_trt.model.description import Model
 from amr_trt.replay.matches import COCO_IOUS, Doubles, Matches, Truth
 from amr_trt.tasks.boxes.people import LostPeople, is_person
@@ -152,9 +152,8 @@ class Judge:
     def _lost(self, name: str, label: int, found: Sequence[Detections]) -> int:
         """A critical class is held to the rule for people."""
         losses = LostPeople((self._gate.score, self._gate.score), self._gate.iou)
-        names = [name] * (label + 1)  # Only its own is looked up.
         for sides in zip(self._reference, found, strict=True):
-            before, after = (one[one.classes == label].named(names) for one in sides)
+            before, after = (_named(one[one.classes == label], name) for one in sides)
             losses.add(before, after, people=(name,))
         return losses.lost
 
@@ -205,6 +204,11 @@ def _resamples(groups: Sequence[int]) -> Doubles:
     count = len(distinct)
     draws = np.random.RandomState(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
     return np.vstack([np.ones(count), draws]).astype(np.float64)[:, group_of]
+
+
+def _named(found: Detections, name: str) -> list[Named]:
+    pairs = zip(found.scores.tolist(), found.boxes.tolist(), strict=True)
+    return [Named(name, score, box) for score, box in pairs]
 
 
 def _as_truth(found: Sequence[Detections], above: float) -> list[list[Truth]]:

@@ -11,7 +11,6 @@ from filelock import FileLock, Timeout
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.files import atomic_write
-from amr_trt.optimize.tune.report import table as table
 
 FORMAT = 1
 

@@ -1,11 +1,8 @@
 """A tuning's outcome: a row for each route, and the table for people."""
 
-from typing import Any
-
 from amr_trt.optimize.tune import judge
+from amr_trt.optimize.tune.journal import Record
 from amr_trt.optimize.tune.routes import BuildRoute
-
-Record = dict[str, Any]
 
 
 def route_row(route: BuildRoute, record: Record | None) -> Record:

@@ -131,7 +131,7 @@ class SceneComparison:
         pairs = [
             PlacePair(c.new, places[id(c.old)], places[id(c.new)])
             for c in changes
-            if c.old and c.new and c.old[0] == c.new[0]
+            if c.old and c.new and c.old.label == c.new.label
         ]
         sure = {id(c.new) for c in changes if c.kind != "flicker"}
         steady = [pair for pair in pairs if id(pair.found) in sure]
@@ -228,7 +228,7 @@ class SceneComparison:
 
     def _ids(self, pairs: list[PlacePair]) -> dict[str, tuple[float, str]]:
         named = [(old.id, new.id, found) for found, old, new in pairs if old.id is not None]
-        seen = [IdPair((old, new), found[2]) for old, new, found in named if new is not None]
+        seen = [IdPair((old, new), found.box) for old, new, found in named if new is not None]
         if self._tracked:
             self.with_id += len(named)
             self.lost_id += len(named) - len(seen)

@@ -216,7 +216,9 @@ class FlickerExcuses:
         self, side: int, people: Collection[str], other_m: float, shift_m: float
     ) -> bool:
         """Whether that side's nearest person flickers, and no other within `other_m` is changed."""
-        had = [c for c in self._changes if (found := (c.old, c.new)[side]) and found[0] in people]
+        had = [
+            c for c in self._changes if (found := (c.old, c.new)[side]) and found.label in people
+        ]
         kinds = np.array([change.kind for change in had])
         if "flicker" not in kinds.tolist() or not (feet := self._feet(had, side)):
             return False
@@ -227,7 +229,7 @@ class FlickerExcuses:
         return bool(nearest and not lost.any())
 
     def _feet(self, changes: Sequence[Change], side: int) -> "Feet | None":
-        boxes = [found[2] for change in changes if (found := (change.old, change.new)[side])]
+        boxes = [found.box for change in changes if (found := (change.old, change.new)[side])]
         return self._find_feet(self._frame, np.array(boxes)) if boxes else None
 
 

@@ -56,7 +56,7 @@ def changes_between(
 
     def add(kind: str, i: int | None, j: int | None) -> None:
         before, after = None if i is None else old[i], None if j is None else new[j]
-        clear = (before and before[1] > clear_old) or (after and after[1] > clear_new)
+        clear = (before and before.score > clear_old) or (after and after.score > clear_new)
         changes.append(Change(kind if clear or kind == "same" else "flicker", before, after))
 
     least_iou = min(_SAME_OBJECT_IOU, limits.min_iou)
@@ -90,5 +90,5 @@ def _on_nms_limit(row: int, own: Detections, other: Detections, limits: ChangeLi
 def harm(changes: Sequence[Change]) -> float:
     """For ranking frames: a confident object counts for more, and a lost one for most."""
     weights = {"missing": 2.0, "relabelled": 1.5, "new": 1.0, "moved": 1.0}
-    total = sum(weights.get(change.kind, 0) * change.object[1] for change in changes)
-    return total + sum(abs(new[1] - old[1]) for _, old, new in changes if old and new)
+    total = sum(weights.get(change.kind, 0) * change.object.score for change in changes)
+    return total + sum(abs(new.score - old.score) for _, old, new in changes if old and new)

@@ -72,7 +72,7 @@ class LostPeople:
     ) -> list[Named]:
         """Those who are lost in this frame."""
         old, new = (
-            [one for one in side if one[1] >= score and is_person(one[0], people)]
+            [one for one in side if one.score >= score and is_person(one.label, people)]
             for side, score in zip((before, after), self._scores, strict=True)
         )
         if not (old or new):
@@ -87,9 +87,9 @@ class LostPeople:
                 if score <= threshold + self._margin:
                     self.flicker.add(score, threshold, went=alone is gone)
         clear = self._scores[0] + self._margin
-        lost = [one for one in gone if one[1] > clear]
+        lost = [one for one in gone if one.score > clear]
         self.flicker.seen += len(old)
-        self.clear += sum(one[1] > clear for one in old)
+        self.clear += sum(one.score > clear for one in old)
         self.lost += len(lost)
         self.kept += len(old) - len(gone)
         return lost
@@ -98,7 +98,8 @@ class LostPeople:
         self, old: list[Named], new: list[Named], people: Collection[str]
     ) -> NDArray[np.bool_]:
         """Which boxes are on one person, with a row for each old box."""
-        iou = overlaps(*numbered(old, new), by_class=False)
+        first, second = numbered(old, new)
+        iou = overlaps(first, second, by_class=False)
         # Only a label of `people` slows the robot, so a name that merely means a person is no help.
         for row, (label, _, _) in enumerate(old):
             iou[row] *= [other == label or other in people for other, _, _ in new]

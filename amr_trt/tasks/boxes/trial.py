@@ -96,9 +96,9 @@ def _check_people(
     losses, near = LostPeople((selection.score, selection.score), selection.iou), False
     for sample, after in zip(samples, now, strict=True):
         before = [
-            (label, score, box)
-            for label, score, box in sample.found.named(sample.labels)
-            if label in wanted or label not in new.labels
+            one
+            for one in sample.found.named(sample.labels)
+            if one.label in wanted or one.label not in new.labels
         ]
         least_px = _NEAR * min(sample.frame.image.width, sample.frame.image.height)
         for _, score, (x1, y1, x2, y2) in losses.add(before, after, sample.people):
