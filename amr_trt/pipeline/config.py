@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from amr_trt.core.checks import Checks
-from amr_trt.core.options import Option, options_of, setting
+from amr_trt.core.options import options_of, setting
 from amr_trt.core.results import Selection
 from amr_trt.core.sensor import CameraConfig, RouteSettings
 from amr_trt.engines.recipe import BuildSettings, Recipe
@@ -52,19 +52,7 @@ class PipelineConfig:
 _SHARING = ("priority", "max_rate_hz", "deadline_ms")
 _READINGS = ("topic", "source", "frame_id", "width", "height", "fps", "rotation", "bit_depth")
 CAMERA_OPTIONS = options_of(CameraConfig, *_READINGS, "models", *_SHARING)
-BUILDER_OPTIONS = {
-    "fp32_layers": Option(str, (), "ONNX nodes to keep in FP32; * is a wildcard.", many=True),
-    "strongly_typed": Option(bool, False, "Take types from the graph, as TensorRT 11 always does."),
-    "shapes": Option(str, (), "Dynamic axes: the least, usual and largest NxCxHxW.", many=True),
-    "workspace_mib": Option(int, 0, "A layer's scratch memory; 0 for any.", between=(0, 2**20)),
-    "aux_streams": Option(int, -1, "Extra streams at most; -1 for any.", between=(-1, 32)),
-    "sparsity": Option(str, "auto", "Kernels for 2:4 weights.", ("auto", "require", "never")),
-    "plugins": Option(str, (), "Plugin libraries to load.", many=True),
-    "dla_core": Option(int, -1, "The DLA to run on; -1 for the GPU.", between=(-1, 7)),
-    "build_route": Option(str, "", "TensorRT 11.1's compiler knobs, as -knob=value."),
-    "timing_cache": Option(bool, True, "Reuse the layer timings of earlier builds."),
-    "tuned": Option(bool, True, "Use the winner of `amr-trt tune`, if there is one."),
-}
+BUILDER_OPTIONS = options_of(BuildSettings)
 MODEL_OPTIONS = {
     **options_of(ModelConfig, "model", "precision"),
     **BUILDER_OPTIONS,
