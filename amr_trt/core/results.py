@@ -1,8 +1,8 @@
 """What a model found in a frame, and the rules that selected it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,7 +14,14 @@ MAX_CANDIDATES = 2048  # These enter NMS, in one block's shared memory.
 MAX_DETECTIONS = 300
 
 Tensor = NDArray[np.float32]
-Named = tuple[str, float, Sequence[float]]  # A box's label, score and corners.
+
+
+class Named(NamedTuple):
+    """One detection. `box` is x1, y1, x2, y2 in image pixels."""
+
+    label: str
+    score: float
+    box: Sequence[float]
 
 
 @dataclass(frozen=True)
@@ -64,10 +71,16 @@ class Detections:
 
     def __getitem__(self, rows: Any) -> "Detections":
         """Some of the boxes, by a slice, their indices or a flag for each."""
-        return replace(self, rows=self.rows[rows])
+        return Detections(self.rows[rows], self.truncated, self.masks, self.data, self.has_boxes)
+
+    def with_boxes(self, boxes: ArrayLike) -> "Detections":
+        """A copy that has other corners."""
+        moved = Detections(self.rows.copy(), self.truncated, self.masks, self.data, self.has_boxes)
+        moved.boxes[:] = boxes
+        return moved
 
     def named(self, labels: Sequence[str]) -> list[Named]:
-        return [(labels[int(label)], score, box) for *box, score, label in self.rows.tolist()]
+        return [Named(labels[int(label)], score, box) for *box, score, label in self.rows.tolist()]
 
     @property
     def boxes(self) -> NDArray[np.float32]:

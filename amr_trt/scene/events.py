@@ -1,12 +1,14 @@
 """What goes into the perceiver, and what comes out of it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
+from amr_trt.core.health import Problem
 from amr_trt.core.results import Result
 from amr_trt.scene.depth import Depth
 from amr_trt.scene.lens import CameraInfo
-from amr_trt.scene.records import Ints, Outputs
+from amr_trt.scene.records import Grid, Ints, Objects, Obstacles, Scan, Transform
+from amr_trt.scene.view import View
 from amr_trt.sensors.camera.checks import Glance
 
 
@@ -50,6 +52,35 @@ class Tracked:
     age_ns: int
 
 
+@dataclass(slots=True)
+class Outputs:
+    """An output is None if it is off, comes from another model, or cannot be trusted.
+
+    `blindness` says why the last befell one. It is among `problems`, of which those with no fault
+    are only advice. `level` is a frame of our own, which others need in order to read these.
+    """
+
+    stamp_ns: int
+    camera: str = ""
+    model: str = ""
+    scan: Scan | None = None
+    grid: Grid | None = None
+    objects: Objects | None = None
+    obstacles: Obstacles | None = None
+    speed_percent: float | None = None
+    level: Transform | None = None
+    view: View | None = None
+    problems: list[Problem] = field(default_factory=list)
+    blindness: Problem | None = None
+    person_m: float = math.inf  # The range of the nearest person in view,
+    unseen_person_m: float = math.inf  # and of the nearest who may still be beside the robot.
+
+    def note(self, problem: Problem, blind: bool = True) -> None:
+        if blind:
+            self.blindness = self.blindness or problem
+        if problem not in self.problems:
+            self.problems.append(problem)
+
+
 Event = Sighting | DepthImage | Calibration
 Output = Tracked | Outputs
-Observer = Callable[[Output], None]

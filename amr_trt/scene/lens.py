@@ -1,7 +1,8 @@
-"""Between pixels and rays in the optical frame: x right, y down, z forward.
+"""A camera's calibration, and the lens that it means for an image.
 
-OpenCV's functions fold rays from outside the view back into the image, and give no sign where
-their inverse fails. Here both are NaN.
+A lens goes between pixels and rays in the optical frame: x right, y down, z forward. OpenCV's
+functions fold rays from outside the view back into the image, and give no sign where their inverse
+fails. Here both are NaN.
 """
 
 import math
@@ -117,35 +118,6 @@ class CameraInfo:
     roi: tuple[int, int, int, int] = (0, 0, 0, 0)
 
 
-def read_calibration(path: Path, rectified: bool) -> CameraInfo:
-    """The file that ROS's camera_calibration writes."""
-    content = read_yaml(path)
-
-    def numbers(key: str) -> tuple[float, ...]:
-        section = content.get(key)
-        data = section.get("data") if isinstance(section, dict) else section
-        return tuple(Option(float, (), many=True).check(data, f"{path}: `{key}.data`"))
-
-    width, height = (
-        Option(int, 0, between=(1, 2**16)).check(content.get(key), f"{path}: `{key}`")
-        for key in ("image_width", "image_height")
-    )
-    model = content.get("distortion_model", "plumb_bob")
-    info = CameraInfo(
-        width,
-        height,
-        numbers("camera_matrix"),
-        numbers("distortion_coefficients"),
-        Option(str, "").check(model, f"{path}: `distortion_model`"),
-        numbers("projection_matrix") if rectified else (),
-    )
-    try:
-        lens_for(info, width, height, rectified)
-    except FrameError as error:
-        raise UserError(f"{path}: {error}") from None
-    return info
-
-
 @lru_cache(maxsize=16)
 def lens_for(info: CameraInfo, width: int, height: int, rectified: bool) -> Lens:
     name, matrix, columns = ("P", info.p, 4) if rectified else ("K", info.k, 3)
@@ -175,3 +147,32 @@ def lens_for(info: CameraInfo, width: int, height: int, rectified: bool) -> Lens
             "supported. Use plumb_bob, rational_polynomial or equidistant, or rectify the image."
         )
     return Lens(width, height, focal, centre, d[:count], fisheye=count == 4)
+
+
+def read_calibration(path: Path, rectified: bool) -> CameraInfo:
+    """The file that ROS's camera_calibration writes."""
+    content = read_yaml(path)
+
+    def numbers(key: str) -> tuple[float, ...]:
+        section = content.get(key)
+        data = section.get("data") if isinstance(section, dict) else section
+        return tuple(Option(float, (), many=True).check(data, f"{path}: `{key}.data`"))
+
+    width, height = (
+        Option(int, 0, between=(1, 2**16)).check(content.get(key), f"{path}: `{key}`")
+        for key in ("image_width", "image_height")
+    )
+    model = content.get("distortion_model", "plumb_bob")
+    info = CameraInfo(
+        width,
+        height,
+        numbers("camera_matrix"),
+        numbers("distortion_coefficients"),
+        Option(str, "").check(model, f"{path}: `distortion_model`"),
+        numbers("projection_matrix") if rectified else (),
+    )
+    try:
+        lens_for(info, width, height, rectified)
+    except FrameError as error:
+        raise UserError(f"{path}: {error}") from None
+    return info

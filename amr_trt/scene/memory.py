@@ -229,7 +229,7 @@ class Memory:
                 (MarkKind.TOO_NEAR, too_near_m, None),
             )
         ]
-        old = self.marks
+        old, things = self.marks, news[MarkKind.THING]
         at = np.full(len(old), -1)
         same = np.zeros(len(old), bool)
         for new in (new for new in news if len(new)):
@@ -238,15 +238,13 @@ class Memory:
         gone: Flags = np.zeros(len(old), bool)
         if clears:
             gone = self._empty(look, sight, np.flatnonzero(~same), at >= 0)
-            gone |= orphans(old, gone, news[MarkKind.THING])
-        self._own(look, news[MarkKind.THING])
-        gone |= self._drifted(look, news[MarkKind.THING]) & (at < 0)
+            gone |= orphans(old, gone, things)
+        self._own(look, things)
+        gone |= self._drifted(look, things) & (at < 0)
 
         merged = (at >= 0) & ~gone
-        if (
-            look.remembers
-            and (kept := self._before_owner(old, news[MarkKind.THING], at)) is not None
-        ):
+        kept = self._before_owner(old, things, at) if look.remembers else None
+        if kept is not None:
             merged &= ~kept
         for kind, new in zip(MarkKind, news, strict=True):
             parts = np.flatnonzero(merged & ~same & (old["kind"] == kind))
@@ -264,9 +262,8 @@ class Memory:
         places_m = out_of(look.pose, marks["place_m"])
         ranges_m = np.hypot(*places_m.T)
         lowest_m = look.view.height_m + ranges_m * math.tan(look.view.elevations_rad[0])
-        shown = (
-            (marks["kind"] == MarkKind.THING) & (ranges_m < _NEAR_M) & (marks["high_m"] > lowest_m)
-        )
+        things = marks["kind"] == MarkKind.THING
+        shown = things & (ranges_m < _NEAR_M) & (marks["high_m"] > lowest_m)
         return _shaded(look.view, places_m[shown], np.full(shown.sum(), self.cell_m))
 
     def _empty(self, look: Look, sight: Sight, asked: Ints, twinned: Flags) -> Flags:

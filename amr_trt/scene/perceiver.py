@@ -15,15 +15,16 @@ from amr_trt.core.checks import BLANK, LONGEST_LOOP, REPEATING, Checks, Repeats,
 from amr_trt.core.errors import UserError
 from amr_trt.core.frame import Frame
 from amr_trt.core.health import Fault, Problem
+from amr_trt.core.observers import Observers
 from amr_trt.core.results import Detections, Result, Selection
 from amr_trt.model.description import Model
 from amr_trt.scene import labels
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import WAIT_NS, Depth
-from amr_trt.scene.events import Calibration, DepthImage, Event, Observer, Output, Sighting, Tracked
+from amr_trt.scene.events import Calibration, DepthImage, Event, Output, Outputs, Sighting, Tracked
 from amr_trt.scene.memory import Memory
 from amr_trt.scene.people import PeopleLimit
-from amr_trt.scene.records import Blindness, Ints, Outputs
+from amr_trt.scene.records import Blindness, Ints
 from amr_trt.scene.scene import Scene
 from amr_trt.scene.tracking.config import ReuseConfig, TrackConfig
 from amr_trt.scene.tracking.reuse import Reuse
@@ -53,7 +54,7 @@ class CameraSetup:
 
 
 @dataclass
-class _Route:
+class _RouteState:
     """One model on one camera. The first three belong to the model's thread."""
 
     reuse: Reuse
@@ -74,7 +75,7 @@ class _CameraState:
         self.scene = Scene(setup.scene, setup.models, transforms, setup.tracking, memory)
         longest = 1 if setup.loops else LONGEST_LOOP
         self.routes = {
-            model: _Route(Reuse(reuse), PictureRepeats(longest)) for model in setup.models
+            model: _RouteState(Reuse(reuse), PictureRepeats(longest)) for model in setup.models
         }
         self.limit = PeopleLimit(setup.scene)
         self.depth_repeats, self.fresh_depth_m, self.bad_depth = Repeats(), 0.0, ""
@@ -82,11 +83,14 @@ class _CameraState:
 
 
 class Perceiver:
-    """`clock` gives seconds that never stand still. TF goes to `transforms`, from any thread."""
+    """`clock` gives seconds that never stand still. TF goes to `transforms`, from any thread.
+
+    `outputs` tells of each output as soon as that is made, on the thread that observes.
+    """
 
     def __init__(self, cameras: Mapping[str, CameraSetup], clock: Callable[[], float]) -> None:
         self.transforms, self._clock = TransformBuffer(), clock
-        self._observers: list[Observer] = []
+        self.outputs: Observers[[Output]] = Observers()
         self._memories: dict[object, Memory] = {}
         self._cameras: dict[str, _CameraState] = {}
         for name, setup in cameras.items():
@@ -94,10 +98,6 @@ class Perceiver:
             place = config.odom_frame, config.base_frame, config.resolution_m, config.remembers
             memory = self._memories.setdefault(place, Memory(config.resolution_m))
             self._cameras[name] = _CameraState(setup, self.transforms, memory)
-
-    def subscribe(self, observer: Observer) -> None:
-        """It is told of each output as soon as that is made, on the thread that observes."""
-        self._observers.append(observer)
 
     def observe(self, *events: Event) -> list[Output]:
         """Events go in, or none for a tick of the clock; what to publish comes out.
@@ -185,7 +185,7 @@ class Perceiver:
         route.selection = selection
         if (age_ns := route.reuse.reusable_age_ns(frame)) is None:
             return None
-        result = Result(frame, camera, model, names, Detections.without_boxes(()))
+        result = Result(frame, camera, model, names, Detections.without_boxes())
         return Sighting(result, self._clock(), reused_ns=age_ns)
 
     # For any thread.
@@ -222,8 +222,7 @@ class Perceiver:
         return problems[0] if problems else (True if states else None)
 
     def _tell(self, output: Output) -> Output:
-        for observer in self._observers:
-            observer(output)
+        self.outputs.notify(output)
         return output
 
     def _add_depth(self, camera: _CameraState, depth: Depth | str) -> None:
@@ -240,10 +239,8 @@ class Perceiver:
         scene = self._cameras[result.camera].scene
         route = self._cameras[result.camera].routes[result.model]
         if sighting.reused_ns is not None:  # It holds nothing new, so it is never measured.
-            rows, predicted = scene.predict(result.model, result.frame)
-            return Tracked(
-                replace(result, detections=Detections(rows)), predicted, sighting.reused_ns
-            )
+            predicted, known = scene.predict(result.model, result.frame)
+            return Tracked(replace(result, detections=predicted), known, sighting.reused_ns)
         if route.tracked_as not in (None, meaning := (sighting.classes, result.labels)):
             scene.end_tracks(result.model)
         route.tracked_as, ids = meaning, scene.track(result)
@@ -252,7 +249,7 @@ class Perceiver:
         return None if ids is None else Tracked(result, ids, 0)
 
     def _measure(
-        self, camera: _CameraState, route: _Route, sighting: Sighting, ids: Ints | None
+        self, camera: _CameraState, route: _RouteState, sighting: Sighting, ids: Ints | None
     ) -> Outputs:
         scene, result = camera.scene, sighting.result
         assert sighting.glance
@@ -307,7 +304,9 @@ class Perceiver:
         outputs.speed_percent = camera.limit.percent(sighting.at_s)
 
 
-def _newest_ready(scene: Scene, route: _Route, now_s: float) -> tuple[Sighting, Ints | None] | None:
+def _newest_ready(
+    scene: Scene, route: _RouteState, now_s: float
+) -> tuple[Sighting, Ints | None] | None:
     """It leaves the queue, with all that are older."""
     for number, (sighting, ids, give_up_s) in reversed([*enumerate(route.waiting)]):
         if now_s >= give_up_s or not scene.awaits(sighting.result):

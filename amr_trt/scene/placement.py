@@ -14,7 +14,7 @@ from amr_trt.scene.records import Flags, Floats
 from amr_trt.scene.transforms import moved
 from amr_trt.scene.view import View
 
-_SIDE = 16
+_SIDE = 16  # Depth is sampled on a grid of this many points a side, in each box.
 _SHARES = (np.stack(np.meshgrid(*[np.arange(_SIDE)] * 2), -1).reshape(-1, 2) + 0.5) / _SIDE
 _WEIGHTS = np.sin(np.pi * _SHARES).prod(1).astype(np.float32)  # The middle is likeliest the object.
 _WEIGHTS /= _WEIGHTS.sum()
@@ -23,70 +23,6 @@ _MIN_COVER = 0.4
 _ANCHOR_SHARE = 0.4  # Under a half, as more shows behind a chair or a person than in front.
 _TRIM = 0.03
 _USUAL_DEPTH_M = 0.5
-
-
-@dataclass(slots=True)
-class Surfaces:
-    """`ranges_m` is NaN where depth does not show the object. Bounds are N x 2 x 3."""
-
-    ranges_m: Floats
-    tops_m: Floats
-    bounds_m: Floats | None
-
-
-def find_surfaces(view: View, boxes: Floats, depth: Depth, pose: Floats | None) -> Surfaces:
-    """`pose` takes the level frame to that of the bounds; None if they are not wanted."""
-    lens, (height, width) = view.lens, depth.values.shape
-    sizes = boxes[:, 2:] - boxes[:, :2]
-    pixels = boxes[:, None, :2] + sizes[:, None] * _SHARES
-    scale = np.array([width / lens.width, height / lens.height])
-    whole = (pixels * scale).astype(np.intp).clip(0, (width - 1, height - 1))
-    depth_m = metres(depth.values[whole[..., 1], whole[..., 0]])
-    if view.body is not None:
-        depth_m[view.on_body(pixels)] = np.nan
-    rays = lens.depth_rays((whole + 0.5) / scale).reshape(-1, 3)
-    points = (view.rotation.astype(np.float32) @ rays.T).reshape(3, len(boxes), -1) * depth_m
-    points[2] += view.height_m
-    ranges_m = np.sqrt(points[0] ** 2 + points[1] ** 2)
-    covered = np.isfinite(ranges_m) @ _WEIGHTS >= _MIN_COVER
-    ranges_m[~(points[2] > view.config.min_height_m / 2)] = np.nan
-
-    rows, order = np.arange(len(boxes))[:, None], ranges_m.argsort(1)
-    ranked_m = ranges_m[rows, order]
-    weights = (_WEIGHTS[order] * np.isfinite(ranked_m)).cumsum(1)
-    anchor = (weights >= _ANCHOR_SHARE * weights[:, -1:]).argmax(1)[:, None]
-    anchor_m = ranked_m[rows, anchor]
-    # The object runs from the anchor to a gap, and is no deeper than it is wide.
-    gaps = np.diff(ranked_m, axis=1, prepend=ranked_m[:, :1]) > 0.15 + 0.02 * anchor_m
-    runs = gaps.cumsum(1, np.int16)
-    width_m = (sizes / lens.focal)[:, view.down % 2, None] * anchor_m
-    reach_m = np.maximum(width_m, 0.3)
-    kept = (runs == runs[rows, anchor]) & (np.abs(ranked_m - anchor_m) <= reach_m)
-    kept &= (covered & (weights[:, -1] > 0.1))[:, None]
-    near_m, far_m = _ends(ranked_m[None], kept)[..., 0].T
-    tops_m = points[2][rows, order].max(1, initial=0, where=kept)
-    if pose is None:
-        return Surfaces(near_m, tops_m, None)
-    turned = (pose[:3, :3].astype(np.float32) @ points.reshape(3, -1)).reshape(points.shape)
-    inside = np.empty_like(kept)
-    inside[rows, order] = kept
-    bounds_m = _ends(turned, inside)
-    # Its back is hidden, by more from some places than from others. Suppose that it has one.
-    hidden_m = (np.minimum(width_m[:, 0], _USUAL_DEPTH_M) - (far_m - near_m)).clip(0)
-    away = bounds_m[..., :2].sum(1)
-    away *= (hidden_m / np.maximum(np.hypot(*away.T), 1e-6))[:, None]
-    bounds_m[:, 0, :2] += np.minimum(away, 0)
-    bounds_m[:, 1, :2] += np.maximum(away, 0)
-    return Surfaces(near_m, tops_m, bounds_m + pose[:3, 3])
-
-
-def _ends(values: Floats, kept: Flags) -> Floats:
-    """Axes x N x samples to N x 2 x axes: the least and the most, past a few strays."""
-    ranked = np.sort(np.where(kept, values, np.nan))
-    last = np.maximum(kept.sum(1) - 1, 0)
-    trim = (last * _TRIM).astype(np.intp)
-    ends: Floats = ranked[:, np.arange(len(kept))[:, None], np.stack([trim, last - trim], 1)]
-    return ends.transpose(1, 2, 0)
 
 
 @dataclass(slots=True)
@@ -116,7 +52,7 @@ def place(view: View, boxes: Floats, depth: Depth | None, pose: Floats | None) -
         centres = moved(pose, np.concatenate([feet.centres_m, halves[:, 2:]], 1))
         bounds_m[:, 0], bounds_m[:, 1] = centres - halves, centres + halves
     if depth is not None and len(boxes):
-        surfaces = find_surfaces(view, boxes, depth, pose)
+        surfaces = _find_surfaces(view, boxes, depth, pose)
         # Nothing stands beyond its own foot: there, depth saw through glass or past a thin thing.
         beyond = surfaces.ranges_m > 1.25 * feet.distances_m + 0.3
         by_depth = np.isfinite(surfaces.ranges_m) & ~beyond
@@ -157,3 +93,70 @@ def founds_of(result: Result, places: Places, config: SceneConfig) -> list[Found
     }
     rows = zip(*(column[wanted].tolist() for column in columns.values()), strict=True)
     return [Found(**dict(zip(columns, row, strict=True))) for row in rows]
+
+
+@dataclass(slots=True)
+class _Surfaces:
+    """`ranges_m` is NaN where depth does not show the object. Bounds are N x 2 x 3."""
+
+    ranges_m: Floats
+    tops_m: Floats
+    bounds_m: Floats | None
+
+
+def _find_surfaces(view: View, boxes: Floats, depth: Depth, pose: Floats | None) -> _Surfaces:
+    """The surface that each box shows in depth, apart from the floor and what lies behind it.
+
+    `pose` takes the level frame to that of the bounds; None if they are not wanted.
+    """
+    lens, (height, width) = view.lens, depth.values.shape
+    sizes = boxes[:, 2:] - boxes[:, :2]
+    pixels = boxes[:, None, :2] + sizes[:, None] * _SHARES
+    scale = np.array([width / lens.width, height / lens.height])
+    whole = (pixels * scale).astype(np.intp).clip(0, (width - 1, height - 1))
+    depth_m = metres(depth.values[whole[..., 1], whole[..., 0]])
+    if view.body is not None:
+        depth_m[view.on_body(pixels)] = np.nan
+    rays = lens.depth_rays((whole + 0.5) / scale).reshape(-1, 3)
+    points = (view.rotation.astype(np.float32) @ rays.T).reshape(3, len(boxes), -1) * depth_m
+    points[2] += view.height_m
+    ranges_m = np.sqrt(points[0] ** 2 + points[1] ** 2)
+    covered = np.isfinite(ranges_m) @ _WEIGHTS >= _MIN_COVER
+    ranges_m[~(points[2] > view.config.min_height_m / 2)] = np.nan
+
+    rows, order = np.arange(len(boxes))[:, None], ranges_m.argsort(1)
+    ranked_m = ranges_m[rows, order]
+    weights = (_WEIGHTS[order] * np.isfinite(ranked_m)).cumsum(1)
+    anchor = (weights >= _ANCHOR_SHARE * weights[:, -1:]).argmax(1)[:, None]
+    anchor_m = ranked_m[rows, anchor]
+    # The object runs from the anchor to a gap, and is no deeper than it is wide.
+    gaps = np.diff(ranked_m, axis=1, prepend=ranked_m[:, :1]) > 0.15 + 0.02 * anchor_m
+    runs = gaps.cumsum(1, np.int16)
+    width_m = (sizes / lens.focal)[:, view.down % 2, None] * anchor_m
+    reach_m = np.maximum(width_m, 0.3)
+    kept = (runs == runs[rows, anchor]) & (np.abs(ranked_m - anchor_m) <= reach_m)
+    kept &= (covered & (weights[:, -1] > 0.1))[:, None]
+    near_m, far_m = _ends(ranked_m[None], kept)[..., 0].T
+    tops_m = points[2][rows, order].max(1, initial=0, where=kept)
+    if pose is None:
+        return _Surfaces(near_m, tops_m, None)
+    turned = (pose[:3, :3].astype(np.float32) @ points.reshape(3, -1)).reshape(points.shape)
+    inside = np.empty_like(kept)
+    inside[rows, order] = kept
+    bounds_m = _ends(turned, inside)
+    # Its back is hidden, by more from some places than from others. Suppose that it has one.
+    hidden_m = (np.minimum(width_m[:, 0], _USUAL_DEPTH_M) - (far_m - near_m)).clip(0)
+    away = bounds_m[..., :2].sum(1)
+    away *= (hidden_m / np.maximum(np.hypot(*away.T), 1e-6))[:, None]
+    bounds_m[:, 0, :2] += np.minimum(away, 0)
+    bounds_m[:, 1, :2] += np.maximum(away, 0)
+    return _Surfaces(near_m, tops_m, bounds_m + pose[:3, 3])
+
+
+def _ends(values: Floats, kept: Flags) -> Floats:
+    """Axes x N x samples to N x 2 x axes: the least and the most, past a few strays."""
+    ranked = np.sort(np.where(kept, values, np.nan))
+    last = np.maximum(kept.sum(1) - 1, 0)
+    trim = (last * _TRIM).astype(np.intp)
+    ends: Floats = ranked[:, np.arange(len(kept))[:, None], np.stack([trim, last - trim], 1)]
+    return ends.transpose(1, 2, 0)

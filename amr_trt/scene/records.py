@@ -1,17 +1,14 @@
-"""What a scene gives for one frame, free of ROS."""
+"""The records that a scene fills, free of ROS. `events.Outputs` holds those of one frame."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from amr_trt.core.errors import FrameError
-from amr_trt.core.health import Fault, Problem
-
-if TYPE_CHECKING:
-    from amr_trt.scene.view import View
+from amr_trt.core.health import Fault
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -102,33 +99,3 @@ class Obstacles:
     recalls: Ints
     ray_ends_m: Floats
     ring_m: Floats
-
-
-@dataclass(slots=True)
-class Outputs:
-    """An output is None if it is off, comes from another model, or cannot be trusted.
-
-    `blindness` says why the last befell one. It is among `problems`, of which those with no fault
-    are only advice. `level` is a frame of our own, which others need in order to read these.
-    """
-
-    stamp_ns: int
-    camera: str = ""
-    model: str = ""
-    scan: Scan | None = None
-    grid: Grid | None = None
-    objects: Objects | None = None
-    obstacles: Obstacles | None = None
-    speed_percent: float | None = None
-    level: Transform | None = None
-    view: "View | None" = None
-    problems: list[Problem] = field(default_factory=list)
-    blindness: Problem | None = None
-    person_m: float = np.inf  # The range of the nearest person in view,
-    unseen_person_m: float = np.inf  # and of the nearest who may still be beside the robot.
-
-    def note(self, problem: Problem, blind: bool = True) -> None:
-        if blind:
-            self.blindness = self.blindness or problem
-        if problem not in self.problems:
-            self.problems.append(problem)

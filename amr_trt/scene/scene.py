@@ -6,18 +6,18 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from amr_trt.core.checks import BLANK
 from amr_trt.core.errors import FrameError, UserError, suggest
 from amr_trt.core.frame import Frame
 from amr_trt.core.health import Fault, Problem
-from amr_trt.core.results import Result, Selection
+from amr_trt.core.results import Detections, Result, Selection
 from amr_trt.model.description import Model
 from amr_trt.scene import labels
 from amr_trt.scene.bodies import Found
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import Depth, DepthBuffer
+from amr_trt.scene.events import Outputs
 from amr_trt.scene.footprint import Footprint
 from amr_trt.scene.free_space import FreeSpace, floor_labels
 from amr_trt.scene.lens import CameraInfo
@@ -27,7 +27,7 @@ from amr_trt.scene.mounted_camera import MountedCamera
 from amr_trt.scene.obstacles import ObstacleMap
 from amr_trt.scene.odometer import flattened
 from amr_trt.scene.placement import Places, founds_of, place
-from amr_trt.scene.records import Blindness, Floats, Ints, Objects, Outputs
+from amr_trt.scene.records import Blindness, Floats, Ints, Objects
 from amr_trt.scene.sight import Sight
 from amr_trt.scene.tracking.config import TrackConfig
 from amr_trt.scene.tracking.tracker import NO_ID
@@ -60,10 +60,10 @@ class Scene:
         others = [model for model in models if model != self._floor_model]
         chosen = _chosen("object_model", config.object_model, models)
         self.object_model = [*others, *models][0] if chosen is None else chosen
-        self._sensor = MountedCamera(config, self.transforms)
+        self._camera = MountedCamera(config, self.transforms)
         self.depths = DepthBuffer(config.depth_tolerance_ms)
         self._trackers = {
-            model: MovingTracker(tracking, self._sensor if config.odom_frame else None)
+            model: MovingTracker(tracking, self._camera if config.odom_frame else None)
             for model in (models if config.track else ())
         }
         footprint = Footprint(config.footprint, config.robot_radius_m)
@@ -98,20 +98,20 @@ class Scene:
 
     def set_camera_info(self, info: CameraInfo) -> None:
         if not self.config.calibration:
-            self._sensor.info = info
+            self._camera.info = info
 
     def view(self, frame: Frame) -> View:
         """A FrameError names what is missing."""
-        return self._sensor.view(frame)
+        return self._camera.view(frame)
 
     def track(self, result: Result) -> Ints | None:
-        """An ID for each row, or None if tracking is off."""
+        """An ID for each box, or None if tracking is off."""
         if not self.config.track or not result.detections.has_boxes:
             return None
-        return self._trackers[result.model].update(result.frame, result.detections.rows)
+        return self._trackers[result.model].update(result.frame, result.detections)
 
-    def predict(self, model: str, frame: Frame) -> tuple[NDArray[np.float32], Ints]:
-        """The rows and IDs of the last `track`, moved on to a frame that is not inferred."""
+    def predict(self, model: str, frame: Frame) -> tuple[Detections, Ints]:
+        """The boxes and IDs of the last `track`, moved on to a frame that is not inferred."""
         return self._trackers[model].predict(frame)
 
     def end_tracks(self, model: str) -> None:
@@ -162,7 +162,7 @@ class Scene:
         return outputs
 
     def _floor(self, result: Result, doubt: Problem | None, outputs: Outputs) -> None:
-        outputs.view = view = self._sensor.view(result.frame)
+        outputs.view = view = self._camera.view(result.frame)
         free_space = self._free_space(view)
         scan, grid = free_space.unknown() if doubt else free_space.measure(result.detections.masks)
         known = (scan and not np.isnan(scan.ranges_m).all()) or (grid and grid.cells.max() >= 0)
@@ -186,7 +186,7 @@ class Scene:
     ) -> None:
         config, frame = self.config, result.frame
         labels.check_boxes(config, result.detections.has_boxes, result.labels)
-        outputs.view = view = self._sensor.view(frame)
+        outputs.view = view = self._camera.view(frame)
         repeated, self._stamp_ns = frame.stamp_ns == self._stamp_ns, frame.stamp_ns
         odometry = self._find_odometry(frame, outputs)
         look = self._stand(view, frame, odometry)
@@ -219,7 +219,7 @@ class Scene:
         if not (config.odom_frame and (config.detections_3d or config.remembers)):
             return None
         try:
-            return self._sensor.odometry(frame)
+            return self._camera.odometry(frame)
         except FrameError as error:
             # A robot whose odometry has another name can drive, and would hit what we forget.
             other = self.transforms.moves_in(config.base_frame)
@@ -299,7 +299,7 @@ class Scene:
             self.config.base_frame if odometry is None else self.config.odom_frame,
             [result.labels[number] for number in detections.classes.tolist()],
             detections.scores.copy(),
-            np.full(len(detections.scores), NO_ID) if ids is None else ids,
+            np.full(len(detections), NO_ID) if ids is None else ids,
             places.sources,
             bounds_m.mean(1),
             bounds_m[:, 1] - bounds_m[:, 0],

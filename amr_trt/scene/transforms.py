@@ -19,7 +19,7 @@ _MAX_SAMPLES = 8192
 
 
 @dataclass
-class _Link:
+class _TfLink:
     parent: str
     static: Floats | None = None
     stamps_ns: list[int] = field(default_factory=list)
@@ -30,7 +30,7 @@ class TransformBuffer:
     """Any thread may add and look up, and cameras may share one."""
 
     def __init__(self) -> None:
-        self._links: dict[str, _Link] = {}
+        self._links: dict[str, _TfLink] = {}
         self._lock = threading.Lock()
 
     def add(self, transform: Transform, stamp_ns: int | None = None) -> None:
@@ -41,13 +41,13 @@ class TransformBuffer:
             return
         with self._lock:
             if stamp_ns is None:
-                self._links[child] = _Link(parent, _between(transform, transform, 0))
+                self._links[child] = _TfLink(parent, _between(transform, transform, 0))
                 return
             link = self._links.get(child)
             newest_ns = link.stamps_ns[-1] if link and link.stamps_ns else None
             jumped = newest_ns is None or stamp_ns < newest_ns - _MAX_GAP_NS
             if link is None or jumped or link.parent != parent:
-                link = self._links[child] = _Link(parent)
+                link = self._links[child] = _TfLink(parent)
             at = bisect_left(link.stamps_ns, stamp_ns)
             if link.stamps_ns[at : at + 1] != [stamp_ns]:
                 link.stamps_ns.insert(at, stamp_ns)
@@ -103,7 +103,7 @@ class TransformBuffer:
         return reduce(np.matmul, steps) if steps else np.eye(4)
 
 
-def _at(link: _Link, child: str, stamp_ns: int) -> Floats:
+def _at(link: _TfLink, child: str, stamp_ns: int) -> Floats:
     if link.static is not None:
         return link.static
     stamps = link.stamps_ns

@@ -22,31 +22,11 @@ _MIN_STEP_RAD = math.radians(0.2)
 _HIGHEST_M = 15.0
 
 
-def parse_polygons(texts: Sequence[str]) -> list[Floats]:
-    polygons: list[Floats] = []
-    for text in texts:
-        try:
-            corners = np.array(re.findall(r"[^\s,;()\[\]]+", text), float).reshape(-1, 2)
-        except ValueError:
-            corners = np.empty((0, 2))
-        if len(corners) < 3 or not ((corners >= 0) & (corners <= 1)).all():
-            raise UserError(
-                f"`ignore_polygons` has {text[:60]!r}; expected three or more corners, in shares "
-                "of the image's width and height, such as '0,1 0.5,0.8 1,1'."
-            )
-        polygons.append(corners)
-    return polygons
-
-
-def body_mask(polygons: Sequence[Floats], width: int, height: int) -> Flags:
-    mask = np.zeros((height, width), np.uint8)
-    for polygon in polygons:  # One call for all would leave their overlaps out.
-        cv2.fillPoly(mask, [np.rint(polygon * (width, height)).astype(np.int32)], 1)
-    return mask.view(np.bool_)
-
-
 class View:
-    """`mount` takes the optical frame, `frame_id`, to the base frame."""
+    """`mount` takes the optical frame, `frame_id`, to the base frame.
+
+    `body` marks the pixels within `polygons`, which show the robot itself.
+    """
 
     def __init__(
         self,
@@ -90,7 +70,7 @@ class View:
         )
         # The image's edge that is towards the floor: 0 bottom, 1 left, 2 top, 3 right.
         self.down = round(math.atan2(self.rotation[2, 0], 1e-6 - self.rotation[2, 1]) / 1.5708) % 4
-        self.body = body_mask(polygons, lens.width, lens.height) if polygons else None
+        self.body = _body_mask(polygons, lens.width, lens.height) if polygons else None
 
         xs, ys = np.linspace(0, lens.width, 33), np.linspace(0, lens.height, 33)
         rays = self.rays(np.stack(np.meshgrid(xs, ys), -1))
@@ -160,3 +140,27 @@ class View:
         whole = pixels.clip(0, (self.lens.width - 1, self.lens.height - 1)).astype(np.intp)
         index: Ints = whole[..., 1] * self.lens.width + whole[..., 0]
         return index
+
+
+def parse_polygons(texts: Sequence[str]) -> list[Floats]:
+    """The parts of the image that show the robot's own body, from `ignore_polygons`."""
+    polygons: list[Floats] = []
+    for text in texts:
+        try:
+            corners = np.array(re.findall(r"[^\s,;()\[\]]+", text), float).reshape(-1, 2)
+        except ValueError:
+            corners = np.empty((0, 2))
+        if len(corners) < 3 or not ((corners >= 0) & (corners <= 1)).all():
+            raise UserError(
+                f"`ignore_polygons` has {text[:60]!r}; expected three or more corners, in shares "
+                "of the image's width and height, such as '0,1 0.5,0.8 1,1'."
+            )
+        polygons.append(corners)
+    return polygons
+
+
+def _body_mask(polygons: Sequence[Floats], width: int, height: int) -> Flags:
+    mask = np.zeros((height, width), np.uint8)
+    for polygon in polygons:  # One call for all would leave their overlaps out.
+        cv2.fillPoly(mask, [np.rint(polygon * (width, height)).astype(np.int32)], 1)
+    return mask.view(np.bool_)

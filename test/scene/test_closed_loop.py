@@ -5,6 +5,8 @@ import pytest
 from support.navigators import Model
 from support.scenarios import SCENARIOS, Trial, drop, low_box
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("name", SCENARIOS)

@@ -18,6 +18,8 @@ WALL = Thing(9, 0, None, 30, 12, 1, above_m=-8)
 RAMP = np.tan(np.radians(5))
 RANDOM = np.random.default_rng(0)
 
+pytestmark = pytest.mark.slow
+
 
 def rig_on(floor, camera=CAMERA, things=(WALL,), pitch_deg=0, yaw=0.0):
     rig = Rig(depth=True, camera=camera)
@@ -160,6 +162,7 @@ def test_the_reflection_of_a_box_marks_nothing(height_m):
     for _ in range(8):
         rig.run(0.1, 1.5)
         assert rig.marks_at(box, 0.3) == len(rig.marks())
+    assert rig.marks_at(box, 0.3)
 
 
 @pytest.mark.parametrize("pitch_deg", [-2, 1, 2])

@@ -13,6 +13,8 @@ from support.scenes import Camera, Thing, pallet, step_down
 
 WALL = Thing(9, 0, None, 30, 3, 1)
 
+pytestmark = pytest.mark.slow
+
 
 def box(x=2.2, y=0.0, height_m=0.3):
     return Thing(x, y, None, 0.5, height_m, 0.4)

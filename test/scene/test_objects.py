@@ -131,8 +131,8 @@ def test_odometry_carries_predicted_boxes_through_a_sudden_turn():
         CAMERA.render(things, (0, 0, 0), count * 10**8).through(scene)
     shot = CAMERA.render(things, (0, 0, 0.25), 3 * 10**8)  # Each is now where the next was.
     scene.transforms.add(shot.odometry, shot.stamp_ns)
-    rows, ids = scene.predict("", shot.boxes().frame)
-    np.testing.assert_allclose(rows, shot.boxes().detections.rows, atol=12)
+    predicted, ids = scene.predict("", shot.boxes().frame)
+    np.testing.assert_allclose(predicted.rows, shot.boxes().detections.rows, atol=12)
     assert ids.tolist() == scene.track(shot.boxes()).tolist() == [1, 2, 3]
 
 

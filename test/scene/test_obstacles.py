@@ -62,6 +62,7 @@ def test_a_pose_from_parameters_gives_the_same_points_in_the_level_frame():
     assert outputs.obstacles.frame_id == outputs.level.child
     expected = marked(camera.scene(obstacles=True), [Thing(3, 1)], camera=camera)
     places = outputs.obstacles.points_m + outputs.level.translation_m
+    assert len(expected) > 5
     np.testing.assert_allclose(places[:, :2], expected, atol=1e-4)
 
 

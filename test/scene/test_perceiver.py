@@ -3,8 +3,7 @@
 from amr_trt.core.frame import Frame
 from amr_trt.core.image import Image
 from amr_trt.core.results import Selection
-from amr_trt.scene.events import Tracked
-from amr_trt.scene.records import Outputs
+from amr_trt.scene.events import Outputs, Tracked
 from amr_trt.scene.tracking.config import ReuseConfig
 from support.rig import Rig
 from support.scenes import LABELS, Thing
@@ -24,7 +23,7 @@ def next_events(rig):
 
 def test_every_result_is_tracked_and_the_newest_is_measured():
     rig, heard = rig_with(track=True), []
-    rig.perceiver.subscribe(heard.append)
+    rig.perceiver.outputs.subscribe(heard.append)
     outputs = rig.perceiver.observe(*(next_events(rig)[0] for _ in range(3)))
     assert [type(each) for each in outputs] == [Tracked] * 3 + [Outputs] and heard == outputs
     assert outputs[-1].stamp_ns == rig.stamp_ns

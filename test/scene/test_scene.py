@@ -8,7 +8,7 @@ import pytest
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.scene.config import SCENE_OPTIONS, SceneConfig
 from amr_trt.scene.depth import Depth, metres
-from amr_trt.scene.records import Outputs
+from amr_trt.scene.events import Outputs
 from amr_trt.scene.scene import Scene
 from amr_trt.sensors.camera.compressed_depth import depth_values
 from support.scenes import LENSES, OPTICAL, Camera, Thing

@@ -1,16 +1,17 @@
 import numpy as np
 import pytest
 
+from amr_trt.core.results import Detections
 from amr_trt.scene.tracking.config import TrackConfig
 from amr_trt.scene.tracking.tracker import NO_ID, Tracker
 from support.tracks import TUD, drive, follow, footage, score, turned, walkers
 
 S, SIZE = 10**9, (640, 480)
-NOTHING = np.zeros((0, 6), np.float32)
+NOTHING = Detections.of([], [], [])
 
 
 def boxes(*lefts, score=0.95, label=0, width=30):
-    return np.float32([[x, 200, x + width, 280, score, label] for x in lefts])
+    return Detections(np.float32([[x, 200, x + width, 280, score, label] for x in lefts]))
 
 
 def totals(runs, told=False):
@@ -21,15 +22,16 @@ def totals(runs, told=False):
 
 
 def test_a_weak_box_gets_its_id_later_and_is_never_hidden():
-    tracker, rows = Tracker(), np.vstack([boxes(100), boxes(300, score=0.4)])
-    before = rows.copy()
-    assert tracker.update(rows, 0).tolist() == [1, NO_ID]
+    tracker, found = Tracker(), boxes(100, 300)
+    found.scores[1] = 0.4
+    before = found.rows.copy()
+    assert tracker.update(found, 0).tolist() == [1, NO_ID]
     predicted, ids = tracker.predict(S // 20, SIZE)
-    assert np.allclose(predicted, before) and ids.tolist() == [1, NO_ID]
-    assert tracker.update(rows[::-1], S // 10).tolist() == [NO_ID, 1]
-    assert tracker.update(rows, S // 5).tolist() == [1, 2]
-    assert (rows == before).all()
-    assert Tracker(TrackConfig(track_confirm=0)).update(rows, 0).tolist() == [1, 2]
+    assert np.allclose(predicted.rows, before) and ids.tolist() == [1, NO_ID]
+    assert tracker.update(found[::-1], S // 10).tolist() == [NO_ID, 1]
+    assert tracker.update(found, S // 5).tolist() == [1, 2]
+    assert (found.rows == before).all()
+    assert Tracker(TrackConfig(track_confirm=0)).update(found, 0).tolist() == [1, 2]
 
 
 def test_an_id_stays_in_its_class():
@@ -44,8 +46,8 @@ def test_an_id_stays_in_its_class():
 def test_a_hidden_object_is_kept_for_a_time_not_a_number_of_frames(fps, hidden_s, identity):
     tracker = Tracker()
     for time_s in np.arange(0, 2 + hidden_s, 1 / fps):
-        rows = NOTHING if 1 < time_s < 1 + hidden_s else boxes(100 * time_s)
-        ids = tracker.update(rows, round(time_s * S))
+        found = NOTHING if 1 < time_s < 1 + hidden_s else boxes(100 * time_s)
+        ids = tracker.update(found, round(time_s * S))
     assert ids.tolist() == [identity] and tracker.restarts == 0
 
 
@@ -53,8 +55,8 @@ def test_dropped_frames_do_not_hand_an_id_to_the_next_in_line():
     """In the gap, each box moves on to just where the one ahead was last seen."""
     tracker = Tracker()
     for frame in [*range(30), *range(47, 90, 4)]:
-        rows = boxes(*(5 * frame + np.arange(3) * 90))
-        assert tracker.update(rows, frame * S // 30, np.eye(3)).tolist() == [1, 2, 3]
+        found = boxes(*(5 * frame + np.arange(3) * 90))
+        assert tracker.update(found, frame * S // 30, np.eye(3)).tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("jump_ns", [-1, -1000 * S, 3 * S, 10**18])
@@ -81,23 +83,23 @@ def test_a_prediction_follows_the_object_and_the_camera_and_changes_nothing():
         tracker.update(boxes(100 + 10 * frame), frame * S // 10)
     shifted = np.array([[1, 0, 50], [0, 1, 0], [0, 0, 1.0]])
     for camera, left in [(shifted, 280), (-3 * shifted, 280), (None, 230)]:
-        rows, ids = tracker.predict(13 * S // 10, SIZE, camera)
-        assert rows == pytest.approx(boxes(left), abs=1) and ids.tolist() == [1]
+        found, ids = tracker.predict(13 * S // 10, SIZE, camera)
+        assert found.rows == pytest.approx(boxes(left).rows, abs=1) and ids.tolist() == [1]
     assert tracker.update(boxes(210), 11 * S // 10).tolist() == [1]
 
 
 def test_a_prediction_stays_in_the_picture():
     tracker = Tracker()
     tracker.update(boxes(600, 570), 0)
-    rows, ids = tracker.predict(S // 7, SIZE, np.array([[1, 0, 50], [0, 1, 0], [0, 0, 1.0]]))
-    assert rows == pytest.approx(boxes(620, width=20)) and ids.tolist() == [2]
+    found, ids = tracker.predict(S // 7, SIZE, np.array([[1, 0, 50], [0, 1, 0], [0, 0, 1.0]]))
+    assert found.rows == pytest.approx(boxes(620, width=20).rows) and ids.tolist() == [2]
 
 
 def test_the_cameras_motion_tells_equal_things_in_a_row_apart():
     """The turn moves each box onto its neighbour's place, so the boxes alone show nothing."""
-    tracker, rows = Tracker(), boxes(235, 305, 375)
-    tracker.update(rows, 0, np.eye(3))
-    assert tracker.update(rows, S // 7, turned(0.15)).tolist() == [4, 1, 2]
+    tracker, found = Tracker(), boxes(235, 305, 375)
+    tracker.update(found, 0, np.eye(3))
+    assert tracker.update(found, S // 7, turned(0.15)).tolist() == [4, 1, 2]
 
 
 @pytest.mark.parametrize("lefts", [(200,), (100, 170, 330)])
@@ -156,7 +158,8 @@ def test_any_boxes_at_any_times_give_distinct_ids_and_finite_predictions():
         rows = np.c_[corner, corner + size, random.random(count), random.integers(0, 2, count)]
         stamp_ns += int(random.choice([0, 1, S // 30, S // 30, S // 7, S]))
         camera = turned(random.uniform(-3, 3)) if random.random() < 0.3 else None
-        ids = tracker.update(rows.astype(np.float32), stamp_ns, camera)
+        ids = tracker.update(Detections(rows.astype(np.float32)), stamp_ns, camera)
         assert len(ids) == count and len(set(ids[ids != NO_ID])) == (ids != NO_ID).sum()
-        for moved in (tracker.predict(stamp_ns + S // 2, SIZE, camera)[0], tracker.smoothed):
-            assert np.isfinite(moved).all() and (moved[:, 2:4] >= moved[:, :2]).all()
+        for moved in (tracker.predict(stamp_ns + S // 2, SIZE, camera)[0], tracker.steadied()):
+            assert np.isfinite(moved.rows).all()
+            assert (moved.boxes[:, 2:] >= moved.boxes[:, :2]).all()

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from amr_trt.core.results import Detections, Tensor
 from amr_trt.scene.tracking.config import TrackConfig
 from amr_trt.scene.tracking.matching import Indices, assign, common_shift, worth
 from amr_trt.scene.tracking.motion import Floats, Motion, centred, corners
 
-Rows = NDArray[np.float32]
 Ids = NDArray[np.int64]
 
 NO_ID = -1
@@ -16,7 +16,7 @@ TENTATIVE_S = 0.3  # How long a track with no ID yet may go unseen.
 # In the units of `worth`.
 TENTATIVE_COST = 3.0  # So that a stray box does not take over from a known object.
 GOOD_FIT = 7.0  # Pairs that are this good on average need no search for a camera's turn.
-_BOOK = np.dtype([("id", "i8"), ("label", "f4"), ("evidence", "f8"), ("unseen_s", "f8")])
+_BOOK = np.dtype([("id", "i8"), ("label", "i8"), ("evidence", "f8"), ("unseen_s", "f8")])
 
 
 class Tracker:
@@ -36,12 +36,12 @@ class Tracker:
         self.stamp_ns: int | None = None
         self._motion = Motion(np.zeros((5, 0, 4)))
         self._book = np.zeros(0, _BOOK)
-        self._rows: Rows = np.zeros((0, 6), np.float32)
+        self._last = Detections.of([], [], [])
         self._track_of_row: Indices = np.zeros(0, np.intp)
         self._had_camera = True
 
-    def update(self, rows: Rows, stamp_ns: int, camera: Floats | None = None) -> Ids:
-        """An ID for each of `Detections.rows`, or NO_ID.
+    def update(self, detections: Detections, stamp_ns: int, camera: Floats | None = None) -> Ids:
+        """An ID for each detection, or NO_ID.
 
         `camera` is the 3 x 3 homography from the pixels of the last update, whose stamp is
         `self.stamp_ns`, to these.
@@ -50,39 +50,36 @@ class Tracker:
         camera = _usable(camera)
         self._motion = self._motion.after(step_s, camera)
         self._book["unseen_s"] += step_s
-        seen = centred(rows[:, :4].astype(np.float64))
+        seen, labels = centred(detections.boxes.astype(np.float64)), detections.classes
         # With the camera's motion known there is no need to guess it, unless it was missing before:
         # speeds learnt without `camera` hold its motion too, and would count it twice.
         told, self._had_camera = camera is not None and self._had_camera, camera is not None
-        tracks, found = self._match(seen, rows[:, 5], step_s, told)
+        tracks, found = self._match(seen, labels, step_s, told)
         self._motion.correct(tracks, seen[found])
         self._book["unseen_s"][tracks] = 0
-        self._track_of_row = self._renew(tracks, found, seen, rows[:, 5])
-        self._rows, self.stamp_ns = rows.copy(), stamp_ns
-        return self._confirm(rows[:, 4])
+        self._track_of_row = self._renew(tracks, found, seen, labels)
+        self._last, self.stamp_ns = Detections(detections.rows.copy()), stamp_ns
+        return self._confirm(detections.scores)
 
-    @property
-    def smoothed(self) -> Rows:
-        """The rows of the last update, with boxes that shake less and may lag a little."""
-        rows = self._rows.copy()
-        rows[:, :4] = corners(self._motion.boxes[self._track_of_row])
-        return rows
+    def steadied(self) -> Detections:
+        """The last detections, with boxes that shake less and may lag a little."""
+        return self._last.with_boxes(corners(self._motion.boxes[self._track_of_row]))
 
     def predict(
         self, stamp_ns: int, size: tuple[int, int], camera: Floats | None = None
-    ) -> tuple[Rows, Ids]:
-        """The rows of the last update, moved on to `stamp_ns`, and their IDs. Changes nothing.
+    ) -> tuple[Detections, Ids]:
+        """The last detections, moved on to `stamp_ns`, and their IDs. Changes nothing.
 
         Boxes are cut to the image's `size`, width and height, and those that left it are left out.
         """
         step_s = 0.0 if self.stamp_ns is None else (stamp_ns - self.stamp_ns) / 1e9
         step_s = min(max(step_s, 0), self._config.track_keep_s)
-        rows = self._rows.copy()
-        motion = Motion(self._motion.state[:, self._track_of_row])
-        motion.boxes[:] = centred(rows[:, :4].astype(np.float64))  # The filter's own can lag.
-        rows[:, :4] = corners(motion.after(step_s, _usable(camera)).boxes).clip(0, size * 2)
-        inside = (rows[:, 2:4] > rows[:, :2]).all(axis=1)
-        return rows[inside], self._book["id"][self._track_of_row[inside]]
+        last, motion = self._last, Motion(self._motion.state[:, self._track_of_row])
+        motion.boxes[:] = centred(last.boxes.astype(np.float64))  # The filter's own can lag.
+        boxes = corners(motion.after(step_s, _usable(camera)).boxes).clip(0, size * 2)
+        moved = last.with_boxes(boxes)
+        inside = (moved.boxes[:, 2:] > moved.boxes[:, :2]).all(axis=1)
+        return moved[inside], self._book["id"][self._track_of_row[inside]]
 
     def _step_s(self, stamp_ns: int) -> float:
         step_s = 0.0 if self.stamp_ns is None else (stamp_ns - self.stamp_ns) / 1e9
@@ -93,7 +90,7 @@ class Tracker:
         return step_s or UNSTAMPED_STEP_S
 
     def _match(
-        self, seen: Floats, labels: Rows, step_s: float, told: bool
+        self, seen: Floats, labels: Indices, step_s: float, told: bool
     ) -> tuple[Indices, Indices]:
         motion, book, last = self._motion, self._book, self._track_of_row
         alive = book["unseen_s"] <= self._config.track_keep_s
@@ -109,7 +106,7 @@ class Tracker:
         motion.shift(shift, step_s)
         return assign((worth(motion.boxes, motion.doubt, seen) - handicap) * allowed)
 
-    def _renew(self, tracks: Indices, found: Indices, seen: Floats, labels: Rows) -> Indices:
+    def _renew(self, tracks: Indices, found: Indices, seen: Floats, labels: Indices) -> Indices:
         """Ends old tracks, starts one for each detection without, and gives each row's track."""
         keep_s = np.where(self._book["id"] == NO_ID, TENTATIVE_S, self._config.track_keep_s)
         kept = self._book["unseen_s"] <= keep_s
@@ -126,7 +123,7 @@ class Tracker:
         self._book = np.concatenate([self._book[kept], entries])
         return track_of_row
 
-    def _confirm(self, scores: Rows) -> Ids:
+    def _confirm(self, scores: Tensor) -> Ids:
         ids, evidence, tracks = self._book["id"], self._book["evidence"], self._track_of_row
         evidence[tracks] += scores
         due = tracks[(ids[tracks] == NO_ID) & (evidence[tracks] >= self._config.track_confirm)]
