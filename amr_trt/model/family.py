@@ -3,6 +3,7 @@
 import importlib
 import runpy
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,10 +12,12 @@ from amr_trt.core.errors import UserError
 from amr_trt.core.sensor import ModelInput, Sensor
 from amr_trt.core.task import Shapes, Task
 from amr_trt.model.description import EngineFacts
+from amr_trt.model.labels import choose_labels
 from amr_trt.model.trust import ANYTHING, Trust
 from amr_trt.sensors.camera.input import PictureInput, Preprocess
 from amr_trt.sensors.camera.sensor import CameraSensor
 from amr_trt.tasks.boxes.head import Head
+from amr_trt.tasks.boxes.task import Boxes
 from amr_trt.tasks.segmentation.heads import HeadLabels, mask_heads
 from amr_trt.tasks.segmentation.task import Segmentation
 
@@ -33,7 +36,7 @@ class Family(ABC):
 
 
 class TaskFamily(ABC):
-    """Models of another task than boxes, which may also read another sensor than a camera."""
+    """Gives a model's task and its input. A subclass may read another sensor than a camera."""
 
     sensor: type[Sensor] = CameraSensor
     preprocess = Preprocess("stretch", "rgb", 1 / 255)
@@ -44,6 +47,17 @@ class TaskFamily(ABC):
 
     def input(self, facts: EngineFacts, preprocess: Preprocess) -> ModelInput:
         return PictureInput(facts.input_name, facts.input_size, preprocess)
+
+
+class DetectorFamily(TaskFamily):
+    """What a `Family` comes to, once it has given its `head`. `names` are the model's own."""
+
+    def __init__(self, head: Head, names: tuple[str, ...], at_fault: Path) -> None:
+        self._head, self._names, self._at_fault = head, names, at_fault
+
+    def task(self, facts: EngineFacts, labels: tuple[str, ...]) -> Task:
+        chosen = choose_labels(labels, self._names, self._head.classes, self._at_fault)
+        return Boxes(replace(self._head, input_size=facts.input_size), facts.outputs, chosen)
 
 
 class SegmentationFamily(TaskFamily):
@@ -90,6 +104,12 @@ def import_family(
         raise UserError(
             f"{manifest}: `family`: {place} has no `{class_name}` that is a subclass of "
             "amr_trt.Family with a `preprocess`. See docs/api.md."
+        )
+    sensor = family.sensor if isinstance(family, TaskFamily) else CameraSensor
+    if not (isinstance(sensor, type) and issubclass(sensor, Sensor)):
+        raise UserError(
+            f"{manifest}: `family` {name} has a `sensor` that is no subclass of `Sensor`. "
+            "Give the class itself."
         )
     return f"{place}:{class_name}", family
 

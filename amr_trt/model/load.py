@@ -12,19 +12,17 @@ from typing import Any
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.files import shipped_folder
 from amr_trt.core.sensor import Sensor
-from amr_trt.core.task import Task
 from amr_trt.model.clues import Clues
 from amr_trt.model.description import EngineFacts, Model
 from amr_trt.model.families import FAMILIES
 from amr_trt.model.fetch import checked_sha256, downloads, fetch
-from amr_trt.model.labels import check_order, choose_labels
+from amr_trt.model.labels import check_order
 from amr_trt.model.manifest import Manifest, is_manifest, manifest_beside, read_manifest
 from amr_trt.model.reading import GraphFile, GraphSummary
 from amr_trt.model.recognise import recognise
 from amr_trt.model.trust import ANYTHING, Trust
-from amr_trt.sensors.camera.input import PictureInput, Preprocess
+from amr_trt.sensors.camera.input import Preprocess
 from amr_trt.sensors.camera.sensor import CameraSensor
-from amr_trt.tasks.boxes.task import Boxes
 
 DEFAULT_MODEL = "detr-resnet-50"
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
@@ -67,7 +65,8 @@ def load_model(
         read_graph = partial(perform, partial(file.serialized, summary.graph_sha256))
     facts, clues = summary.facts, summary.clues
     at_fault = manifest.path if manifest else path
-    family, task = _task(facts, clues, at_fault, manifest)
+    family, reader = recognise(facts, clues, at_fault, manifest)
+    task = reader.task(facts, manifest.labels if manifest else ())
     if manifest:
         _check_orders(task.labels, manifest, clues.names, source)
     if "NonMaxSuppression" in clues.operators:
@@ -84,10 +83,6 @@ def load_model(
             "%s has no manifest. Its outputs fit the %s family, so assuming %s.",
             *(path.name, family, preprocess),
         )
-    if manifest and manifest.task_family:
-        model_input = manifest.task_family.input(facts, preprocess)
-    else:
-        model_input = PictureInput(facts.input_name, facts.input_size, preprocess)
     return Model(
         # `quantize` calls every model so.
         path.absolute().parent.name if path.stem == "model" else path.stem,
@@ -95,7 +90,7 @@ def load_model(
         _whole_sha256(sha256, summary.weights, manifest),
         summary.graph_sha256,
         read_graph,
-        model_input,
+        reader.input(facts, preprocess),
         facts.outputs,
         task,
         quantized=summary.quantized,
@@ -114,16 +109,26 @@ def sensor_of(name: str, trust: Trust = ANYTHING) -> type[Sensor]:
     return read_manifest(path, trust).sensor if is_manifest(path) else CameraSensor
 
 
-def _task(
-    facts: EngineFacts, clues: Clues, at_fault: Path, manifest: Manifest | None
-) -> tuple[str, Task]:
-    """With its family's name."""
-    if manifest and manifest.task_family:
-        return manifest.family, manifest.task_family.task(facts, manifest.labels)
-    family, head = recognise(facts, clues, at_fault, manifest)
-    given = manifest.labels if manifest else ()
-    labels = choose_labels(given, clues.names, head.classes, at_fault)
-    return family, Boxes(replace(head, input_size=facts.input_size), facts.outputs, labels)
+def locate(name: str) -> Path:
+    shipped = _shipped()
+    if name in shipped:
+        return shipped[name]
+    path = Path(name).expanduser()
+    if not path.is_file():
+        suffixes = (".onnx", ".yaml", ".yml", *ENGINE_SUFFIXES)
+        beside = [str(p) for p in sorted(path.parent.glob("*")) if p.suffix in suffixes]
+        raise UserError(
+            f"The model `{name}` is neither a file nor the name of one of ours. "
+            + suggest(name, [*shipped, *beside])
+        )
+    return path
+
+
+def needs_tensorrt(engine: Path) -> UserError:
+    return UserError(
+        f"{engine} is a built TensorRT engine, which only the `tensorrt` back end runs. "
+        "An ONNX file is needed here: give the one that it was built from."
+    )
 
 
 def _check_orders(
@@ -177,13 +182,6 @@ def _no_graph(engine: Path) -> bytes:
     )
 
 
-def needs_tensorrt(engine: Path) -> UserError:
-    return UserError(
-        f"{engine} is a built TensorRT engine, which only the `tensorrt` back end runs. "
-        "An ONNX file is needed here: give the one that it was built from."
-    )
-
-
 def _engine_facts(
     engine: Path, sha256: str, manifest: Manifest | None, inspect: InspectEngine | None
 ) -> EngineFacts:
@@ -197,21 +195,6 @@ def _engine_facts(
             "Correct or remove `input_size`."
         )
     return facts
-
-
-def locate(name: str) -> Path:
-    shipped = _shipped()
-    if name in shipped:
-        return shipped[name]
-    path = Path(name).expanduser()
-    if not path.is_file():
-        suffixes = (".onnx", ".yaml", ".yml", *ENGINE_SUFFIXES)
-        beside = [str(p) for p in sorted(path.parent.glob("*")) if p.suffix in suffixes]
-        raise UserError(
-            f"The model `{name}` is neither a file nor the name of one of ours. "
-            + suggest(name, [*shipped, *beside])
-        )
-    return path
 
 
 def _graph_file(source: Path, manifest: Manifest | None, sha256: str) -> GraphFile:

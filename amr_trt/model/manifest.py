@@ -1,4 +1,7 @@
-"""The YAML file that says where a model comes from and how to feed it."""
+"""The YAML file that says where a model comes from and how to feed it.
+
+A user names one, or it lies beside a bare model, which without it could be read wrongly.
+"""
 
 import hashlib
 import logging
@@ -44,9 +47,9 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Manifest:
-    """`family` is a name that any other manifest could use, and `own_family` is a user's detector.
+    """`family` is a name that any other manifest could use, and `reader` is that family itself.
 
-    A model that is no detector has a `task_family`.
+    A shipped detector has no `reader` yet, as only its outputs tell which of two exports it is.
     """
 
     path: Path
@@ -57,15 +60,14 @@ class Manifest:
     preprocess: Preprocess
     labels: tuple[str, ...]
     accuracy: dict[str, Any]
-    own_family: Family | None
-    task_family: TaskFamily | None = field(compare=False)
+    reader: Family | TaskFamily | None = field(compare=False)
     heads: HeadLabels
     own_sha256: str
     weights_sha256: dict[str, str]
 
     @property
     def sensor(self) -> type[Sensor]:
-        return self.task_family.sensor if self.task_family else CameraSensor
+        return self.reader.sensor if isinstance(self.reader, TaskFamily) else CameraSensor
 
 
 def is_manifest(path: Path) -> bool:
@@ -130,8 +132,7 @@ def read_manifest(path: Path, trust: Trust = ANYTHING, named: bool = True) -> Ma
         _preprocess(values["preprocess"], usual, file),
         LABEL_SETS[values["labels"]] if named_set else values["labels"],
         dict(values["accuracy"]),
-        reader if isinstance(reader, Family) else None,
-        reader if isinstance(reader, TaskFamily) else None,
+        reader,
         heads,
         hashlib.sha256(text).hexdigest(),
         {str(name): str(value).lower() for name, value in values["weights_sha256"].items()},

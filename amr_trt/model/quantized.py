@@ -27,7 +27,7 @@ def fit_for_tensorrt(graph: onnx.GraphProto, path: Path) -> None:
     and less accurate than the model that was quantized, so it is refused."""
     if not any(node.op_type in (_Q, _DQ) or _is_integer(node) for node in _nodes(graph)):
         return
-    stored = _Stored(graph)
+    stored = _StoredTensors(graph)
     try:
         _fold_biases(graph, stored)
         flaw = next(_flaws(graph, stored), None)
@@ -41,7 +41,7 @@ def fit_for_tensorrt(graph: onnx.GraphProto, path: Path) -> None:
         )
 
 
-class _Stored:
+class _StoredTensors:
     """The tensors whose values the file holds, in any of the ways that exporters write them."""
 
     def __init__(self, graph: onnx.GraphProto) -> None:
@@ -61,7 +61,7 @@ class _Stored:
         return values.astype(helper.tensor_dtype_to_np_dtype(kind)) if kind else values
 
 
-def _fold_biases(graph: onnx.GraphProto, stored: _Stored) -> None:
+def _fold_biases(graph: onnx.GraphProto, stored: _StoredTensors) -> None:
     freed = set()
     for index, node in reversed(list(enumerate(graph.node))):
         whole = stored.get(node.input[0]) if node.op_type == _DQ else None
@@ -80,7 +80,7 @@ def _fold_biases(graph: onnx.GraphProto, stored: _Stored) -> None:
             del listed[index]
 
 
-def _flaws(graph: onnx.GraphProto, stored: _Stored) -> Iterator[str]:
+def _flaws(graph: onnx.GraphProto, stored: _StoredTensors) -> Iterator[str]:
     for node in filter(_is_integer, _nodes(graph)):
         yield f"it has the integer operator {node.op_type}"
     outputs = {tensor.name for tensor in graph.output}
@@ -95,7 +95,7 @@ def _flaws(graph: onnx.GraphProto, stored: _Stored) -> Iterator[str]:
             yield f"the output `{node.output[0]}` is left quantized"
 
 
-def _type_of(node: onnx.NodeProto, zero: NDArray[Any] | None, stored: _Stored) -> str:
+def _type_of(node: onnx.NodeProto, zero: NDArray[Any] | None, stored: _StoredTensors) -> str:
     """That of its quantized side, or nothing where only another node shows it."""
     if node.op_type == _Q and not any(node.input[2:]):
         stated = [attribute.i for attribute in node.attribute if attribute.name == "output_dtype"]

@@ -1,16 +1,20 @@
 """Which family a model is. A wrong guess would give plausible boxes, so doubt is an error."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from amr_trt.core.errors import UserError
+from amr_trt.core.sensor import ModelInput
+from amr_trt.core.task import Task
 from amr_trt.model.clues import Clues
 from amr_trt.model.description import EngineFacts
 from amr_trt.model.families import FAMILIES, VARIANTS
-from amr_trt.model.family import Family
+from amr_trt.model.family import DetectorFamily, Family, SegmentationFamily, TaskFamily
 from amr_trt.model.graph import listed
 from amr_trt.model.manifest import Manifest
+from amr_trt.sensors.camera.input import Preprocess
 from amr_trt.tasks.boxes.head import Head, flaw
 
 log = logging.getLogger(__name__)
@@ -18,11 +22,24 @@ log = logging.getLogger(__name__)
 
 def recognise(
     facts: EngineFacts, clues: Clues, path: Path, manifest: Manifest | None
+) -> tuple[str, TaskFamily]:
+    """The family's name, and what gives the model's task and input. Errors name `path`."""
+    if manifest is None or manifest.reader is None:
+        name, head = _shipped_head(facts, clues, path, manifest)
+        return name, DetectorFamily(head, clues.names, path)
+    reader = manifest.reader
+    if isinstance(reader, SegmentationFamily):
+        return manifest.family, reader
+    if isinstance(reader, TaskFamily):
+        return manifest.family, _OwnTaskFamily(reader, manifest)
+    head = _own_head(reader, facts, len(manifest.labels or clues.names), manifest)
+    return manifest.family, DetectorFamily(head, clues.names, path)
+
+
+def _shipped_head(
+    facts: EngineFacts, clues: Clues, path: Path, manifest: Manifest | None
 ) -> tuple[str, Head]:
     labels = manifest.labels if manifest else ()
-    if manifest and manifest.own_family:
-        classes = len(labels or clues.names)
-        return manifest.family, _own_head(manifest.own_family, facts, classes, manifest)
     if (task := clues.metadata.get("task", "detect")) != "detect":
         raise UserError(
             f"{path} is a model for the task `{task}`, whose outputs would be misread as boxes. "
@@ -80,24 +97,65 @@ def _candidates(
     return possible, certain
 
 
+def _expected(names: Iterable[str]) -> str:
+    return "; ".join(f"{name} has {FAMILIES[name].expects}" for name in names)
+
+
 def _own_head(family: Family, facts: EngineFacts, classes: int, manifest: Manifest) -> Head:
-    where = f"{manifest.path}: `family` {manifest.family}"
-    try:
+    with _own_code("head", facts, manifest):
         head = family.head(dict(facts.outputs), facts.input_size, classes)
         problem = head and flaw(head, facts.outputs)
-    except Exception as error:  # It is the user's code, and may raise anything.
-        head, problem = None, f"{type(error).__name__}: {error}"
     if problem:
-        raise UserError(
-            f"{where} fails on the outputs {listed(facts.outputs)}: {problem}. Correct its `head`."
-        )
+        raise _failure("head", problem, facts, manifest)
     if head is None:
-        raise UserError(
-            f"{where} does not fit the model, whose outputs are {listed(facts.outputs)}. "
-            f"Expected: {family.expects}."
-        )
+        raise _misfit(f"Expected: {family.expects}.", facts, manifest)
     return head
 
 
-def _expected(names: Iterable[str]) -> str:
-    return "; ".join(f"{name} has {FAMILIES[name].expects}" for name in names)
+class _OwnTaskFamily(TaskFamily):
+    """A user's, whose every mistake becomes an error that names the manifest."""
+
+    def __init__(self, family: TaskFamily, manifest: Manifest) -> None:
+        self._family, self._manifest = family, manifest
+
+    def task(self, facts: EngineFacts, labels: tuple[str, ...]) -> Task:
+        with _own_code("task", facts, self._manifest):
+            task: object = self._family.task(facts, labels)
+        if not isinstance(task, Task):
+            problem = f"it gave {type(task).__name__}, which is no `Task`"
+            raise _failure("task", problem, facts, self._manifest)
+        return task
+
+    def input(self, facts: EngineFacts, preprocess: Preprocess) -> ModelInput:
+        sensor = self._family.sensor
+        with _own_code("input", facts, self._manifest):
+            given: object = self._family.input(facts, preprocess)
+            if isinstance(given, ModelInput) and issubclass(sensor, given.sensor):
+                return given
+        problem = f"it gave {type(given).__name__}, which is no `ModelInput` for {sensor.__name__}"
+        raise _failure("input", problem, facts, self._manifest)
+
+
+@contextmanager
+def _own_code(method: str, facts: EngineFacts, manifest: Manifest) -> Iterator[None]:
+    """It is the user's, and may raise anything. A `UserError` is its refusal of the model."""
+    try:
+        yield
+    except UserError as error:
+        raise _misfit(str(error), facts, manifest) from None
+    except Exception as error:
+        raise _failure(method, f"{type(error).__name__}: {error}", facts, manifest) from None
+
+
+def _failure(method: str, problem: str, facts: EngineFacts, manifest: Manifest) -> UserError:
+    return UserError(
+        f"{manifest.path}: `family` {manifest.family} fails on the outputs "
+        f"{listed(facts.outputs)}: {problem}. Correct its `{method}`."
+    )
+
+
+def _misfit(reason: str, facts: EngineFacts, manifest: Manifest) -> UserError:
+    return UserError(
+        f"{manifest.path}: `family` {manifest.family} does not fit the model, whose outputs are "
+        f"{listed(facts.outputs)}. {reason}"
+    )

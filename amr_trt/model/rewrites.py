@@ -1,4 +1,4 @@
-"""An export's input and outputs, made those that a slot holds: three channels, and float32.
+"""An export's inputs and outputs, made those that a slot holds: one colour image, and float32.
 
 A graph that needs none of this is left byte for byte, since its hash finds its cached plans.
 """
@@ -20,11 +20,14 @@ _WIDENED = (
 
 
 def fix_size_input(model: onnx.ModelProto, size: tuple[int, int]) -> None:
-    """Boxes then come in the network's pixels. Any other graph is left as it is."""
+    """RT-DETR's own export also takes the image's size. This makes that a constant.
+
+    Boxes then come in the network's pixels. Any other graph is left as it is.
+    """
     if any(tensor.name == SIZE_INPUT for tensor in model.graph.initializer):
         return
     for tensor in [tensor for tensor in model.graph.input if tensor.name == SIZE_INPUT]:
-        kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.type.tensor_type.elem_type)
+        kind = helper.tensor_dtype_to_np_dtype(tensor.type.tensor_type.elem_type)
         model.graph.initializer.append(numpy_helper.from_array(np.array([size], kind), SIZE_INPUT))
         model.graph.input.remove(tensor)
         _declare_outputs(model)
@@ -46,7 +49,7 @@ def _declare_outputs(model: onnx.ModelProto) -> None:
     for tensor in model.graph.output:
         if tensor.name in shapes:
             kind = tensor.type.tensor_type.elem_type
-            tensor.type.CopyFrom(onnx.helper.make_tensor_type_proto(kind, shapes[tensor.name]))
+            tensor.type.CopyFrom(helper.make_tensor_type_proto(kind, shapes[tensor.name]))
 
 
 def float_input(graph: onnx.GraphProto, image: onnx.ValueInfoProto) -> None:

@@ -1,4 +1,4 @@
-"""The example in docs/api.md, as a user would copy it."""
+"""Families from outside: the example in docs/api.md, as a user would copy it, and the toy task."""
 
 import re
 
@@ -11,7 +11,7 @@ from amr_trt.core.results import Selection
 from amr_trt.model.load import load_model
 from amr_trt.tasks.boxes.decode import postprocess
 from support.checkout import ROOT
-from support.models import constant_model, manifest
+from support.models import constant_model, manifest, sonar_model
 
 MANUAL = (ROOT / "docs/api.md").read_text()
 EXAMPLE = re.findall(r"## Your own family.*?```python\n(.*?)```", MANUAL, re.DOTALL)[0]
@@ -60,3 +60,26 @@ def test_a_mistake_in_it_is_named(tmp_path, old, new, message):
     assert old in EXAMPLE
     with pytest.raises(UserError, match=message):
         load(tmp_path, EXAMPLE.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("return Nearest()", "return {}['far']", "KeyError: 'far'. Correct its `task`"),
+        ("return Nearest()", "pass", "gave NoneType, which is no `Task`"),
+        ("return Nearest()", "return Nearest", "which is no `Task`"),
+        ("return Nearest()", "raise UserError('Give 8.')", "does not fit.*1x16. Give 8."),
+        ("facts.input_shape", "facts.shape", "AttributeError.*Correct its `input`"),
+        ("return SonarInput", "SonarInput", "gave NoneType, which is no `ModelInput`"),
+        ("def input", "def other", "gave PictureInput, which is no `ModelInput` for Sonar"),
+        ("Family):\n    sensor = Sonar", "Family):\n    sensor = 'sonar'", "has a `sensor` that"),
+    ],
+)
+def test_a_mistake_in_a_family_of_another_task_names_the_manifest(tmp_path, old, new, message):
+    sonar_model(tmp_path)
+    code = "from amr_trt import UserError\n" + (ROOT / "test/support/toy.py").read_text()
+    assert code.count(old) == 1
+    (tmp_path / "mine.py").write_text(code.replace(old, new))
+    path = manifest(str(tmp_path / "sonar.onnx"), family="mine.py:SonarFamily")
+    with pytest.raises(UserError, match=f"^{re.escape(str(path))}: .*{message}"):
+        load_model(path)

@@ -45,7 +45,7 @@ def test_a_copy_of_twinlitenet_takes_our_manifest_and_is_no_detector(shared):
         ("ll", "lane"),
     ]
     with pytest.raises(UserError, match="gives masks"):
-        _ = model.task.head
+        model.require_boxes()
 
 
 def test_any_output_gives_a_topic_name():
