@@ -10,27 +10,6 @@ _LATE_S = 0.5  # A sample older than this comes from a read that hangs.
 _RECENT_S = 30.0  # For over-current events, and the battery's last word.
 
 
-class Battery:
-    """It keeps its last level through silence, so that a dead driver does not mean "full"."""
-
-    def __init__(self) -> None:
-        self.percent: float | None = None
-        self.heard_s = 0.0
-        self._scale = 100.0
-
-    def hear(
-        self, percentage: float, charge_ah: float, capacity_ah: float, present: bool, now_s: float
-    ) -> None:
-        if 1.5 < percentage <= 100:
-            self._scale = 1.0  # The message says 0 to 1, and this driver sends 0 to 100.
-        percent = percentage * self._scale
-        if not percent > 0 and charge_ah > 0 and capacity_ah > 0:
-            percent = 100 * charge_ah / capacity_ah
-        # Many drivers never set `present`; with no level either, the message is only defaults.
-        if 0 <= percent <= 150 and (present or percent):
-            self.percent, self.heard_s = min(percent, 100.0), now_s
-
-
 class Governor:
     """`left_on` is the rung of a watchdog that did not restore the board."""
 
@@ -103,3 +82,27 @@ class Governor:
         if self._config.power_budget_w and self.state.watts is None:
             found.append("`power_budget_w` is unused, as nothing measures power.")
         return found
+
+
+class Battery:
+    """The battery's level, from the fields of BatteryState as drivers really fill them.
+
+    It keeps its last level through silence, so that a dead driver does not mean "full".
+    """
+
+    def __init__(self) -> None:
+        self.percent: float | None = None
+        self.heard_s = 0.0
+        self._scale = 100.0
+
+    def hear(
+        self, percentage: float, charge_ah: float, capacity_ah: float, present: bool, now_s: float
+    ) -> None:
+        if 1.5 < percentage <= 100:
+            self._scale = 1.0  # The message says 0 to 1, and this driver sends 0 to 100.
+        percent = percentage * self._scale
+        if not percent > 0 and charge_ah > 0 and capacity_ah > 0:
+            percent = 100 * charge_ah / capacity_ah
+        # Many drivers never set `present`; with no level either, the message is only defaults.
+        if 0 <= percent <= 150 and (present or percent):
+            self.percent, self.heard_s = min(percent, 100.0), now_s

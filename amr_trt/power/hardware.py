@@ -5,9 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
 
-from amr_trt.power import levers as original
 from amr_trt.power.config import Config
-from amr_trt.power.levers import Levers
+from amr_trt.power.levers import Levers, record_path
 from amr_trt.power.sensors import BoardSample, find_sensors
 
 _PERIOD_S = 0.2
@@ -18,7 +17,7 @@ class Hardware:
 
     def __init__(self, root: Path, config: Config, dry_run: bool) -> None:
         self.sensors = sensors = find_sensors(root)
-        record = None if dry_run else original.record_path(root)
+        record = None if dry_run else record_path(root)
         self.levers = Levers(root, config, record) if sensors and sensors.has_levers else None
         self.left_on = self.levers.original.rung if self.levers and self.levers.original else 0
         self.goal: tuple[int, bool] | None = None  # The rung, and whether the kernel may throttle.

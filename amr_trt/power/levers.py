@@ -18,8 +18,8 @@ from amr_trt.power.modes import Mode, steps_down
 from amr_trt.power.nvpmodel import LeverRefused, Nvpmodel
 from amr_trt.power.sysfs import GpuClock
 
-NO_MODE = -1
-_KEYS = {
+_NO_MODE = -1
+_RECORD_KEYS = {
     "mode": Option(int, None),
     "gpu_hz": Option(int, None),
     "tried_modes": Option(int, None, many=True),
@@ -32,34 +32,12 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Original:
+    """The settings that the board had before we moved them, kept on disk in case we are killed."""
+
     mode: int
     gpu_hz: int
     tried_modes: tuple[int, ...] = ()  # In any other mode but `mode`, someone else has chosen.
     rung: int = 0
-
-
-def record_path(root: Path) -> Path:
-    name = f"{hashlib.sha256(bytes(root)).hexdigest()[:16]}.json"
-    return migrated(state_folder() / "watchdog" / name)
-
-
-def load(path: Path) -> Original | None:
-    """Raises UserError for a file that is there and cannot be used."""
-    try:
-        stored = json.loads(path.read_bytes())
-        return Original(**check_section({key: stored[key] for key in _KEYS}, _KEYS, str(path)))
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (OSError, ValueError, TypeError, KeyError, UserError):
-        raise UserError(f"{path} is damaged. Check the power mode with `nvpmodel -q`.") from None
-
-
-def store(path: Path, original: Original | None) -> None:
-    if original is None:
-        path.unlink(missing_ok=True)
-        return
-    with atomic_write(path) as file:
-        file.write(json.dumps({"format_version": 1, **asdict(original)}).encode())
 
 
 class Levers:
@@ -98,7 +76,7 @@ class Levers:
             pass  # `_remember` says so, and heat matters more.
         self._note("lock", "")
         try:
-            self.original = load(record)
+            self.original = read_original(record)
         except UserError as error:
             self._note("record", str(error))
         return True
@@ -137,7 +115,7 @@ class Levers:
         if not gpu_hz and self._clock.steps_hz:
             gpu_hz = self._clock.step_within(mode.gpu_hz if mode else math.inf)
         self._written_hz = None
-        return Original(mode.id if mode else NO_MODE, gpu_hz or 0)
+        return Original(mode.id if mode else _NO_MODE, gpu_hz or 0)
 
     def _cap(self, limit_hz: float) -> None:
         clock, mode = self._clock, self._nvpmodel.current()
@@ -186,7 +164,7 @@ class Levers:
         if original != self.original and self._record:
             self.original = original
             try:
-                store(self._record, original)
+                _store_original(self._record, original)
                 self._note("record", "")
             except OSError as error:
                 self._note(
@@ -223,3 +201,32 @@ class Levers:
         for problem in problems:
             log.warning("%s", problem)
         return " ".join(problems)
+
+
+def record_path(root: Path) -> Path:
+    name = f"{hashlib.sha256(bytes(root)).hexdigest()[:16]}.json"
+    return migrated(state_folder() / "watchdog" / name)
+
+
+def read_original(path: Path) -> Original | None:
+    """Raises UserError for a file that is there and cannot be used."""
+    try:
+        stored = json.loads(path.read_bytes())
+        return Original(
+            **check_section({key: stored[key] for key in _RECORD_KEYS}, _RECORD_KEYS, str(path))
+        )
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, TypeError, KeyError, UserError):
+        raise UserError(f"{path} is damaged. Check the power mode with `nvpmodel -q`.") from None
+
+
+def _store_original(path: Path, original: Original | None) -> None:
+    if original is None:
+        path.unlink(missing_ok=True)
+        return
+    with atomic_write(path) as file:
+        file.write(json.dumps({"format_version": 1, **asdict(original)}).encode())
+
+
+load = read_original  # TEMPORARY

@@ -1,4 +1,4 @@
-"""What a watchdog that has just started knows of each source's limit.
+"""The speed limits that others ask for, and what a watchdog that has just started knows of them.
 
 A periodic source soon says it again, so the watchdog waits for it. Nav2's speed filter never
 repeats itself, so its limit is kept on disk. A limit that is not known is low.
@@ -18,7 +18,7 @@ _SEARCH_S = 60.0
 
 
 class SpeedLimits:
-    """Each source keeps its last limit, as Nav2's speed filter speaks only on a change."""
+    """Each source's last limit, as a percentage. Nav2's speed filter speaks only on a change."""
 
     def __init__(self, config: Config) -> None:
         self._config = config

@@ -1,4 +1,8 @@
-"""Every process that reports on `health`, so that a sound one cannot speak for a blind one."""
+"""Whether the robot can see, from what its pipelines last said and how long ago.
+
+Each process that reports on `health` is judged apart, so that a sound one cannot speak for a blind
+one.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -35,6 +39,7 @@ class PipelineSight:
 
 
 def judge(report: Report | None, age_s: float, config: Config) -> PipelineSight:
+    """One pipeline, by its last report, which is `age_s` old."""
     blind = config.blind_speed_percent
     if report is None:
         return PipelineSight(False, blind, "Waiting for the pipeline.")

@@ -1,4 +1,7 @@
-"""Small kernel files, any of which may be missing or refuse to answer."""
+"""A Jetson's clock, power and heat, from small kernel files that may be missing or not answer.
+
+The mode service reads through this too, so it imports only Python's own library.
+"""
 
 import os
 import re
@@ -6,12 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 DEVFREQ = "sys/class/devfreq"
-_NAMES = ("17000000.gpu", "17000000.ga10b")  # L4T 36's, and 35's.
+_GPU_NAMES = ("17000000.gpu", "17000000.ga10b")  # L4T 36's, and 35's.
+
 RAILS = "sys/bus/i2c/drivers/ina3221/1-0040/hwmon"
 # The rails that add up to the whole module: on NX and Nano, and on AGX.
-_TOTALS = (("VDD_IN",), ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"))
+_TOTAL_RAILS = (("VDD_IN",), ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"))
+
 ZONES = "sys/class/thermal"
-_TYPE = re.compile(r"(cpu|gpu|cv\d|soc\d|tj)-therm(al)?")  # L4T 36's, and 35's in lower case.
+_ZONE_TYPE = re.compile(r"(cpu|gpu|cv\d|soc\d|tj)-therm(al)?")  # L4T 36's, and 35's in lower case.
 _PLAUSIBLE_MILLI_C = range(-100_000, 200_000)  # L4T 35 gives -256 °C for a zone that is off.
 
 
@@ -35,10 +40,13 @@ def read_int(path: Path) -> int | None:
 
 
 class GpuClock:
-    """Where there is no such GPU, it has no steps, and every reading is None."""
+    """The GPU's load and clock, and the cap on that clock.
+
+    Where there is no such GPU, it has no steps, and every reading is None.
+    """
 
     def __init__(self, root: Path) -> None:
-        folders = [root / DEVFREQ / name for name in _NAMES]
+        folders = [root / DEVFREQ / name for name in _GPU_NAMES]
         folder = next(filter(os.path.isdir, folders), folders[0])
         self.cap_file = folder / "max_freq"
         self._clock_file, self._load_file = folder / "cur_freq", folder / "device/load"
@@ -61,11 +69,13 @@ class GpuClock:
 
 
 class Rails:
+    """The power rails, and the count of over-current events."""
+
     def __init__(self, root: Path = Path("/")) -> None:
         labels = {read_text(path): path for path in (root / RAILS).glob("hwmon*/in[123]_label")}
         self._channels = [
             (path.with_name(f"in{path.name[2]}_input"), path.with_name(f"curr{path.name[2]}_input"))
-            for total in _TOTALS
+            for total in _TOTAL_RAILS
             if labels.keys() >= set(total)
             for path in map(labels.__getitem__, total)
         ]
@@ -91,11 +101,13 @@ class Rails:
 
 
 class Zones:
+    """The thermal zones, found by type, as their numbers differ from board to board."""
+
     def __init__(self, root: Path) -> None:
         self.files = {
             match[1]: folder / "temp"
             for folder in sorted((root / ZONES).glob("thermal_zone*"))
-            if (match := _TYPE.fullmatch(read_text(folder / "type").lower()))
+            if (match := _ZONE_TYPE.fullmatch(read_text(folder / "type").lower()))
         }
         trips_c = (trip for file in self.files.values() for trip in _throttle_trips_c(file.parent))
         self.throttle_c = min(trips_c, default=None)

@@ -1,6 +1,8 @@
 """The closed loop, and the command with its file."""
 
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import cv2
@@ -11,6 +13,7 @@ from amr_trt.power.config import load_config
 from amr_trt.power.sim.loop import SCENARIOS, World, guarded
 
 
+@pytest.mark.slow
 def test_every_scenario_stays_cool_settles_and_recovers(tmp_path, capsys):
     assert main(["watchdog", "--simulate", "--json", "--out", str(tmp_path / "plot.png")]) == 0
     figures = json.loads(capsys.readouterr().out)
@@ -76,3 +79,8 @@ def test_a_bad_file_is_refused(tmp_path, capsys, text, said):
 )
 def test_bad_flags_are_refused(capsys, flags, said):
     assert main(["watchdog", *flags.split()]) == 2 and said in capsys.readouterr().err
+
+
+def test_a_watchdog_that_draws_no_plot_loads_no_matplotlib():
+    code = "import sys, amr_trt.cli.watchdog; sys.exit('matplotlib' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,16 +1,12 @@
 """The real sensors, policy and levers, on a fake tree that a model board keeps up to date."""
 
-import io
 import math
 import random
 import tempfile
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
-
-from matplotlib.figure import Figure
 
 from amr_trt.core.health import Order
 from amr_trt.power.config import Config
@@ -19,14 +15,16 @@ from amr_trt.power.levers import Levers
 from amr_trt.power.sensors import Jetson
 from amr_trt.power.sim.tree import STEPS_HZ, Tree
 
-THROTTLE_C, UNTHROTTLE_C = 99.0, 97.0
-CAMERA_HZ = 30.0
+STEP_S, BEGIN_S, END_S, LENGTH_S = 1, 300, 2100, 3000  # The trouble lasts from BEGIN_S to END_S.
+
+# The board's heat and frame rate. Every constant is an assumption, and none was measured.
+THROTTLE_C, _UNTHROTTLE_C = 99.0, 97.0
+_CAMERA_HZ = 30.0
 _SINK_J_PER_C, _DIE_C_PER_W, _DIE_S = 60.0, 0.4, 2.0
 _IDLE_W, _CPU_W, _CPU_J_PER_FRAME, _GPU_W = 3.5, 2.5, 0.08, 13.0
 _CPU_SHARE = {"25W": 0.85, "15W": 0.7}
 _MAIN_S, _MINOR_S, _MINOR_PRIORITY = 0.020, 0.007, -1  # Two models' time for a frame, in FP16.
 _INT8_SHARE = 0.7
-STEP_S, BEGIN_S, END_S, LENGTH_S = 1, 300, 2100, 3000
 
 
 @dataclass(frozen=True)
@@ -56,11 +54,11 @@ class Board:
         self._throttling = False
 
     def advance(self, seconds: float, world: World, order: Order, cap_hz: int, mode: str) -> None:
-        self._throttling = self.temp_c >= (UNTHROTTLE_C if self._throttling else THROTTLE_C)
+        self._throttling = self.temp_c >= (_UNTHROTTLE_C if self._throttling else THROTTLE_C)
         clock = min(cap_hz / STEPS_HZ[-1], 0.5 if self._throttling else 1)
         work_s = _MAIN_S + (_MINOR_S if order.pause_below <= _MINOR_PRIORITY else 0)
         frame_s = work_s * (_INT8_SHARE if order.precision == "int8" else 1) / clock
-        self.rate_hz = min(CAMERA_HZ, order.max_rate_hz or CAMERA_HZ, 1 / frame_s)
+        self.rate_hz = min(_CAMERA_HZ, order.max_rate_hz or _CAMERA_HZ, 1 / frame_s)
         cpu_w = (_CPU_W + world.other_w + _CPU_J_PER_FRAME * self.rate_hz) * _CPU_SHARE.get(mode, 1)
         self.watts = _IDLE_W + cpu_w + _GPU_W * clock**2 * self.rate_hz * frame_s
         shed_w = (self._sink_c - world.ambient_c) / world.sink_c_per_w
@@ -129,31 +127,3 @@ def _battery_percent(world: World, now_s: float) -> float:
     """It drains to the world's level by the trouble's end, and is then swapped."""
     share = (now_s - BEGIN_S) / (END_S - BEGIN_S)
     return World.battery_percent + (world.battery_percent - World.battery_percent) * share
-
-
-def plot_png(runs: Mapping[str, tuple[Trace, Trace]], rungs: Sequence[str]) -> bytes:
-    figure = Figure(figsize=(2 + 2.2 * len(runs), 5.5), layout="constrained")
-    grid = figure.subplots(3, len(runs), sharex=True, sharey="row", squeeze=False)
-    minutes = [now_s / 60 for now_s in range(0, LENGTH_S, STEP_S)]
-    for (name, (guarded, unguarded)), (heat, ladder, rate) in zip(
-        runs.items(), grid.T, strict=True
-    ):
-        for trace, label, colour in (unguarded, "without", "darkgrey"), (guarded, "with", "C0"):
-            heat.plot(minutes, trace.temps_c, color=colour, label=f"{label} the watchdog")
-            ladder.plot(minutes, trace.rungs, color=colour)
-            rate.plot(minutes, trace.rates_hz, color=colour)
-        heat.axhline(THROTTLE_C, color="tab:red", linestyle=":", label="throttling")
-        heat.set_title(name)
-        rate.set_xlabel("minutes")
-        for axes in heat, ladder, rate:
-            axes.axvspan(BEGIN_S / 60, END_S / 60, color="tab:orange", alpha=0.08, linewidth=0)
-    heat, ladder, rate = grid[:, 0]
-    heat.set_ylabel("°C")
-    ladder.set_yticks(range(len(rungs)), rungs, parse_math=False)
-    ladder.set_ylim(len(rungs) - 0.5, -0.5)
-    rate.set_ylabel("frames a second")
-    rate.set_ylim(bottom=0)
-    figure.legend(*heat.get_legend_handles_labels(), loc="outside lower center", ncols=3)
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=80)
-    return png.getvalue()
