@@ -19,7 +19,7 @@ from amr_trt.core.options import Option, check_section
 from amr_trt.core.results import Detections, Result, Tensor
 from amr_trt.core.sensor import CameraConfig
 from amr_trt.core.task import Task
-from amr_trt.model.load import DEFAULT_MODEL
+from amr_trt.model.load import DEFAULT_MODEL, sensor_of
 from amr_trt.pipeline.config import (
     BUILDER_OPTIONS,
     CAMERA_OPTIONS,
@@ -30,6 +30,7 @@ from amr_trt.pipeline.config import (
     PipelineConfig,
 )
 from amr_trt.pipeline.serial import Failure, SerialPipeline
+from amr_trt.sensors.camera.sensor import CameraSensor
 from amr_trt.sources.files import read_image
 
 _OPTIONS = {
@@ -92,7 +93,7 @@ class LoadedModel:
         self._pipeline = SerialPipeline(config)
         self._lock = threading.Lock()
         # Its threads hold the pipeline, so a model that is merely dropped would never be freed.
-        self._free = weakref.finalize(self, self._pipeline.close)
+        self._free = weakref.finalize(self, _close_dropped, self._pipeline)
         self.labels = self._pipeline.model.labels
         self.mask_labels = dict(self._pipeline.model.task.mask_labels)
 
@@ -108,16 +109,18 @@ class LoadedModel:
         with self._lock:
             if not self._free.alive:
                 raise UserError("The model is closed. Load it again.")
-            frame = Frame(image)
+            if fault := self._pipeline.scheduler.fault:
+                raise fault
             # After Ctrl-C, the answer to an earlier call can still come first.
-            *_, outcome = self._pipeline.process([frame])
+            *_, outcome = self._pipeline.process([Frame(image)])
         if isinstance(outcome, Failure):
             raise FrameError(outcome.reason)
         return Prediction(outcome, self._pipeline.model.task)
 
     def close(self) -> None:
         with self._lock:
-            self._free()
+            if self._free.detach():
+                self._pipeline.close()
 
     def __enter__(self) -> "LoadedModel":
         return self
@@ -134,9 +137,19 @@ def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **settings: Any) -> Load
     def among(table: Mapping[str, Option]) -> dict[str, Any]:
         return {key: checked[key] for key in settings if key in table}
 
+    if (sensor := sensor_of(os.fspath(model))) is not CameraSensor:
+        raise UserError(f"{model} reads {sensor.readings}, and this takes pictures. Give another.")
     camera = CameraConfig.stated(**among(CAMERA_OPTIONS))
     own = ModelConfig(model=os.fspath(model), **among(MODEL_OPTIONS | SELECTION_OPTIONS))
     return LoadedModel(PipelineConfig((camera,), (own,), **among(PROCESS_OPTIONS)))
+
+
+def _close_dropped(pipeline: SerialPipeline) -> None:
+    """The collector may run in one of the pipeline's own threads, which cannot wait for itself."""
+    if threading.current_thread() is threading.main_thread():
+        pipeline.close()
+    else:
+        threading.Thread(target=pipeline.close, name="close").start()
 
 
 def _image_of(pixels: NDArray[Any], encoding: str) -> Image:

@@ -270,5 +270,6 @@ def test_masks_equal_the_reference(bench_for, tmp_path, resize):
                     k: np.float32(random.integers(0, 4, v)) for k, v in model.outputs.items()
                 }
                 expected = model.task.decode(outputs, bench.slot.placement, Selection()).masks
+                assert len(expected) == len(model.outputs)
                 for got, wanted in zip(bench.postprocess(outputs).masks, expected, strict=True):
                     assert np.array_equal(got.classes, wanted.classes), (size, rotation)

@@ -6,8 +6,8 @@ import pytest
 from amr_trt.core.files import migrated
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.pipeline.update.state import Update, UpdateState
-from amr_trt.power import levers as original
 from amr_trt.power import limit_memory, state_file
+from amr_trt.power.levers import Original, read_original, record_path
 
 # As the first release wrote them, under these names.
 UPDATES = """{"format": 1, "models": {"": {"configured": "v1.yaml", "configured_sha256": "",
@@ -46,8 +46,8 @@ def test_what_the_first_release_stored_outlasts_its_cache(cache, monkeypatch):
     config = PipelineConfig(models=(settings,), model_folder="models")
     for _ in range(2):
         assert UpdateState(config).updates(settings) == (Update("v2.yaml", "", "ab"),)
-        power = original.load(original.record_path(Path("/")))
-        assert power == original.Original(0, 1300500000, (2,), 3)
+        power = read_original(record_path(Path("/")))
+        assert power == Original(0, 1300500000, (2,), 3)
         limits = state_file.WatchdogFile(state_file.state_path("limits", "0 /watchdog"))
         assert limits.load(limit_memory._parse) == (
             {"speed_limit/zones": (30, True, {"01"})},

@@ -14,7 +14,7 @@ import pytest
 import amr_trt
 from support import images
 from support.detector import square_detector, square_pictures
-from support.models import LEVEL, brightest_channel, tiny_yolox
+from support.models import LEVEL, brightest_channel, sonar_model, tiny_yolox
 from support.pipelines import config, detect, found, frame
 
 
@@ -102,6 +102,19 @@ def test_bad_settings_are_named(tmp_path):
     for settings, cause in (({"scor": 0.5}, "Did you mean `score`"), ({"score": 50}, "0 to 1")):
         with pytest.raises(amr_trt.UserError, match=cause):
             amr_trt.load(tiny_yolox(tmp_path), **settings)
+
+
+def test_a_model_that_takes_no_pictures_is_refused(tmp_path):
+    with pytest.raises(amr_trt.UserError, match="reads sonar ranges"):
+        amr_trt.load(sonar_model(tmp_path))
+
+
+def test_after_a_fault_every_call_raises_it(tmp_path):
+    with amr_trt.load(tiny_yolox(tmp_path), backend="cpu") as model:
+        model._pipeline.scheduler.fail(amr_trt.GpuFault("the GPU is lost"))
+        for _ in range(2):
+            with pytest.raises(amr_trt.GpuFault, match="is lost"):
+                model(np.zeros((8, 8, 3), np.uint8))
 
 
 def test_closing_or_dropping_it_frees_it(tmp_path):

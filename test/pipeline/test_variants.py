@@ -37,7 +37,7 @@ def pair(tmp_path):
     greys = [frame(np.full((64, 64, 3), n, np.uint8)) for n in range(60, 124)]
 
     def rows(model):
-        return [r.detections.rows for r in detect(config(model, score=gate.selection.score), greys)]
+        return [r.detections for r in detect(config(model, score=gate.selection.score), greys)]
 
     checks = Judge(gate, range(len(greys)), rows(original), None).checks(rows(manifest(quantized)))
     passed = all(check.enough and check.verdict != FAILED for check in checks)
