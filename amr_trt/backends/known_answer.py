@@ -22,7 +22,6 @@ from amr_trt.model.description import Model
 
 _TIMEOUT_S = 600
 
-
 log = logging.getLogger(__name__)
 
 

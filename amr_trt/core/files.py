@@ -107,7 +107,7 @@ def shipped_folder(name: str) -> Path:
 
 
 def migrated(path: Path) -> Path:
-    """The file to use: `path`, unless its earlier copy cannot be moved there.
+    """A state file, moved here from the cache, where b5a3676 kept it. If that fails, the old one.
 
     Call it before each first read. A kill at any step leaves a whole copy, and the next call goes
     on from there. Of two copies, the one in the state folder is the later.

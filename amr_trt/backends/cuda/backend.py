@@ -29,6 +29,8 @@ from amr_trt.model.description import EngineFacts, Model
 
 
 class PlainGpuEngine:
+    """TensorRT as its samples use it: pinned buffers, a copy each way, one stream."""
+
     def __init__(self, device: Device, model: Model, engine: Engine, arena: Arena) -> None:
         self._device, self._stream = device, arena.stream()
         self._outputs: dict[str, NDArray[np.float32]] = {

@@ -1,4 +1,7 @@
-"""The GPU and its primary context, which TensorRT and every model share."""
+"""The GPU's primary context, which TensorRT and every model share, and its streams and graphs.
+
+PyCUDA owns the context. It has no priorities or graphs, so those come from cuda-bindings.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator

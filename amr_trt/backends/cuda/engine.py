@@ -58,7 +58,7 @@ def inspect_engine(
     if engine is None:
         raise refusal(path, plan, VERSION, _logger().take_errors())
     try:
-        return facts_of(engine, path, metadata, size)
+        return _facts_of(engine, path, metadata, size)
     finally:
         del engine  # Before its runtime.
 
@@ -89,7 +89,7 @@ class Engine:
         if cached.not_saved:
             log.warning("%s", cached.not_saved)
         # The kernels index these by the ONNX graph's shapes, so any other would give wrong boxes.
-        shapes = tensor_shapes(self._engine, *self._input)
+        shapes = _tensor_shapes(self._engine, *self._input)
         for name, shape in model.tensors.items():
             found = shapes.get(name), self._engine.get_tensor_dtype(name)
             if found != (shape, trt.float32):
@@ -113,7 +113,7 @@ class Engine:
 
     def context(self, addresses: Mapping[str, int], scratch: int) -> "Context":
         context = create_context(self._engine, scratch)
-        dynamic = context is not None and is_dynamic(self._engine, self._input[0])
+        dynamic = context is not None and _is_dynamic(self._engine, self._input[0])
         if dynamic and not context.set_input_shape(*self._input):
             raise UserError(
                 f"TensorRT cannot set the input shape of {self._name}: {_logger().take_errors()} "
@@ -161,20 +161,20 @@ class _LayerTimes(trt.IProfiler):
         self.runs[-1].append((layer_name, ms))
 
 
-def is_dynamic(engine: Any, input_name: str) -> bool:
+def _is_dynamic(engine: Any, input_name: str) -> bool:
     return -1 in tuple(engine.get_tensor_shape(input_name))
 
 
-def tensor_shapes(engine: Any, input_name: str, shape: Shape) -> Shapes:
+def _tensor_shapes(engine: Any, input_name: str, shape: Shape) -> Shapes:
     """Of every tensor, where a dynamic input is given `shape`."""
     source = engine
-    if is_dynamic(engine, input_name) and (context := bare_context(engine)) is not None:
+    if _is_dynamic(engine, input_name) and (context := bare_context(engine)) is not None:
         context.set_input_shape(input_name, shape)
         source = context
     return {name: tuple(source.get_tensor_shape(name)) for name in _names(engine)}
 
 
-def facts_of(
+def _facts_of(
     engine: Any, path: Path, metadata: dict[str, str], size: tuple[int, int] | None
 ) -> EngineFacts:
     """A dynamic engine runs at `size`, or else at the size that it was optimised for."""
@@ -188,7 +188,7 @@ def facts_of(
         raise UserError(
             f"{path} has inputs: {listed(inputs)}. Build it with one, 1 x 3 x height x width."
         )
-    if is_dynamic(engine, name):
+    if _is_dynamic(engine, name):
         profile = [tuple(each) for each in engine.get_tensor_profile_shape(name, 0)]
         shape = (1, 3, *(size[::-1] if size else profile[1][2:]))
         if not within(shape, profile):
@@ -196,7 +196,7 @@ def facts_of(
                 f"{path} takes shapes from {profile[0]} to {profile[-1]}, and not {shape}. "
                 "Correct `input_size`, or build it for batch 1 and this size."
             )
-    outputs = tensor_shapes(engine, name, shape)
+    outputs = _tensor_shapes(engine, name, shape)
     for tensor, found in outputs.items():
         kind, layout = engine.get_tensor_dtype(tensor), engine.get_tensor_format(tensor)
         if kind != trt.float32 or layout != trt.TensorFormat.LINEAR or min(found, default=0) < 1:
