@@ -30,7 +30,7 @@ def check_alive(process: Process) -> None:
         raise kind(f"The node ended with code {status}; see above.")
 
 
-class Link:
+class TopicLink:
     """A probe, and the process that answers it."""
 
     def __init__(self, probe: CameraProbe, process: Process, cameras: int = 1) -> None:
@@ -77,7 +77,7 @@ class Link:
 
 
 @contextmanager
-def linked(kind: str, settings: dict[str, Any], quiet: bool = True) -> Iterator[Link]:
+def linked(kind: str, settings: dict[str, Any], quiet: bool = True) -> Iterator[TopicLink]:
     """`kind` is ours, usual or hop."""
     namespace = private_namespace()
     command = baseline(kind, namespace, settings)
@@ -85,7 +85,7 @@ def linked(kind: str, settings: dict[str, Any], quiet: bool = True) -> Iterator[
         running(our_nodes(namespace, settings, quiet) if kind == "ours" else command) as process,
         CameraProbe(namespace, [""]) as probe,
     ):
-        yield Link(probe, process)
+        yield TopicLink(probe, process)
 
 
 def several_cameras(
@@ -103,7 +103,7 @@ def several_cameras(
         running(baseline("listener", namespace, names)) as listener,
         CameraProbe(namespace, names, compressed=True) as probe,
     ):
-        link, heard, give_up_s = Link(probe, ours, cameras), b"", monotonic() + _DISCOVERY_S
+        link, heard, give_up_s = TopicLink(probe, ours, cameras), b"", monotonic() + _DISCOVERY_S
         assert listener.stdout
         while heard.count(b"\n") < cameras:
             if monotonic() > give_up_s:

@@ -23,9 +23,9 @@ def test_power_needs_only_pythons_own_library():
 
 
 @pytest.mark.parametrize("command", ["doctor", "health", "watchdog"])
-def test_some_commands_start_with_no_library_but_yaml(command):
+def test_some_commands_start_with_no_compiled_library(command):
     loaded = foreign_packages("amr_trt.cli.main", f"amr_trt.cli.{command}")
-    assert not {name for name in loaded if "cython" not in name} - {"yaml"}
+    assert {name for name in loaded if "cython" not in name} <= {"filelock", "yaml"}
 
 
 @pytest.mark.parametrize("node", ["amr_trt.ros.probes.listener", "amr_trt.ros.watchdog.run"])

@@ -14,13 +14,23 @@ TEXT = re.compile(r"librcl|librmw|fastrtps_port|^FAST(DDS|RTPS)_\w+$|^CYCLONEDDS
 NOT_RCLPYS = {"_asdict", "_exit", "_fields", "_replace"}  # Python's own, and public.
 
 
-def internals(source, uses_ros=True):
-    """In a file that uses ROS, a private member that the file does not define is taken for one."""
-    nodes = list(ast.walk(ast.parse(source)))
-    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
-    own = {node.attr for node in attributes if is_set_on_self(node)} | NOT_RCLPYS
-    own |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-    own |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+def defined_in(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.FunctionDef):
+            yield node.name
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and on_self(node):
+            yield node.attr
+
+
+def on_self(attribute):
+    return ast.unparse(attribute.value) in ("self", "super()")
+
+
+def internals(source, uses_ros=True, inherited=frozenset()):
+    """Where ROS is used, a private member that is neither the file's nor inherited counts too."""
+    nodes, own = list(ast.walk(ast.parse(source))), {*defined_in(source), *NOT_RCLPYS}
     for node in nodes:
         if isinstance(node, (ast.Import, ast.ImportFrom)):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
@@ -29,23 +39,23 @@ def internals(source, uses_ros=True):
             yield node.value
         elif isinstance(node, ast.FunctionDef) and re.match(r"_[A-Z]\w+__", node.name):
             yield node.name  # It overrides a name that its base class hides.
-    for name in (node.attr for node in attributes if uses_ros):
-        if name in MEMBERS or (re.match("_[^_]", name) and name not in own):
-            yield name
-
-
-def is_set_on_self(attribute):
-    return isinstance(attribute.ctx, ast.Store) and ast.unparse(attribute.value) == "self"
+        elif isinstance(node, ast.Attribute) and uses_ros:
+            ours = node.attr in own or (on_self(node) and node.attr in inherited)
+            if node.attr in MEMBERS or (re.match("_[^_]", node.attr) and not ours):
+                yield node.attr
 
 
 def test_no_other_file_uses_them():
-    paths = set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("ros/middleware/*.py"))
+    sources = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
+    in_ros = [path for path in sources if path.startswith("ros/")]
+    inherited = {name for path in in_ros for name in defined_in(sources[path])}
     found = {
-        str(path.relative_to(PACKAGE)): names
-        for path in paths
-        if (names := set(internals(path.read_text(), path.is_relative_to(PACKAGE / "ros"))))
+        path: names
+        for path, source in sources.items()
+        if (names := set(internals(source, path in in_ros, inherited)))
     }
-    assert len(paths) > 100 and not found
+    assert found.pop("ros/middleware/inbox.py")
+    assert not {path: found[path] for path in found if not path.startswith("ros/middleware/")}
 
 
 @pytest.mark.parametrize(

@@ -182,6 +182,3 @@ class SensorSubscription:
             policy = ReliabilityPolicy.RELIABLE if offer.reliable else ReliabilityPolicy.BEST_EFFORT
             qos = QoSProfile(depth=1, reliability=policy)
             self._inbox = Inbox(self._node, self._classes[offer.type], self._name, qos)
-
-
-ImageSubscription = SensorSubscription
