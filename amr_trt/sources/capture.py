@@ -1,7 +1,10 @@
 """Open each kind of camera through OpenCV, with the shortest queue that it works with."""
 
+import ctypes
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -20,6 +23,7 @@ _TIMEOUTS = (
     cv2.CAP_PROP_READ_TIMEOUT_MSEC,
     _TIMEOUT_MS,
 )
+_FFMPEG_QUIET = -8
 _MJPG = int.from_bytes(b"MJPG", "little")
 # Taking BGRx lets what Jetson's converter makes pass through with no work on the CPU.
 _FORMATS = "{BGR,BGRx}" if _VERSION >= (4, 6) else "BGR"
@@ -27,8 +31,12 @@ _APPSINK = (
     f"videoconvert ! video/x-raw,format={_FORMATS} ! appsink drop=true max-buffers=1 sync=false"
 )
 ADVICE = {
-    SourceKind.V4L2: "Check that no other program has it, and that it is the camera's capture node.",
-    SourceKind.CSI: "Check the sensor's number, cable and mode, and that nvargus-daemon is running.",
+    SourceKind.V4L2: (
+        "Check that no other program has it, and that it is the camera's capture node."
+    ),
+    SourceKind.CSI: (
+        "Check the sensor's number, cable and mode, and that nvargus-daemon is running."
+    ),
     SourceKind.GSTREAMER: "Try the pipeline with gst-launch-1.0, ending in `! fakesink`.",
     SourceKind.RTSP: "Check the address, the login and the network.",
     SourceKind.FILE: "Check the disk that it is on.",
@@ -40,10 +48,20 @@ def silence_libraries() -> None:
 
     Their levels are the whole process's. One that the user has set, to find a fault, stays.
     """
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # Quiet. It is read at each open.
+    # OpenCV reads this when it first uses FFmpeg, and only some versions read it again.
+    if os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", str(_FFMPEG_QUIET)) == str(_FFMPEG_QUIET):
+        for library in _loaded_ffmpeg():
+            library.av_log_set_level(_FFMPEG_QUIET)
     if "OPENCV_LOG_LEVEL" not in os.environ:
         logging: Any = getattr(cv2.utils, "logging", cv2)  # Where it is depends on the version.
         logging.setLogLevel(0)
+
+
+def _loaded_ffmpeg() -> Iterator[ctypes.CDLL]:
+    """The library that holds FFmpeg's log level. Its name and folder depend on OpenCV's build."""
+    for path in set(re.findall(rb"/.*/libavutil[^/\n]*", Path("/proc/self/maps").read_bytes())):
+        with suppress(OSError):  # An upgrade has deleted it.
+            yield ctypes.CDLL(os.fsdecode(path), os.RTLD_NOLOAD)
 
 
 def open_capture(address: Address) -> cv2.VideoCapture:

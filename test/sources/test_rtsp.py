@@ -1,5 +1,10 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
+from sources.media import write_video
 from sources.rtsp_server import RtspServer
 
 LOGIN = "me:hunter2"
@@ -34,6 +39,31 @@ def test_ffmpeg_is_silent_about_an_address_with_hidden_parts(start, sink, capfd)
         start(f"rtsp://{LOGIN}@127.0.0.1:{server.port}/live")
         sink.problem_with("the login")
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("level", [None, "16"])
+def test_ffmpeg_is_silenced_after_it_played_a_video_unless_the_user_set_its_level(tmp_path, level):
+    """In a new process, as OpenCV sets FFmpeg up only once."""
+    program = """
+import sys, time
+from amr_trt.sources.camera import Camera
+from sources.media import Recorder
+for source in sys.argv[1:]:
+    camera = Camera(source, sink := Recorder(), "front", time.time_ns)
+    camera.start()
+    sink.problem_with("the login") if "://" in source else sink.more_frames(1)
+    camera.stop()
+"""
+    environment = {key: value for key, value in os.environ.items() if "OPENCV_" not in key}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+    if level:
+        environment["OPENCV_FFMPEG_LOGLEVEL"] = level
+    with RtspServer("me:other", number=3) as server:
+        sources = write_video(tmp_path / "a.avi", 3), f"rtsp://{LOGIN}@127.0.0.1:{server.port}/live"
+        command = [sys.executable, "-c", program, *sources]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    printed = done.stdout + done.stderr
+    assert "401" in printed if level else printed == ""
 
 
 def test_frames_that_fall_behind_are_dropped_until_they_catch_up(start, sink):
