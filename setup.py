@@ -73,8 +73,19 @@ setup(
             f"tensorrt-cu13; {NOT_JETSON}",
         ],
         "dask": ["distributed"],
+        "demo": ["scikit-image"],  # Photographs, for when `--images` is not given.
+        # It stands in for TensorRT, and builds plans on a machine with no GPU.
+        "rtx": [f"tensorrt-rtx; {NOT_JETSON}"],
         # colcon looks here to choose its test runner.
-        "test": ["motmetrics", "playwright", "pytest", "pytest-timeout", "scikit-image"],
+        "test": [
+            "grimp",
+            "motmetrics",
+            "playwright",
+            "pytest",
+            "pytest-timeout",
+            "pytest-xdist",
+            "scikit-image",
+        ],
     },
     zip_safe=False,
 )
