@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from amr_trt.engines.builder import build_recipe
 from amr_trt.engines.own import OwnPlan
-from amr_trt.engines.plans import CachedPlan, PlanKey
+from amr_trt.engines.plans import BuildGuard, CachedPlan, PlanKey, unguarded
 from amr_trt.engines.recipe import Recipe
 from amr_trt.engines.winners import Subject, find_winner
 from amr_trt.model.description import Model
@@ -22,7 +22,9 @@ class Target:
     architecture: str
 
 
-def exact_plan(model: Model, recipe: Recipe, target: Target) -> CachedPlan:
+def exact_plan(
+    model: Model, recipe: Recipe, target: Target, guard: BuildGuard = unguarded
+) -> CachedPlan:
     settings = recipe.precision, recipe.optimization_level
     key = PlanKey(model.graph_sha256, *settings, target.tensorrt, target.gpu, recipe.unusual())
     if model.engine_path:
@@ -33,6 +35,7 @@ def exact_plan(model: Model, recipe: Recipe, target: Target) -> CachedPlan:
         key,
         lambda is_hot: build_recipe(model.name, model.read_graph(), recipe, target.gpu, is_hot),
         recipe,
+        guard,
     )
 
 
@@ -40,14 +43,16 @@ def subject_of(model: Model, plan: CachedPlan) -> Subject:
     return Subject(model.name, "x".join(map(str, model.input.shape[:-3:-1])), plan.key)
 
 
-def choose_plan(model: Model, recipe: Recipe, target: Target) -> CachedPlan:
+def choose_plan(
+    model: Model, recipe: Recipe, target: Target, guard: BuildGuard = unguarded
+) -> CachedPlan:
     """Only the very plan that was measured counts as the winner: a rebuild picks other kernels."""
-    plan = exact_plan(model, recipe, target)
+    plan = exact_plan(model, recipe, target, guard)
     if model.engine_path or not recipe.tuned:
         return plan
     winner, stale = find_winner(subject_of(model, plan))
     if winner:
-        tuned = exact_plan(model, recipe.changed(winner.changes), target)
+        tuned = exact_plan(model, recipe.changed(winner.changes), target, guard)
         if tuned.stored_sha256() == winner.plan_sha256:
             log.info("%s uses its tuned route: %s", model.name, winner.route)
             tuned.route, tuned.winner = winner.route, subject_of(model, plan).path()
@@ -62,11 +67,13 @@ def choose_plan(model: Model, recipe: Recipe, target: Target) -> CachedPlan:
     return plan
 
 
-def fallbacks(model: Model, recipe: Recipe, target: Target) -> list[CachedPlan]:
+def fallbacks(
+    model: Model, recipe: Recipe, target: Target, guard: BuildGuard = unguarded
+) -> list[CachedPlan]:
     """The plans to try in turn, until one gives right answers. The last is plain FP32."""
     exact = replace(recipe, precision="fp32", fp32_layers=(), dla_core=-1, build_route="")
-    plans = [choose_plan(model, recipe, target)]
-    for plan in (exact_plan(model, each, target) for each in (recipe, exact)):
+    plans = [choose_plan(model, recipe, target, guard)]
+    for plan in (exact_plan(model, each, target, guard) for each in (recipe, exact)):
         if all(plan.key != earlier.key for earlier in plans):
             plans.append(plan)
     return plans

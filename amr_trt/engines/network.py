@@ -18,34 +18,7 @@ from amr_trt.engines.source import free_axes, is_pruned, matching_nodes
 from amr_trt.engines.versions import HAS_TIMING_CACHE, VERSION, Logger, load_plugin, trt
 from amr_trt.model.graph import state_kernel_shapes
 
-FORMAT = 1
-
-
-@contextmanager
-def timing_cache(config: Any, recipe: Recipe, gpu: str) -> Iterator[None]:
-    """Around a build. One that is damaged or cannot be saved costs only time."""
-    if not (gpu and recipe.timing_cache and HAS_TIMING_CACHE):
-        yield
-        return
-    # It holds each layer's best tactic, which is best only among those that were allowed.
-    key = [VERSION, gpu, recipe.optimization_level, recipe.workspace_mib, recipe.build_route]
-    name = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
-    path, stored = cache_folder() / "timings" / f"{name}.cache", b""
-    with suppress(OSError):
-        header, _, content = path.read_bytes().partition(b"\n")
-        stored = content if header == _header(content) else b""
-    timings = config.create_timing_cache(stored)
-    if timings is None or not config.set_timing_cache(timings, False):
-        timings = config.create_timing_cache(b"")
-        config.set_timing_cache(timings, False)
-    yield
-    content = bytes(timings.serialize())
-    with suppress(OSError), atomic_write(path) as file:
-        file.write(_header(content) + b"\n" + content)
-
-
-def _header(content: bytes) -> bytes:
-    return json.dumps({"format": FORMAT, "sha256": hashlib.sha256(content).hexdigest()}).encode()
+_TIMINGS_FORMAT = 1
 
 
 class NetworkRefused(Exception):
@@ -107,7 +80,7 @@ def _build(
         shapes = builder.create_optimization_profile()
         shapes.set_shape(network.get_input(0).name, *profile)
         config.add_optimization_profile(shapes)
-    with timing_cache(config, recipe, gpu):
+    with _timing_cache(config, recipe, gpu):
         logger.take_errors()  # Such as of a refused cache, which would pass for the build's.
         plan = builder.build_serialized_network(network, config)
     if plan is None:  # After the timings are saved, as another try may follow.
@@ -141,3 +114,35 @@ def check_dla(core: int, cores: int) -> None:
             f"`dla_core` is {core}, but {VERSION} finds {cores or 'no'} DLA cores here. "
             + ("Choose a lower one." if cores else "Remove it.")
         )
+
+
+@contextmanager
+def _timing_cache(config: Any, recipe: Recipe, gpu: str) -> Iterator[None]:
+    """Around a build, which it spares from timing the layers that an earlier one has timed.
+
+    A cache that is damaged or cannot be saved costs only time.
+    """
+    if not (gpu and recipe.timing_cache and HAS_TIMING_CACHE):
+        yield
+        return
+    # It holds each layer's best tactic, which is best only among those that were allowed.
+    key = [VERSION, gpu, recipe.optimization_level, recipe.workspace_mib, recipe.build_route]
+    name = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]
+    path, stored = cache_folder() / "timings" / f"{name}.cache", b""
+    with suppress(OSError):
+        header, _, content = path.read_bytes().partition(b"\n")
+        stored = content if header == _header(content) else b""
+    timings = config.create_timing_cache(stored)
+    if timings is None or not config.set_timing_cache(timings, False):
+        timings = config.create_timing_cache(b"")
+        config.set_timing_cache(timings, False)
+    yield
+    content = bytes(timings.serialize())
+    with suppress(OSError), atomic_write(path) as file:
+        file.write(_header(content) + b"\n" + content)
+
+
+def _header(content: bytes) -> bytes:
+    return json.dumps(
+        {"format": _TIMINGS_FORMAT, "sha256": hashlib.sha256(content).hexdigest()}
+    ).encode()

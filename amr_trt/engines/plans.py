@@ -35,8 +35,13 @@ class BuildRefused(UserError):
     pass
 
 
+def unguarded() -> AbstractContextManager[IsHot]:
+    """The guard that lets every build run."""
+    return nullcontext(bool)
+
+
 def never_build() -> NoReturn:
-    """A guard."""
+    """The guard that refuses every build."""
     raise BuildRefused(
         f"but `never_build` is set. Run `amr-trt build --config` on a board like this one, and "
         f"copy what its `--out` holds into {cache_folder()}."
@@ -61,30 +66,19 @@ class PlanKey:
         return hashlib.sha256(json.dumps(self.facts()).encode()).hexdigest()[:16]
 
 
-def _shown(value: object) -> object:
-    return "as by default" if value == "" else value
-
-
-def _acquired(lock: BaseFileLock, timeout_s: float) -> bool:
-    try:
-        lock.acquire(timeout=timeout_s)
-    except Timeout:
-        return False
-    return True
-
-
-def file_stem(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:80]
-
-
 class CachedPlan:
     def __init__(
-        self, name: str, key: PlanKey, build: Callable[[IsHot], bytes], recipe: Recipe | None = None
+        self,
+        name: str,
+        key: PlanKey,
+        build: Callable[[IsHot], bytes],
+        recipe: Recipe | None = None,
+        guard: BuildGuard = unguarded,
     ) -> None:
         self.name, self.key, self._build, self.recipe = name, key, build, recipe or Recipe()
         self._stem = file_stem(name)
         self.path = cache_folder() / "engines" / f"{self._stem}.{key.digest()}.plan"
-        self.guard: BuildGuard = lambda: nullcontext(bool)
+        self.guard = guard
         self.route = ""  # The tuned route that it was built by.
         self.winner: Path | None = None  # The file that chose that route.
         self.warning = ""  # Why it stands in for another plan, or has not been checked.
@@ -218,3 +212,19 @@ def describe_tuning(plans: Iterable[CachedPlan | None]) -> dict[str, dict[str, s
         "tuned": {plan.name: plan.route for plan in tuned},
         "tuned_precision": {plan.name: plan.key.precision for plan in tuned},
     }
+
+
+def file_stem(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:80]
+
+
+def _shown(value: object) -> object:
+    return "as by default" if value == "" else value
+
+
+def _acquired(lock: BaseFileLock, timeout_s: float) -> bool:
+    try:
+        lock.acquire(timeout=timeout_s)
+    except Timeout:
+        return False
+    return True

@@ -20,7 +20,7 @@ try:
 except ModuleNotFoundError:
     import tensorrt_rtx as trt
 
-__all__ = ["VERSION", "Logger", "create_context", "prepare_build", "scratch_size", "trt"]
+__all__ = ["trt"]  # Other files take TensorRT from here, so that it is chosen only once.
 
 VERSION = f"{trt.__name__} {trt.__version__}"
 _ONLY_STRONG_TYPES = not hasattr(trt.BuilderFlag, "FP16")
@@ -128,10 +128,6 @@ def set_build_route(config: Any, route: str) -> None:
     config.build_route = route
 
 
-def has_plugin_entry(library: Any) -> bool:
-    return hasattr(library, "getPluginCreators" if _BEFORE_10 else "getCreators")
-
-
 def scratch_size(engine: Any) -> int:
     size = getattr(engine, "device_memory_size_v2", None)
     return int(engine.device_memory_size if size is None else size)
@@ -156,7 +152,10 @@ def create_context(engine: Any, scratch: int) -> Any:
 
 @cache
 def load_plugin(path: Path) -> ctypes.CDLL:
-    """A library registers its plugins as it loads, or else lists them when TensorRT asks."""
+    """For the builder and the runtime alike.
+
+    A library registers its plugins as it loads, or else lists them when TensorRT asks.
+    """
     try:
         library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
     except OSError as error:
@@ -164,7 +163,11 @@ def load_plugin(path: Path) -> ctypes.CDLL:
             f"`plugins` names {path}, which does not load: {error}. "
             "Build it for this machine and this TensorRT."
         ) from None
-    if has_plugin_entry(library):
+    if _has_plugin_entry(library):
         # This also fails for a library that does both. A missing plugin is named when it is needed.
         trt.get_plugin_registry().load_library(str(path))
     return library
+
+
+def _has_plugin_entry(library: Any) -> bool:
+    return hasattr(library, "getPluginCreators" if _BEFORE_10 else "getCreators")

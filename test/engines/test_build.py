@@ -43,6 +43,7 @@ def test_a_real_plan_builds_and_fp16_makes_it_smaller(yolox):
     assert 1e6 < len(half) < 0.8 * len(full)
 
 
+@pytest.mark.slow
 @needs_rtx
 def test_the_default_model_builds():
     assert len(build_plan("detr", load_model("detr-resnet-50").read_graph(), "fp16", 0)) > 70e6

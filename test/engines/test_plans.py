@@ -24,12 +24,12 @@ def builds(tmp_path, monkeypatch, caplog):
     return []
 
 
-def plan(builds, key=KEY):
+def plan(builds, key=KEY, **options):
     def build(_):
         builds.append(key)
         return b"plan\n%d" % len(builds) * 1000
 
-    return CachedPlan("../my model", key, build)
+    return CachedPlan("../my model", key, build, **options)
 
 
 def test_it_builds_once(builds, tmp_path):
@@ -76,8 +76,7 @@ def test_the_wait_for_another_build_can_be_cancelled(builds):
     def cancel():
         raise UserError("cancelled")
 
-    cached = plan(builds)
-    cached.guard = lambda: nullcontext(cancel)
+    cached = plan(builds, guard=lambda: nullcontext(cancel))
     cached.path.parent.mkdir()
     with ThreadPoolExecutor(1) as pool, FileLock(cached.path.with_suffix(".lock")):
         assert isinstance(pool.submit(cached.get).exception(timeout=30), UserError)
@@ -104,8 +103,8 @@ def test_a_full_cache_is_left_with_no_half_plan(builds):
 
 
 def test_every_build_is_guarded_and_no_load_is(builds):
-    cached, guarded = plan(builds), []
-    cached.guard = lambda: guarded.append(len(builds)) or nullcontext(bool)
+    guarded = []
+    cached = plan(builds, guard=lambda: guarded.append(len(builds)) or nullcontext(bool))
     first = cached.get()
     assert cached.get() == first and guarded == [0]
     assert cached.get(refused=(first, "too old")) != first and guarded == [0, 1]
