@@ -13,8 +13,9 @@ import numpy as np
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.progress import Progress
+from amr_trt.core.results import Detections
 from amr_trt.scene.tracking.config import TrackConfig
-from amr_trt.scene.tracking.tracker import NO_ID, Ids, Rows, Tracker
+from amr_trt.scene.tracking.tracker import NO_ID, Ids, Tracker
 
 MAX_VALUE = 1e9
 MAX_BYTES, MAX_LINES = 2**28, 2_000_000  # The whole file is held in memory.
@@ -26,12 +27,12 @@ _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 @dataclass
 class StoredStep:
-    """One frame of one camera. `fill` puts its rows and IDs into the file's lines."""
+    """One frame of one camera. `fill` puts its boxes and IDs into the file's lines."""
 
     camera: str
     stamp_ns: int
-    rows: Rows
-    fill: Callable[[Rows, Ids], None]
+    detections: Detections
+    fill: Callable[[Detections, Ids], None]
 
 
 @dataclass
@@ -50,13 +51,13 @@ class TrackFile:
         without_id = 0
         for step in progress(self.steps, len(self.steps), ""):
             tracker = trackers[step.camera]
-            ids = tracker.update(step.rows, step.stamp_ns)
-            step.fill(tracker.smoothed if smooth else step.rows, ids)
+            ids = tracker.update(step.detections, step.stamp_ns)
+            step.fill(tracker.steadied() if smooth else step.detections, ids)
             tracks.update((step.camera, identity) for identity in ids[ids != NO_ID].tolist())
             without_id += int((ids == NO_ID).sum())
         return {
             "frames": len(self.steps),
-            "detections": sum(len(step.rows) for step in self.steps),
+            "detections": sum(len(step.detections) for step in self.steps),
             "tracks": len(tracks),
             "without_id": without_id,
             "restarts": sum(tracker.restarts for tracker in trackers.values()),
@@ -117,9 +118,9 @@ def _read_mot(file: TrackFile, path: Path, fps: float) -> None:
     if frames and not fps:
         raise UserError(f"{path} is MOTChallenge text, which holds no times. Add `--fps`.")
     for frame, by_line in sorted(frames.items()):
-        rows = _rows(list(by_line.values()))
-        fill = partial(_fill_mot, file.lines, list(by_line), rows)
-        file.steps.append(StoredStep("", round(frame * 1e9 / fps), rows, fill))
+        found = _detections(list(by_line.values()))
+        fill = partial(_fill_mot, file.lines, list(by_line), found)
+        file.steps.append(StoredStep("", round(frame * 1e9 / fps), found, fill))
 
 
 def _split(line: str) -> tuple[str, list[str]]:
@@ -146,12 +147,14 @@ def _mot_row(values: list[str]) -> tuple[int, list[float]]:
     return int(frame), [left, top, left + width, top + height, score, 0]
 
 
-def _fill_mot(lines: list[str], indices: list[int], before: Rows, rows: Rows, ids: Ids) -> None:
-    for index, old, new, identity in zip(indices, before, rows, ids, strict=True):
+def _fill_mot(
+    lines: list[str], indices: list[int], before: Detections, after: Detections, ids: Ids
+) -> None:
+    for index, old, new, identity in zip(indices, before.boxes, after.boxes, ids, strict=True):
         separator, columns = _split(lines[index])
         values = [str(identity)]
         if identity != NO_ID and (old != new).any():
-            values += [f"{value:.2f}" for value in (*new[:2], *(new[2:4] - new[:2]))]
+            values += [f"{value:.2f}" for value in (*new[:2], *(new[2:] - new[:2]))]
         for place, value in enumerate(values, 1):
             columns[place] = re.sub(r'[^\s"]+|^$', value, columns[place], count=1)
         lines[index] = separator.join(columns)
@@ -171,13 +174,14 @@ def _read_json(file: TrackFile, path: Path, fps: float) -> None:
         boxed = [d for d in record["detections"] if isinstance(d, dict) and "box" in d]
         _check_boxes(len(boxed), path, index)
         try:
-            rows = _rows([_json_row(detection, labels) for detection in boxed])
+            found = _detections([_json_row(detection, labels) for detection in boxed])
             if type(stamp_ns := record.get("stamp_ns", 0)) is not int or abs(stamp_ns) >= 2**63:
                 raise ValueError(f"`stamp_ns` is {stamp_ns!r:.40}, not whole nanoseconds")
         except ValueError as error:
             raise UserError(f"{path}, line {index + 1}: {error}. Correct or remove it.") from None
         fill = partial(_fill_json, file.lines, index, record, boxed)
-        file.steps.append(step := StoredStep(str(record.get("frame_id")), stamp_ns, rows, fill))
+        step = StoredStep(str(record.get("frame_id")), stamp_ns, found, fill)
+        file.steps.append(step)
         cameras[step.camera].append(step)
     for steps in cameras.values():
         if len(steps) > 1 and len({step.stamp_ns for step in steps}) == 1:
@@ -197,7 +201,12 @@ def _json_row(detection: dict[str, Any], labels: dict[str, int]) -> list[float]:
 
 
 def _fill_json(
-    lines: list[str], index: int, record: object, boxed: list[dict[str, Any]], _: Rows, ids: Ids
+    lines: list[str],
+    index: int,
+    record: object,
+    boxed: list[dict[str, Any]],
+    _: Detections,
+    ids: Ids,
 ) -> None:
     for detection, identity in zip(boxed, ids.tolist(), strict=True):
         detection["id"] = None if identity == NO_ID else identity
@@ -213,5 +222,5 @@ def _number(value: Any) -> float:
     return float(value)
 
 
-def _rows(rows: list[list[float]]) -> Rows:
-    return np.array(rows, np.float32).reshape(-1, 6)
+def _detections(rows: list[list[float]]) -> Detections:
+    return Detections(np.array(rows, np.float32).reshape(-1, 6))

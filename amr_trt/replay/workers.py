@@ -21,8 +21,8 @@ from amr_trt.core.output import current
 from amr_trt.model.manifest import is_manifest, paths_beside
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.job import FINISHED, REPORTS, VERDICT, Folders, Job, replay_into
-from amr_trt.replay.scene.floor import describe_floor, floor_config
-from amr_trt.replay.store import FILES, describe, write_json
+from amr_trt.replay.scene.settings import floor_config
+from amr_trt.replay.store import FILES, describe, describe_floor, write_json
 from amr_trt.replay.verdict import Verdict
 
 _CONNECT_S = 10
