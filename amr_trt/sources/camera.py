@@ -5,11 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from amr_trt.sources.address import SourceKind, check_source, parse
+from amr_trt.sources.address import SourceKind, parse
 from amr_trt.sources.capture import ADVICE, silence_libraries
-from amr_trt.sources.connection import Connection, Lease, Sink
-
-__all__ = ["Camera", "Lease", "Sink", "check_source"]
+from amr_trt.sources.connection import Connection, Sink
 
 FIRST_RETRY_S = 0.25
 LAST_RETRY_S = 4.0
@@ -44,6 +42,7 @@ class Camera:
         self._stopped = threading.Event()
         self._stopped.set()
         self._connections: list[Connection] = []
+        self._watcher: threading.Thread | None = None
 
     @property
     def name(self) -> str:
@@ -59,7 +58,10 @@ class Camera:
         if self._stopped.is_set():
             self._stopped = stopped = threading.Event()
             name = f"camera {self._frame_id} watch"
-            threading.Thread(target=self._watch, args=(stopped,), name=name, daemon=True).start()
+            self._watcher = threading.Thread(
+                target=self._watch, args=(stopped,), name=name, daemon=True
+            )
+            self._watcher.start()
 
     def stop(self) -> None:
         """When this returns, no lease is out and the sink gets no more calls."""
@@ -68,9 +70,12 @@ class Camera:
             connections = self._connections
         for connection in connections:
             connection.close()
-        # A healthy device is free again in time for a restart. A hung one is not waited for.
-        if connections and connections[-1] is not threading.current_thread():
-            connections[-1].join(_RELEASE_S)
+        # A healthy device is free again in time for a restart, and no thread holds on to the sink.
+        # A hung one is not waited for.
+        threads = [*connections[-1:], *filter(None, [self._watcher])]
+        if threading.current_thread() not in threads:
+            for thread in threads:
+                thread.join(_RELEASE_S)
 
     def _watch(self, stopped: threading.Event) -> None:
         retry_s = FIRST_RETRY_S

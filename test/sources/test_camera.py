@@ -1,8 +1,11 @@
 """The camera on real files, and on a stand-in for the devices that a test machine lacks."""
 
+import gc
 import itertools
 import queue
 import threading
+import time
+import weakref
 
 import cv2
 import numpy as np
@@ -13,7 +16,8 @@ from amr_trt.sources.address import Address, SourceKind
 from amr_trt.sources.capture import open_capture, wrong_mode
 from amr_trt.sources.connection import Filler
 from amr_trt.sources.timing import Pacer
-from sources.media import PATIENCE_S, encode, numbered, picture, write_video
+from sources.media import PATIENCE_S, Recorder, encode, numbered, picture, write_video
+from support.pipelines import eventually
 
 
 @pytest.fixture
@@ -192,3 +196,18 @@ def test_a_webcam_uses_jpeg_only_to_reach_its_mode(tmp_path, monkeypatch, fps, c
     webcam = open_capture(address)
     assert (webcam.get(cv2.CAP_PROP_CONVERT_RGB) == 0) == compressed
     assert ("1920x1080 at 30 fps" in wrong_mode(webcam, address)) == wrong
+
+
+def test_a_stopped_camera_lets_go_of_its_sink_with_no_collection(tmp_path):
+    sink = Recorder()
+    playing = camera.Camera(str(write_video(tmp_path / "a.avi")), sink, "front", time.time_ns)
+    gc.disable()
+    try:
+        playing.start()
+        sink.more_frames(2)
+        playing.stop()
+        held = weakref.ref(sink)
+        del sink, playing
+        eventually(lambda: held() is None)
+    finally:
+        gc.enable()

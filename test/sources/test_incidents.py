@@ -73,8 +73,8 @@ class Drive:
 
     FRAME_BYTES, PERIOD_NS = 64 * 64 * 3, 10**9 // 30
 
-    def __init__(self, monkeypatch, seconds, frames):
-        self.ring, self.now_ns = Ring(seconds, frames * self.FRAME_BYTES), 0
+    def __init__(self, monkeypatch, seconds, frames, in_use=tuple):
+        self.ring, self.now_ns = Ring(seconds, frames * self.FRAME_BYTES, in_use), 0
         monkeypatch.setattr(ring_module, "monotonic_ns", lambda: self.now_ns)
 
     def ticks(self, seconds):
@@ -110,8 +110,8 @@ def test_thinned_frames_span_the_seconds_and_keep_their_own_depth(monkeypatch, c
 
 
 def test_frames_that_a_model_saw_or_hangs_on_are_the_last_to_go(monkeypatch):
-    drive, seen, hung = Drive(monkeypatch, 10, 40), [], []
-    drive.ring.in_use = lambda: hung
+    seen, hung = [], []
+    drive = Drive(monkeypatch, 10, 40, lambda: hung)
     for number in drive.ticks(9):
         drive.ring.add_image(CAMERA, drive.message())
         if number % 10 == 0 and not hung:

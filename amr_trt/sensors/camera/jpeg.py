@@ -20,25 +20,30 @@ from amr_trt.core.image import Bytes, check_size
 from amr_trt.sensors.camera.pixels import decode_pixels
 
 MAGIC = b"\xff\xd8\xff"
+EXIF_NAME = b"Exif\0\0"
 
+# Markers.
+_BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
+_HUFFMAN_TABLES, _SCAN, _RESTART_INTERVAL, _APP1 = 0xC4, 0xDA, 0xDD, 0xE1
 _FIRST_RESTART, _LAST_RESTART, _END = 0xD0, 0xD7, 0xD9
+_OTHER_CODINGS = frozenset(range(0xC3, 0xD0)) - {_HUFFMAN_TABLES}
 _NOTES = frozenset({*range(0xE0, 0xF0), 0xFE})
+
+_MAX_SEGMENTS = 4096
 _BLANK_WORDS = 32
 _GREY = 128
 # Longer than libjpeg reads ahead, and free of markers.
 _PADDING = np.full(256, 0x55, np.uint8)
 
-Places = NDArray[np.intp]
-_BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
-_HUFFMAN_TABLES, _SCAN, _RESTART_INTERVAL = 0xC4, 0xDA, 0xDD
-_APP1, EXIF_NAME = 0xE1, b"Exif\0\0"
-_OTHER_CODINGS = frozenset(range(0xC3, 0xD0)) - {_HUFFMAN_TABLES}
-MAX_SEGMENTS = 4096
+_Places = NDArray[np.intp]
 
 
 @dataclass(frozen=True, slots=True)
-class Jpeg:
-    """A scan is coded in units, each a few blocks, with a restart marker every `interval` units."""
+class JpegHeader:
+    """What a JPEG says about itself before its first scan.
+
+    A scan is coded in units, each a few blocks, with a restart marker every `interval` units.
+    """
 
     width: int
     height: int
@@ -60,75 +65,71 @@ class Jpeg:
         return self.units_across * -(-self.height // self.unit_height)
 
 
-def damaged(how: str) -> FrameError:
-    return FrameError(f"the JPEG is {how}. Check the camera, its link, or the file's copy.")
-
-
 def decode_jpeg(data: Bytes) -> Bytes:
-    jpeg = read_header(data)
-    check_size(jpeg.width, jpeg.height)
-    if not jpeg.single_scan:
-        return _decode_strictly(data, jpeg)
-    ends = _interval_ends(data, jpeg)
-    if not jpeg.zeros_are_flat:
-        _check_not_blanked(data[jpeg.scan_start : ends[-1]])
-    pixels = decode_pixels(data, "JPEG", jpeg.width, jpeg.height)
-    _check_filled(data, jpeg, ends, pixels)
+    header = read_header(data)
+    check_size(header.width, header.height)
+    if not header.single_scan:
+        return _decode_strictly(data, header)
+    ends = _interval_ends(data, header)
+    if not header.zeros_are_flat:
+        _check_not_blanked(data[header.scan_start : ends[-1]])
+    pixels = decode_pixels(data, "JPEG", header.width, header.height)
+    _check_filled(data, header, ends, pixels)
     return pixels
 
 
-def _decode_strictly(data: Bytes, jpeg: Jpeg) -> Bytes:
+def _decode_strictly(data: Bytes, header: JpegHeader) -> Bytes:
     """Later scans cover a gap in an earlier one, so only the decoder itself can tell."""
-    if data.tobytes().count(b"\xff\xda") > MAX_SEGMENTS:  # Each scan passes over every pixel.
-        raise damaged(f"made of over {MAX_SEGMENTS} scans")
+    if data.tobytes().count(b"\xff\xda") > _MAX_SEGMENTS:  # Each scan passes over every pixel.
+        raise _damaged(f"made of over {_MAX_SEGMENTS} scans")
     try:
-        pixels: Bytes = simplejpeg.decode_jpeg(data, "GRAY" if jpeg.grey else "BGR", strict=True)
+        pixels: Bytes = simplejpeg.decode_jpeg(data, "GRAY" if header.grey else "BGR", strict=True)
     except ValueError as error:
-        raise damaged(f"cut short or corrupt ({error})") from None
-    return pixels[..., 0] if jpeg.grey else pixels
+        raise _damaged(f"cut short or corrupt ({error})") from None
+    return pixels[..., 0] if header.grey else pixels
 
 
-def _interval_ends(data: Bytes, jpeg: Jpeg) -> Places:
+def _interval_ends(data: Bytes, header: JpegHeader) -> _Places:
     """Where each restart marker is, and then the end marker. What follows that is padding."""
-    places = np.flatnonzero(data[jpeg.scan_start : -1] == 0xFF) + jpeg.scan_start
+    places = np.flatnonzero(data[header.scan_start : -1] == 0xFF) + header.scan_start
     codes = data[places + 1]
     is_restart = (codes >= _FIRST_RESTART) & (codes <= _LAST_RESTART)
     resume = 0
-    for index in np.flatnonzero((codes != 0x00) & (codes != 0xFF) & ~is_restart)[:MAX_SEGMENTS]:
+    for index in np.flatnonzero((codes != 0x00) & (codes != 0xFF) & ~is_restart)[:_MAX_SEGMENTS]:
         at, code = int(places[index]), int(codes[index])
         if at < resume:
             continue
         if code == _END:
             restarts = np.flatnonzero(is_restart[:index])
-            expected = (jpeg.units - 1) // jpeg.interval if jpeg.interval else 0
+            expected = (header.units - 1) // header.interval if header.interval else 0
             in_order = (codes[restarts] == _FIRST_RESTART + np.arange(restarts.size) % 8).all()
             # Some encoders close the last interval too.
             if not (in_order and expected <= restarts.size <= expected + 1):
-                raise damaged("corrupt: part of its picture is missing")
+                raise _damaged("corrupt: part of its picture is missing")
             return np.append(places[restarts], at)[: expected + 1]
         if code not in _NOTES:
-            raise damaged(f"corrupt at byte {at}")
+            raise _damaged(f"corrupt at byte {at}")
         resume = at + 2 + int.from_bytes(data[at + 2 : at + 4].tobytes(), "big")
-    raise damaged(f"cut short or corrupt: its {data.size} bytes have no end marker")
+    raise _damaged(f"cut short or corrupt: its {data.size} bytes have no end marker")
 
 
 def _check_not_blanked(scan: Bytes) -> None:
     """A lost packet or disk block reads as zeros. Zeros at the very end are a camera's padding."""
     blank = scan[: scan.size // 8 * 8].view(np.uint64) == 0
     if bytes([True]) * _BLANK_WORDS + bytes([False]) in blank.tobytes():
-        raise damaged("corrupt: part of its data is blank")
+        raise _damaged("corrupt: part of its data is blank")
 
 
-def _check_filled(data: Bytes, jpeg: Jpeg, ends: Places, pixels: Bytes) -> None:
+def _check_filled(data: Bytes, header: JpegHeader, ends: _Places, pixels: Bytes) -> None:
     """A decoder that runs out of data leaves the rest of the interval grey.
 
     A whole picture can be grey there too, but then more data does not change it.
     """
-    last_units = np.append(np.arange(1, ends.size) * jpeg.interval, jpeg.units) - 1
-    down, across = np.divmod(last_units[:, None], jpeg.units_across)
+    last_units = np.append(np.arange(1, ends.size) * header.interval, header.units) - 1
+    down, across = np.divmod(last_units[:, None], header.units_across)
     inside = np.arange(2, 6)  # The unit's edges take colour from its neighbours.
-    rows = np.minimum(down * jpeg.unit_height + inside, jpeg.height - 1)
-    columns = np.minimum(across * jpeg.unit_width + inside, jpeg.width - 1)
+    rows = np.minimum(down * header.unit_height + inside, header.height - 1)
+    columns = np.minimum(across * header.unit_width + inside, header.width - 1)
     suspects = ends[(pixels[rows, columns] == _GREY).reshape(ends.size, -1).all(axis=1)]
     if not suspects.size:
         return
@@ -138,21 +139,21 @@ def _check_filled(data: Bytes, jpeg: Jpeg, ends: Places, pixels: Bytes) -> None:
     padded = np.concatenate([first, *(piece for part in rest for piece in (_PADDING, part))])
     again = cv2.imdecode(padded, cv2.IMREAD_UNCHANGED)
     if again is None or not np.array_equal(again, pixels):
-        raise damaged("corrupt: its data ends before its picture does")
+        raise _damaged("corrupt: its data ends before its picture does")
 
 
-def read_header(data: Bytes) -> Jpeg:
+def read_header(data: Bytes) -> JpegHeader:
     try:
         return _read_header(data.data)
     except (struct.error, IndexError):
-        raise damaged("cut short in its header") from None
+        raise _damaged("cut short in its header") from None
 
 
-def _read_header(view: memoryview) -> Jpeg:
+def _read_header(view: memoryview) -> JpegHeader:
     at, interval, frame_at, coding = 2, 0, 0, 0
     commonest: list[int] = []
     exif = view[:0]
-    for _ in range(MAX_SEGMENTS):
+    for _ in range(_MAX_SEGMENTS):
         lead, marker, length = struct.unpack_from(">BBH", view, at)
         if lead != 0xFF or marker in (0x00, 0xFF):  # Cameras pad between segments.
             at += 1
@@ -173,7 +174,7 @@ def _read_header(view: memoryview) -> Jpeg:
                 raise FrameError(f"the JPEG has {bits} bits a sample. Send an 8-bit JPEG.")
             # A lone channel's sampling factors do not count.
             sampling = [view[frame_at + 7 + 3 * n] for n in range(channels) if channels > 1]
-            return Jpeg(
+            return JpegHeader(
                 width,
                 height,
                 unit_width=8 * max([1, *(factors >> 4 for factors in sampling)]),
@@ -186,7 +187,7 @@ def _read_header(view: memoryview) -> Jpeg:
                 zeros_are_flat=set(commonest) == {0},
             )
         at += 2 + length
-    raise damaged("corrupt in its header")
+    raise _damaged("corrupt in its header")
 
 
 def _commonest_ac_symbols(tables: memoryview) -> list[int]:
@@ -197,3 +198,7 @@ def _commonest_ac_symbols(tables: memoryview) -> list[int]:
             symbols.append(tables[at + 17])
         at += 17 + sum(tables[at + 1 : at + 17])
     return symbols
+
+
+def _damaged(how: str) -> FrameError:
+    return FrameError(f"the JPEG is {how}. Check the camera, its link, or the file's copy.")

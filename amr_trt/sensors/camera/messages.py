@@ -6,7 +6,6 @@ from typing import Any
 from numpy.typing import NDArray
 
 from amr_trt.core.cdr import CdrReader, carry_nanoseconds
-from amr_trt.core.cdr import unpack_header as unpack_header
 from amr_trt.core.encodings import is_depth
 from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes, Image

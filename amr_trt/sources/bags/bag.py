@@ -1,4 +1,4 @@
-"""A bag's topics, and the messages of any of them in order."""
+"""A bag: the files that make it up, its topics, and the messages of any of them in order."""
 
 import logging
 import re
@@ -31,125 +31,14 @@ _KINDS: dict[bytes, Callable[[Path], Storage]] = {
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Metadata:
-    """What the recorder says that it wrote: the files' names, and each topic's messages."""
-
-    files: list[str] = field(default_factory=list)
-    counts: Counter[str] = field(default_factory=Counter)
-
-
-def files_of(path: Path, listed: list[str]) -> list[Path]:
-    """In the order of recording, with those that are missing."""
-    if not path.is_dir():
-        return [path]
-    found = [file for file in path.iterdir() if file.name[0] != "." and is_bag_file(file)]
-    if listed:
-        files = [_plainest(path / name) for name in listed]
-        if any(file.exists() for file in files):  # Or else they were renamed.
-            return files
-    names = {file.name.removesuffix(".zstd").removesuffix(".active"): file for file in found}
-    if len({re.sub(r"[0-9]", "", name) for name in names}) > 1:
-        raise UserError(
-            f"{path} holds several bags, such as {min(names)} and {max(names)}. Name one of them."
-        )
-    ordered = sorted(names, key=lambda name: natural_order(Path(name)))
-    return _with_gaps([_plainest(names[name]) for name in ordered])
-
-
-def read_metadata(folder: Path) -> Metadata:
-    """The files hold all that we read, so damaged metadata is as good as none."""
-    if not (file := folder / "metadata.yaml").is_file():
-        return Metadata()
-    try:
-        about = read_yaml(file)["rosbag2_bagfile_information"]
-        names = list(dict.fromkeys(Path(name).name for name in about["relative_file_paths"]))
-        counts: Counter[str] = Counter()
-        for topic in about.get("topics_with_message_count") or ():
-            counts[topic["topic_metadata"]["name"]] += int(topic["message_count"])
-        return Metadata(names, counts)
-    except (ArithmeticError, LookupError, TypeError, UserError, ValueError) as error:
-        cause = error if isinstance(error, UserError) else f"{file} is not as rosbag2 writes it."
-        log.warning("%s The bag is read without it.", cause)
-        return Metadata()
-
-
-def _with_gaps(files: list[Path]) -> list[Path]:
-    """Recorders number their splits. They may delete the oldest, but none in the middle."""
-    whole = files[:1]
-    for before, file in pairwise(files):
-        first, second = _SPLIT.fullmatch(before.name), _SPLIT.fullmatch(file.name)
-        if first and second and int(second[2]) > (number := int(first[2]) + 1):
-            whole.append(before.with_name(f"{first[1]}{number}{first[3]}"))
-        whole.append(file)
-    return whole
-
-
-def _plainest(file: Path) -> Path:
-    """The recorder deletes the plain file only when the compressed one is whole."""
-    plain = file.with_name(file.name.removesuffix(".zstd"))
-    return plain if plain.exists() else file
-
-
-def journals_of(path: Path) -> list[Path]:
-    """What SQLite leaves beside a file that was never closed. They hold its newest rows."""
-    journals = (path.with_name(path.name + suffix) for suffix in ("-wal", "-journal"))
-    return [journal for journal in journals if journal.is_file() and journal.stat().st_size]
-
-
-class Copies:
-    def __init__(self) -> None:
-        self._folder: Path | None = None
-        self._original: Path | None = None
-        self.damaged: set[Path] = set()
-
-    def readable(self, path: Path) -> Path:
-        """Valid until the next call, though a file that is open by then stays readable."""
-        with path.open("rb") as file:
-            compressed = file.read(len(ZSTD_MAGIC)) == ZSTD_MAGIC
-        if not compressed and not journals_of(path):
-            return path
-        try:
-            if self._folder is None:
-                self._folder = Path(tempfile.mkdtemp(prefix="amr_trt_bag_"))
-                weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-            copy = self._folder / path.name
-            if self._original != path:
-                self._original = None
-                for old in self._folder.iterdir():
-                    old.unlink()
-                (self._decompress if compressed else _apply_journals)(path, copy)
-                self._original = path
-        except OSError as error:
-            raise UserError(
-                f"Cannot unpack {path} in the temporary folder: {error.strerror}. "
-                "Set TMPDIR to one with room."
-            ) from None
-        return copy
-
-    def _decompress(self, path: Path, copy: Path) -> None:
-        with path.open("rb") as source, copy.open("wb") as target:
-            try:
-                target.writelines(inflate("zstd", source))
-            except Damage:
-                self.damaged.add(path)
-
-
-def _apply_journals(path: Path, copy: Path) -> None:
-    for file in (path, *journals_of(path)):
-        shutil.copyfile(file, copy.with_name(file.name))
-    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(copy)) as database:
-        database.execute("PRAGMA journal_mode = DELETE")
-
-
 class Bag:
     """`counts` has every topic. `first_ns` and `last_ns` span the messages of them all."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._copies = path, Copies()
+        self.path, self._copies = path, _Copies()
         with self._reading():
-            self._metadata = read_metadata(path)
-            self._files = {file: self._open(file) for file in files_of(path, self._metadata.files)}
+            self._metadata = _read_metadata(path)
+            self._files = {file: self._open(file) for file in _files_of(path, self._metadata.files)}
         storages = [storage for storage in self._files.values() if storage]
         if not storages:
             raise UserError(
@@ -197,7 +86,7 @@ class Bag:
         for magic, kind in _KINDS.items():
             if start.startswith(magic):
                 storage = kind(readable)
-                storage.unfinished |= bool(journals_of(file)) or file in self._copies.damaged
+                storage.unfinished |= bool(_journals_of(file)) or file in self._copies.damaged
                 return storage
         return None
 
@@ -224,3 +113,116 @@ class Bag:
                 f"{error.filename or self.path} cannot be read: {error.strerror}. "
                 "Check its path and permissions."
             ) from None
+
+
+@dataclass
+class _Metadata:
+    """What the recorder says that it wrote: the files' names, and each topic's messages."""
+
+    files: list[str] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+def _read_metadata(folder: Path) -> _Metadata:
+    """The files hold all that we read, so damaged metadata is as good as none."""
+    if not (file := folder / "metadata.yaml").is_file():
+        return _Metadata()
+    try:
+        about = read_yaml(file)["rosbag2_bagfile_information"]
+        names = list(dict.fromkeys(Path(name).name for name in about["relative_file_paths"]))
+        counts: Counter[str] = Counter()
+        for topic in about.get("topics_with_message_count") or ():
+            counts[topic["topic_metadata"]["name"]] += int(topic["message_count"])
+        return _Metadata(names, counts)
+    except (ArithmeticError, LookupError, TypeError, UserError, ValueError) as error:
+        cause = error if isinstance(error, UserError) else f"{file} is not as rosbag2 writes it."
+        log.warning("%s The bag is read without it.", cause)
+        return _Metadata()
+
+
+def _files_of(path: Path, listed: list[str]) -> list[Path]:
+    """A bag's files in the order of recording, with those that are missing."""
+    if not path.is_dir():
+        return [path]
+    found = [file for file in path.iterdir() if file.name[0] != "." and is_bag_file(file)]
+    if listed:
+        files = [_plainest(path / name) for name in listed]
+        if any(file.exists() for file in files):  # Or else they were renamed.
+            return files
+    names = {file.name.removesuffix(".zstd").removesuffix(".active"): file for file in found}
+    if len({re.sub(r"[0-9]", "", name) for name in names}) > 1:
+        raise UserError(
+            f"{path} holds several bags, such as {min(names)} and {max(names)}. Name one of them."
+        )
+    ordered = sorted(names, key=lambda name: natural_order(Path(name)))
+    return _with_gaps([_plainest(names[name]) for name in ordered])
+
+
+def _with_gaps(files: list[Path]) -> list[Path]:
+    """Recorders number their splits. They may delete the oldest, but none in the middle."""
+    whole = files[:1]
+    for before, file in pairwise(files):
+        first, second = _SPLIT.fullmatch(before.name), _SPLIT.fullmatch(file.name)
+        if first and second and int(second[2]) > (number := int(first[2]) + 1):
+            whole.append(before.with_name(f"{first[1]}{number}{first[3]}"))
+        whole.append(file)
+    return whole
+
+
+def _plainest(file: Path) -> Path:
+    """The recorder deletes the plain file only when the compressed one is whole."""
+    plain = file.with_name(file.name.removesuffix(".zstd"))
+    return plain if plain.exists() else file
+
+
+class _Copies:
+    """Files that cannot be read where they lie get a temporary copy, one at a time."""
+
+    def __init__(self) -> None:
+        self._folder: Path | None = None
+        self._original: Path | None = None
+        self.damaged: set[Path] = set()
+
+    def readable(self, path: Path) -> Path:
+        """Valid until the next call, though a file that is open by then stays readable."""
+        with path.open("rb") as file:
+            compressed = file.read(len(ZSTD_MAGIC)) == ZSTD_MAGIC
+        if not compressed and not _journals_of(path):
+            return path
+        try:
+            if self._folder is None:
+                self._folder = Path(tempfile.mkdtemp(prefix="amr_trt_bag_"))
+                weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+            copy = self._folder / path.name
+            if self._original != path:
+                self._original = None
+                for old in self._folder.iterdir():
+                    old.unlink()
+                (self._decompress if compressed else _apply_journals)(path, copy)
+                self._original = path
+        except OSError as error:
+            raise UserError(
+                f"Cannot unpack {path} in the temporary folder: {error.strerror}. "
+                "Set TMPDIR to one with room."
+            ) from None
+        return copy
+
+    def _decompress(self, path: Path, copy: Path) -> None:
+        with path.open("rb") as source, copy.open("wb") as target:
+            try:
+                target.writelines(inflate("zstd", source))
+            except Damage:
+                self.damaged.add(path)
+
+
+def _journals_of(path: Path) -> list[Path]:
+    """What SQLite leaves beside a file that was never closed. They hold its newest rows."""
+    journals = (path.with_name(path.name + suffix) for suffix in ("-wal", "-journal"))
+    return [journal for journal in journals if journal.is_file() and journal.stat().st_size]
+
+
+def _apply_journals(path: Path, copy: Path) -> None:
+    for file in (path, *_journals_of(path)):
+        shutil.copyfile(file, copy.with_name(file.name))
+    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(copy)) as database:
+        database.execute("PRAGMA journal_mode = DELETE")

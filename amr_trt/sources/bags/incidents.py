@@ -1,4 +1,4 @@
-"""A folder of incidents, each an MCAP file, where the oldest make way for the newest."""
+"""Incidents: which faults deserve one, and the folder of MCAP files that they are saved in."""
 
 import json
 import math
@@ -23,43 +23,17 @@ from amr_trt.core.files import remove_abandoned, sync_folder
 from amr_trt.core.health import Fault, Health
 from amr_trt.core.options import Option, check_section
 from amr_trt.core.redaction import redact_text
-from amr_trt.sensors.camera.sensor import CameraSensor
 from amr_trt.sources.bags.damage import DAMAGE
 from amr_trt.sources.bags.ring import Entry
 from amr_trt.sources.bags.writer import definition, write_bag
 from amr_trt.tasks.boxes.messages import DETECTIONS
 
-REPEAT_S = 600.0
-_Key = tuple[str, Fault]
-FORMAT_VERSION = 1
+_FORMAT_VERSION = 1
 _NOTE = "amr_trt.incident"
 _OURS = re.compile(r"incident_\d{8}T\d{6}\.\d{6}Z\.mcap")
+_REPEAT_S = 600.0  # A fault that begins again so soon is not saved again.
 
-
-class Onsets:
-    def __init__(self) -> None:
-        self._present: set[_Key] = set()
-        self._begun_s: dict[_Key, float] = {}
-        self._waiting: dict[_Key, str] = {}
-        self._taken: dict[_Key, str] = {}
-
-    def observe(self, health: Health, now_s: float) -> None:
-        faults = {(p.label, p.fault): p for p in health.parts if p.fault is not Fault.NONE}
-        for key, part in faults.items():
-            if key not in self._present and now_s - self._begun_s.get(key, -math.inf) >= REPEAT_S:
-                self._begun_s[key] = now_s
-                self._waiting[key] = f"{part.label}: {part.fault.value}. {part.reason}"
-        self._present = set(faults)
-
-    def take(self) -> str:
-        """The faults that have begun since the last call, if any."""
-        self._taken, self._waiting = self._waiting, {}
-        return " ".join(self._taken.values())
-
-    def forget_taken(self) -> None:
-        """They count as new when they next begin."""
-        for key in self._taken:
-            self._begun_s.pop(key, None)
+_Key = tuple[str, Fault]  # A part's label, and its fault.
 
 
 @dataclass(frozen=True)
@@ -89,6 +63,8 @@ class NoFrames(UserError):
 
 
 class IncidentFolder:
+    """The oldest incidents make way for the newest."""
+
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         self._folder, self._limit_bytes = folder.absolute(), limit_bytes
         try:
@@ -103,7 +79,7 @@ class IncidentFolder:
 
     def save(self, entries: deque[Entry], reason: str, setups: Sequence[Setup] = ()) -> Path:
         """It empties `entries` as it goes, to free their memory."""
-        if not any(entry.topic.type in CameraSensor.message_types for entry in entries):
+        if not any(entry.thins for entry in entries):
             raise NoFrames(
                 "No frame came in the last `incident_s` and fitted in `incident_mib`, so there is "
                 "nothing to replay. Check the camera, or raise them."
@@ -114,7 +90,7 @@ class IncidentFolder:
         numbers = {f: _number(f) for f in self._folder.glob("*.mcap") if _OURS.fullmatch(f.name)}
         path = self._folder / f"incident_{datetime.now(timezone.utc):%Y%m%dT%H%M%S.%f}Z.mcap"
         note = {
-            "format_version": str(FORMAT_VERSION),
+            "format_version": str(_FORMAT_VERSION),
             "reason": printable(redact_text(reason)),
             "number": str(max(numbers.values(), default=0) + 1),
             "setups": json.dumps([asdict(setup) for setup in setups]),
@@ -145,12 +121,40 @@ class IncidentFolder:
                     file.unlink()
 
 
+class Onsets:
+    """Which faults deserve an incident. One that flaps must not push all others off the disk."""
+
+    def __init__(self) -> None:
+        self._present: set[_Key] = set()
+        self._begun_s: dict[_Key, float] = {}
+        self._waiting: dict[_Key, str] = {}
+        self._taken: dict[_Key, str] = {}
+
+    def observe(self, health: Health, now_s: float) -> None:
+        faults = {(p.label, p.fault): p for p in health.parts if p.fault is not Fault.NONE}
+        for key, part in faults.items():
+            if key not in self._present and now_s - self._begun_s.get(key, -math.inf) >= _REPEAT_S:
+                self._begun_s[key] = now_s
+                self._waiting[key] = f"{part.label}: {part.fault.value}. {part.reason}"
+        self._present = set(faults)
+
+    def take(self) -> str:
+        """The faults that have begun since the last call, if any."""
+        self._taken, self._waiting = self._waiting, {}
+        return " ".join(self._taken.values())
+
+    def forget_taken(self) -> None:
+        """They count as new when they next begin."""
+        for key in self._taken:
+            self._begun_s.pop(key, None)
+
+
 def read_setups(path: Path) -> list[Setup]:
     """The one to replay comes first. Any other input has none, and nor has an early incident."""
     note = _read_note(path)
     if "setups" not in note:
         return []
-    if note.get("format_version") != str(FORMAT_VERSION):
+    if note.get("format_version") != str(_FORMAT_VERSION):
         raise UserError(f"{path} is an incident from a later release. Upgrade amr_trt.")
     try:
         known = [{k: v for k, v in s.items() if k in _KEYS} for s in json.loads(note["setups"])]

@@ -45,6 +45,17 @@ class Message:
         return data
 
 
+def fields_of(message: Message) -> Any:
+    """A standard message as an object with ROS's fields, with no ROS installed."""
+    from rosbags.serde import SerdeError  # It is slow to import.
+
+    type = message.topic.type
+    try:
+        return standard_types().deserialize_cdr(message.cdr(), type)
+    except (AssertionError, LookupError, SerdeError, ValueError, struct.error):
+        raise FrameError(f"a message is not a whole {type}. Copy the bag again.") from None
+
+
 @cache
 def standard_types() -> Any:
     """A `rosbags` type store. The messages that we use are the same from Humble on."""
@@ -60,13 +71,3 @@ def _from_ros1(data: bytes, type: str) -> bytes:
         return bytes(standard_types().ros1_to_cdr(data, type))
     except (AssertionError, LookupError, SerdeError, ValueError, struct.error):
         raise FrameError(f"the message is not a whole {type}. Copy the bag again.") from None
-
-
-def fields_of(message: Message) -> Any:
-    from rosbags.serde import SerdeError  # It is slow to import.
-
-    type = message.topic.type
-    try:
-        return standard_types().deserialize_cdr(message.cdr(), type)
-    except (AssertionError, LookupError, SerdeError, ValueError, struct.error):
-        raise FrameError(f"a message is not a whole {type}. Copy the bag again.") from None

@@ -96,9 +96,11 @@ class Ring:
     `in_use` is for the stamps of the frames that models work on, since one may hang on its frame.
     """
 
-    def __init__(self, seconds: float, limit_bytes: int) -> None:
+    def __init__(
+        self, seconds: float, limit_bytes: int, in_use: Callable[[], Collection[int]] = tuple
+    ) -> None:
         self._span_ns, self._limit_bytes = round(seconds * 1e9), limit_bytes
-        self.in_use: Callable[[], Collection[int]] = tuple
+        self._in_use = in_use
         self._new: deque[Entry] = deque()
         self._whole: deque[Entry] = deque()  # Small messages, which are never thinned.
         self._cameras: defaultdict[str, _CameraRows] = defaultdict(_CameraRows)
@@ -216,7 +218,7 @@ class Ring:
         """Takes out more each time, beginning with what is missed least."""
         cameras = self._cameras.values()
         yield from map(_CameraRows.unneeded, cameras)
-        in_use = self.in_use()
+        in_use = self._in_use()
         while True:
             thick = [camera for camera in cameras if len(camera.frames) > 2]
             if thick and self._whole_bytes < self._limit_bytes / 2:

@@ -1,7 +1,9 @@
 """A rosbag2 SQLite file that SQLite refuses, read page by page.
 
 The tree that leads to the first rows can lie anywhere in the file, and so be lost with its end.
-The rows themselves are still there. See https://www.sqlite.org/fileformat2.html.
+The rows themselves are still there, but SQLite reaches them only through that tree, even with
+`writable_schema` on, and Python has no `.recover`. SQLite also makes up the rest of a row that the
+cut runs through. See https://www.sqlite.org/fileformat2.html.
 """
 
 import io

@@ -1,7 +1,7 @@
 """An MCAP file with the definitions of its messages, so that any tool can open it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -11,9 +11,7 @@ from mcap.writer import CompressionType, Writer
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.files import atomic_write
-from amr_trt.core.results import Result
 from amr_trt.sources.bags.message import Topic, standard_types
-from amr_trt.tasks.boxes.messages import DETECTIONS, pack
 
 # Reliable and transient local, in numbers. Humble reads no other form. A duration of 0 is the
 # default.
@@ -45,7 +43,6 @@ _VISION_MSGS = {
     "BoundingBox3D bbox, string id",
     "Detection3DArray": "std_msgs/Header header, Detection3D[] detections",
 }
-_UNSTAMPED_PERIOD_NS = 100_000_000
 
 
 class BagWriter:
@@ -101,22 +98,3 @@ def output_types() -> Any:
 @cache
 def definition(type: str) -> bytes:
     return str(output_types().generate_msgdef(type, ros_version=2)[0]).encode()
-
-
-class DetectionsMcap:
-    def __init__(self, bag: BagWriter, topic: str) -> None:
-        self._bag, self._topic = bag, Topic(topic, DETECTIONS)
-        self._logged_ns = -_UNSTAMPED_PERIOD_NS
-
-    def add(self, result: Result, ids: Sequence[int] = ()) -> None:
-        """Logged at its stamp, to line up with its bag. Pictures have none, and play at 10 Hz."""
-        stamp_ns = result.frame.stamp_ns
-        self._logged_ns = stamp_ns or self._logged_ns + _UNSTAMPED_PERIOD_NS
-        self._bag.add(self._topic, self._logged_ns, pack(result, ids))
-
-
-@contextmanager
-def detections_mcap(path: Path, topic: str = "/detections") -> Iterator[DetectionsMcap]:
-    """`with detections_mcap(path) as mcap: mcap.add(result)`. It appears when the block ends."""
-    with write_bag(path) as bag:
-        yield DetectionsMcap(bag, topic)
