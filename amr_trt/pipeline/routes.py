@@ -2,11 +2,10 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from amr_trt.core.backend import Runner, Slot, Stopwatch
-from amr_trt.core.frame import Frame
 from amr_trt.core.results import Selection
 from amr_trt.core.sensor import CameraConfig, Sensor
 from amr_trt.engines.plans import CachedPlan
@@ -51,10 +50,8 @@ class Route:
     counts: Counts = field(default_factory=Counts)
     complaint: str = ""  # About the last frame that failed.
     latencies_ns: deque[int] = field(default_factory=lambda: deque(maxlen=256))
-    observe_latency_s: Callable[[float], None] | None = None  # Of each result, for telemetry.
-    # Asked once a frame's turn has come. If it answers the frame itself, the model is not run.
-    reuse: Callable[[Frame], bool] | None = None
-    held: bool = False  # With `reuse`, a frame waits for the last one's result, and so keeps order.
+    # With a stand-in, a frame waits for the last one's result, and so keeps its order.
+    held: bool = False
 
     @classmethod
     def between(cls, sensor: Sensor, model: ModelConfig) -> "Route":

@@ -6,7 +6,7 @@ never held across a copy, the GPU or a callback.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from time import monotonic_ns
 
@@ -29,6 +29,9 @@ from amr_trt.pipeline.routes import (
     next_route,
     smoothed,
 )
+
+# It is asked once a frame's turn has come. If it answers the frame itself, the model is not run.
+StandIn = Callable[[Frame], bool]
 
 
 @dataclass
@@ -62,6 +65,7 @@ class Scheduler:
         self._watchers = 0
         self._precision = ""
         self._stagings: dict[str, Staging] = {}
+        self._stand_ins: Mapping[Route, StandIn] = {}
         self._by_camera: dict[str, list[tuple[Lane, Route]]] = {}
         for lane in sorted(lanes, key=lambda lane: -lane.config.priority):
             lane.above = [other for other in lanes if other.config.priority > lane.config.priority]
@@ -74,8 +78,10 @@ class Scheduler:
     def sensor(self, camera: str) -> Sensor:
         return self._by_camera[camera][0][1].sensor
 
-    def accept(self) -> None:
+    def accept(self, stand_ins: Mapping[Route, StandIn] | None = None) -> None:
+        """Takes frames until `stop`."""
         with self._lock:
+            self._stand_ins = stand_ins or {}
             self._accepting = self.fault is None
 
     def replace(
@@ -192,8 +198,9 @@ class Scheduler:
     def close(self) -> None:
         self.stop()
         with self._lock:
-            self._closing = True
+            self._closing, self._stand_ins = True, {}
             for lane in self.lanes:
+                lane.above, lane.below = [], []  # Else the lanes would keep each other alive.
                 lane.wake.notify_all()
 
     def serve(self, lane: Lane) -> None:
@@ -218,7 +225,7 @@ class Scheduler:
         while job := self._take(lane):
             slot, started, reused = job.slot, False, False
             try:
-                if job.route.reuse and (reused := job.route.reuse(job.shared.frame)):
+                if job.route.held and (reused := self._stand_ins[job.route](job.shared.frame)):
                     continue
                 job.shared.put_in(slot, job.route.index, self.pool)
                 job.variant.runner.submit(slot)
@@ -255,7 +262,7 @@ class Scheduler:
                 if not late:
                     route.served_ns, lane.held_since_ns = now_ns, 0
                     lane.submitting = threading.get_ident()
-                    route.held = route.reuse is not None
+                    route.held = route in self._stand_ins
                     self._tell_watchers()
                     slot = variant.free.pop()
                     slot.selection = lane.selection  # Here, since an update changes both at once.
@@ -277,8 +284,6 @@ class Scheduler:
             if not late:
                 self.listener.result(result := Result(frame, *names, found))
                 self.results.notify(result)
-                if route.observe_latency_s:
-                    route.observe_latency_s((monotonic_ns() - frame.arrived_ns) / 1e9)
         except Exception as error:
             failed = True
             self._report(lane, job, error)

@@ -7,12 +7,18 @@ from typing import Any
 from rclpy.node import Node
 
 from amr_trt.core.errors import UserError
+from amr_trt.core.sensor import CameraConfig
 from amr_trt.sensors.camera.messages import base_topic
 
 
 def topic_name(*parts: str) -> str:
     """The only camera, or the only model, has no name, and so adds no part."""
     return "/".join(filter(None, parts))
+
+
+def reading_topic(camera: CameraConfig) -> str:
+    """Before any remapping."""
+    return camera.topic or topic_name(camera.name, "image")
 
 
 def is_remapped(node: Node, topic: str) -> bool:

@@ -5,17 +5,15 @@ It needs no executor, since none spins while the nodes start.
 
 import time
 from contextlib import suppress
-from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
-from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
 from rclpy.node import Node
-from rclpy.type_support import check_is_valid_msg_type
 
 from amr_trt.core.health import Order
 from amr_trt.ros import link
 from amr_trt.ros.logs import Problems
 from amr_trt.ros.middleware.inbox import Inbox
+from amr_trt.ros.middleware.unspun import UnspunPublisher
 from amr_trt.ros.stop import Stop
 
 _DISCOVERY_S = 3.0
@@ -96,26 +94,21 @@ class _BlindLimit:
     def __init__(self, node: Node, fallback: link.Fallback) -> None:
         from nav2_msgs.msg import SpeedLimit
 
-        self._node, self._kind, self._percent = node, SpeedLimit, fallback.percent
+        self._node, self._percent = node, fallback.percent
         self._sources = [Inbox(node, SpeedLimit, topic, link.QOS) for topic in fallback.sources]
-        check_is_valid_msg_type(SpeedLimit)
-        # The node's own publishers have event handlers, which its executor may be waiting on.
-        with node.handle:
-            self._handle: Any = _rclpy.Publisher(
-                node.handle, SpeedLimit, fallback.topic, link.LIMIT_QOS.get_c_qos_profile()
-            )
+        self._publisher = UnspunPublisher(node, SpeedLimit, fallback.topic, link.LIMIT_QOS)
 
     def send(self) -> None:
         """A source can lower it, and only the watchdog raises it again."""
         for heard, _ in (each for source in self._sources for each in source.take()):
             if heard.percentage and 0 < heard.speed_limit < self._percent:
                 self._percent = heard.speed_limit
-        message = self._kind(percentage=True, speed_limit=self._percent)
+        message = self._publisher.kind(percentage=True, speed_limit=self._percent)
         message.header.frame_id = link.FROM_PIPELINE
         message.header.stamp = self._node.get_clock().now().to_msg()
-        self._handle.publish(message)
+        self._publisher.publish(message)
 
     def close(self) -> None:
         for source in self._sources:
             source.close()
-        self._handle.destroy_when_not_in_use()
+        self._publisher.close()

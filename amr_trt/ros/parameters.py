@@ -12,8 +12,11 @@ from rclpy.parameter import Parameter
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.options import Option
 from amr_trt.core.redaction import redact, redact_text
+from amr_trt.ros.middleware.lifecycle import given_parameters
+from amr_trt.ros.names import check_names
 
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
+_NAMES = Option(str, (), "Names, where there are several.", many=True)
 
 
 class Parameters:
@@ -23,7 +26,8 @@ class Parameters:
         self.node, self._origin = node, origin
         self.options: dict[str, Option] = {}
         self.values: dict[str, Any] = {}
-        self.given = {key: _plain(p) for key, p in node._parameter_overrides.items()}
+        self.given = {key: _plain(p) for key, p in given_parameters(node).items()}
+        self._at_start: list[Any] = []
 
     def declare(
         self, options: Mapping[str, Option], each: Sequence[str] = (), fixed: Collection[str] = ()
@@ -44,6 +48,14 @@ class Parameters:
                 )
                 value = shown(key, self.values.get(key))
                 self.node.declare_parameter(key, value, descriptor, ignore_override=True)
+        self._at_start = list(self.values.values())
+
+    def declare_names(self, key: str) -> tuple[str, ...]:
+        """Of the cameras or the models. The only one has an empty name."""
+        self.declare({key: _NAMES}, fixed=[key])
+        names: tuple[str, ...] = self.values[key]
+        check_names(names, f"{self._origin(key)}: `{key}`")
+        return names or ("",)
 
     def changed(self, changes: Sequence[Parameter]) -> dict[str, Any]:
         """What `values` would be."""
@@ -61,7 +73,20 @@ class Parameters:
                     "for all to read. Set it in a parameter file."
                 )
             values[key] = checked
+        self.refuse_new_code(values)
         return values
+
+    def refuse_new_code(self, values: dict[str, Any]) -> None:
+        """Whoever starts the process may name code for it to run. Other nodes may not."""
+        for key, value in values.items():
+            if value not in self._at_start:
+                self._refuse_code(key, value)
+
+    def refuse_unless_live(self, values: dict[str, Any]) -> None:
+        """A pipeline reads the other parameters only once, at configure."""
+        for key, option in self.options.items():
+            if values.get(key) != self.values.get(key) and not option.live:
+                raise UserError(f"`{key}` is read at configure. Clean up all three nodes first.")
 
     def accept(self, values: dict[str, Any], changes: list[Parameter]) -> None:
         """rclpy stores and announces what `changes` holds after this."""
@@ -70,6 +95,9 @@ class Parameters:
             value = shown(change.name, _plain(change))
             if change.name in self.options and value != _plain(change):
                 changes[place] = Parameter(change.name, value=value)
+
+    def _refuse_code(self, key: str, value: Any) -> None:
+        """A node whose parameters can name code raises `UserError` for those that do."""
 
     def _checked(self, key: str, value: Any, where: str = "") -> Any:
         option = self.options[key]

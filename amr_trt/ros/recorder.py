@@ -9,19 +9,16 @@ from time import monotonic, sleep
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
-from rclpy.node import Node
-from rclpy.qos import qos_profile_services_default
 from rclpy.serialization import serialize_message
-from rclpy.type_support import check_is_valid_srv_type
 from std_srvs.srv import Trigger
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.health import Health
 from amr_trt.ros import link
-from amr_trt.ros.diagnostics import OK, PERIOD_S, WARN
+from amr_trt.ros.middleware.unspun import UnspunService
+from amr_trt.ros.node import DIAGNOSTICS_PERIOD_S, OK, WARN
 from amr_trt.ros.taps import Taps
-from amr_trt.ros.wiring import Wiring
+from amr_trt.ros.wiring import StageNodes, Wiring
 from amr_trt.sources.bags.incidents import IncidentFolder, NoFrames, Onsets
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.bags.ring import Ring
@@ -36,11 +33,11 @@ log = logging.getLogger(__name__)
 class Recorder:
     """The health thread reads the service: a save must not hold up the executor's timers."""
 
-    def __init__(self, nodes: tuple[Node, Node, Node], values: Mapping[str, Any]) -> None:
-        self._nodes, node = nodes, nodes[1]
+    def __init__(self, nodes: StageNodes, values: Mapping[str, Any]) -> None:
+        self._nodes, node = nodes, nodes.inference
         folder = Path(values["incident_folder"]).expanduser()
         self._folder = IncidentFolder(folder, values["incident_folder_mib"] * 2**20)
-        self._ring = Ring(values["incident_s"], values["incident_mib"] * 2**20)
+        self._ring = Ring(values["incident_s"], values["incident_mib"] * 2**20, self._stamps_in_use)
         name = node.resolve_topic_name(link.HEALTH_TOPIC)
         self._health = Topic(name, "diagnostic_msgs/msg/DiagnosticArray")
         self._onsets = Onsets()
@@ -50,13 +47,14 @@ class Recorder:
         self._ending: threading.Thread | None = None
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._due_s, self._newest, self._trouble = 0.0, "", ""
-        check_is_valid_srv_type(Trigger)
-        with node.handle:
-            qos = qos_profile_services_default.get_c_qos_profile()
-            self._service: Any = _rclpy.Service(node.handle, Trigger, SERVICE, qos)
+        self._service = UnspunService(node, Trigger, SERVICE)
 
-    def watch(self, wiring: Wiring) -> None:
-        self._taps = Taps(self._ring, wiring, self._nodes[0], self._nodes[2])
+    def watch(self, wiring: Wiring | None) -> None:
+        """Each pipeline, before its first frame, and None once that is about to close."""
+        if wiring:
+            self._taps = Taps(self._ring, wiring, self._nodes)
+        elif self._taps:
+            self._taps.let_go()
 
     def observe(self, health: Health, message: DiagnosticArray) -> None:
         """Faults that begin during a save share the next file."""
@@ -66,14 +64,14 @@ class Recorder:
             self._taps.notice_changes()
         self._onsets.observe(health, monotonic())
         if monotonic() >= self._due_s:
-            self._due_s = monotonic() + PERIOD_S
+            self._due_s = monotonic() + DIAGNOSTICS_PERIOD_S
             self._publisher.publish(DiagnosticArray(header=message.header, status=[self._status()]))
         if self._ending or (self._saving and not self._saving.done()):
             return
         if reason := self._onsets.take():
             self._saving = self._saver.submit(self._save_faults, reason)
-        elif header := self._service.service_take_request(Trigger.Request)[1]:
-            self._saving = self._saver.submit(self._answer, header)
+        elif call := self._service.take():
+            self._saving = self._saver.submit(self._answer, call[1])
 
     def end(self, error: BaseException, then: Callable[[BaseException], None]) -> None:
         """For a fault that stops the pipeline. `then` may end the process, so it waits."""
@@ -95,7 +93,10 @@ class Recorder:
         elif reason := self._onsets.take():
             self._saver.submit(self._save, reason)
         self._saver.shutdown()
-        self._service.destroy_when_not_in_use()
+        self._service.close()
+
+    def _stamps_in_use(self) -> set[int]:
+        return self._taps.stamps_in_use() if self._taps else set()
 
     def _status(self) -> DiagnosticStatus:
         """Never ERROR, which means that the robot cannot see."""
@@ -108,15 +109,15 @@ class Recorder:
         }
         return DiagnosticStatus(
             level=WARN if trouble else OK,
-            name=f"{self._nodes[1].get_fully_qualified_name()}: incidents",
+            name=f"{self._nodes.inference.get_fully_qualified_name()}: incidents",
             message=trouble or "OK",
             values=[KeyValue(key=key, value=value) for key, value in values.items()],
         )
 
-    def _answer(self, header: Any) -> None:
+    def _answer(self, caller: Any) -> None:
         outcome = self._save(SERVICE)
         response = Trigger.Response(success=isinstance(outcome, Path), message=_text(outcome))
-        self._service.service_send_response(response, header.request_id)
+        self._service.answer(caller, response)
 
     def _save_faults(self, reason: str) -> None:
         if isinstance(self._save(reason), NoFrames):  # A camera that is late at boot may yet die.

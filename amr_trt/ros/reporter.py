@@ -5,13 +5,13 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic, monotonic_ns, sleep
-from typing import TYPE_CHECKING
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rosgraph_msgs.msg import Clock
 
 from amr_trt.core.health import Health, Order, Part, State
+from amr_trt.core.observers import Observers
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.health.monitor import Hangs, Monitor, failure, paused, without_pipeline
 from amr_trt.pipeline.health.timing import Clocks, Condition
@@ -19,16 +19,12 @@ from amr_trt.pipeline.routes import in_a_gap
 from amr_trt.pipeline.startup import Startup
 from amr_trt.power.pipelines import Report
 from amr_trt.ros import link
-from amr_trt.ros.diagnostics import Diagnostics
 from amr_trt.ros.middleware.inbox import Inbox
-from amr_trt.ros.names import topic_name
-from amr_trt.ros.node import ACTIVE, StageNode
+from amr_trt.ros.names import reading_topic
+from amr_trt.ros.node import ACTIVE, DIAGNOSTICS_PERIOD_S
 from amr_trt.ros.orders import Orders
-from amr_trt.ros.wiring import Wiring
+from amr_trt.ros.wiring import StageNodes, Wiring
 from amr_trt.sources.timing import Pacer
-
-if TYPE_CHECKING:
-    from amr_trt.ros.telemetry.pipeline import PipelineMetrics
 
 _REPORT_NS = 3_000_000  # A report, and a camera's jitter.
 _GAP_TRIES = 5
@@ -39,7 +35,7 @@ _CLOCK_QOS = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 class Reporter:
     def __init__(
         self,
-        nodes: tuple[StageNode, StageNode, StageNode],
+        nodes: StageNodes,
         config: PipelineConfig,
         fault: Callable[[BaseException], None],
         alive: Callable[[float], None],
@@ -47,17 +43,20 @@ class Reporter:
     ) -> None:
         """`config` names the cameras and models until a pipeline starts."""
         self._nodes, self._config, self._fault, self._alive = nodes, config, fault, alive
-        self.standby = False
-        self.metrics: PipelineMetrics | None = None
-        self.error: BaseException | None = None
-        self.tap: Callable[[Health, DiagnosticArray], None] | None = None
+        # Each report, with the message that went out on `health`.
+        self.reports: Observers[[Health, DiagnosticArray]] = Observers()
+        self._standby = False
+        self._error: BaseException | None = None
         self._clocks, self._hangs = Clocks(), Hangs()
-        self._diagnostics, self._orders = Diagnostics(nodes), Orders(nodes[1], expect_watchdog)
+        self._orders = Orders(nodes.inference, expect_watchdog)
+        self._diagnostics_due_s, self._misses_watchdog = 0.0, False
         self._clock_in: Inbox | None = None
         self._clock_heard_s: float | None = None
         self._image_topics = self._resolve(config)
-        self._publisher = nodes[1].create_publisher(DiagnosticArray, link.HEALTH_TOPIC, link.QOS)
-        self._sender = f"{nodes[1].get_fully_qualified_name()}#{uuid.uuid4().hex[:6]}"
+        self._publisher = nodes.inference.create_publisher(
+            DiagnosticArray, link.HEALTH_TOPIC, link.QOS
+        )
+        self._sender = f"{nodes.inference.get_fully_qualified_name()}#{uuid.uuid4().hex[:6]}"
         self._lock = threading.Lock()  # A pipeline is not freed while its samples are read.
         self._startup: Startup | None = None
         self._watched: tuple[Wiring, Monitor] | None = None
@@ -78,14 +77,20 @@ class Reporter:
             self._startup = None
 
     def watch(self, wiring: Wiring | None) -> None:
+        """Each pipeline, before its first frame, and None once that is about to close."""
         with self._lock:
             self._watched = None
-            if self.metrics:
-                self.metrics.watch(wiring)
             if wiring:
-                feeds = {intake.config.name: intake.feed for intake in wiring.intakes}
-                self._watched = wiring, Monitor(wiring.pipeline, feeds, self._clocks)
+                sights = wiring.scenes.sights if wiring.scenes else {}
+                self._watched = wiring, Monitor(wiring.pipeline, wiring.feeds, self._clocks, sights)
                 wiring.pipeline.scheduler.obey(self._obeyed)
+
+    def stand_by(self, standby: bool) -> None:
+        self._standby = standby
+
+    def fail(self, error: BaseException) -> None:
+        """From now on every report names it."""
+        self._error = error
 
     def close(self) -> None:
         self._closed.set()
@@ -98,8 +103,7 @@ class Reporter:
         topics = []
         for camera in (camera for camera in config.cameras if not camera.source):
             with suppress(RuntimeError, ValueError):  # Configuring says what is wrong with it.
-                topic = camera.topic or topic_name(camera.name, "image")
-                topics.append(self._nodes[0].resolve_topic_name(topic))
+                topics.append(self._nodes.preprocess.resolve_topic_name(reading_topic(camera)))
         return tuple(topics)
 
     def _run(self) -> None:
@@ -112,7 +116,7 @@ class Reporter:
                 with self._lock:
                     self._report()
         except Exception as error:
-            if self._nodes[0].context.ok():  # Else the host is shutting ROS down under us.
+            if self._nodes.preprocess.context.ok():  # Else the host is shutting ROS down under us.
                 self._fault(error)
 
     def _wait_for_a_gap(self) -> None:
@@ -124,7 +128,7 @@ class Reporter:
             sleep(_REPORT_NS / 1e9)
 
     def _report(self) -> None:
-        clock, clocks = self._nodes[0].get_clock(), self._clocks
+        clock, clocks = self._nodes.preprocess.get_clock(), self._clocks
         now = clock.now()
         clocks.tick(monotonic(), now.nanoseconds, clock.ros_time_is_active)
         loss = self._orders.poll(clocks.awake_s, self._config.watchdog_timeout_s)
@@ -134,7 +138,7 @@ class Reporter:
             if wiring:
                 wiring.pipeline.scheduler.obey(order)
         idle = "" if wiring and wiring.running else self._why_idle()
-        health = Health(self._parts(idle), order, self.standby)
+        health = Health(self._parts(idle), order, self._standby)
         report = Report(
             health,
             self._sender,
@@ -142,23 +146,32 @@ class Reporter:
             self._clock_silent_s() if clock.ros_time_is_active else 0.0,
             loss,
             self._image_topics,
-            sum(map(self._nodes[0].count_publishers, self._image_topics)),
+            sum(map(self._nodes.preprocess.count_publishers, self._image_topics)),
             any(camera.source for camera in self._config.cameras),
         )
         message = link.pack_report(report)
         message.header.stamp = now.to_msg()
         self._publisher.publish(message)
-        if self.metrics:
-            self.metrics.hear(health)
-        if self.tap:
-            self.tap(health, message)
-        self._diagnostics.update(wiring, health, idle, loss)
+        self.reports.notify(health, message)
+        self._diagnose(wiring, health, idle, loss)
+
+    def _diagnose(self, wiring: Wiring | None, health: Health, idle: str, loss: str) -> None:
+        """The nodes speak once a period, and at once when a state changes."""
+        changed = [node for node in self._nodes if node.notice(health)]
+        missed, self._misses_watchdog = self._misses_watchdog, bool(loss)
+        if changed or missed != bool(loss) or monotonic() >= self._diagnostics_due_s:
+            self._diagnostics_due_s = monotonic() + DIAGNOSTICS_PERIOD_S
+            device = wiring.pipeline.backend.describe()["device"] if wiring else None
+            for node in self._nodes:
+                node.diagnose(health, device, idle, loss if node is self._nodes.inference else "")
 
     def _clock_silent_s(self) -> float:
         """A paused simulator may repeat its time, and a dead one cannot. So messages count."""
         now_s = self._clocks.awake_s
-        self._clock_in = self._clock_in or Inbox(self._nodes[0], Clock, "/clock", _CLOCK_QOS)
-        began = self._clock_heard_s is None and self._nodes[0].get_clock().now().nanoseconds
+        self._clock_in = self._clock_in or Inbox(
+            self._nodes.preprocess, Clock, "/clock", _CLOCK_QOS
+        )
+        began = self._clock_heard_s is None and self._nodes.preprocess.get_clock().now().nanoseconds
         if self._clock_in.take() or began:
             self._clock_heard_s = now_s
         return 0.0 if self._clock_heard_s is None else now_s - self._clock_heard_s
@@ -169,18 +182,18 @@ class Reporter:
             if self._runs != wiring.runs:  # It may have stopped and started between two ticks.
                 self._runs = wiring.runs
                 monitor.restart()
-            if self.error:
-                wiring.pipeline.scheduler.fail(self.error)
+            if self._error:
+                wiring.pipeline.scheduler.fail(self._error)
             return monitor.parts(idle)
         startup, config = self._startup, self._config
         step = startup.step if startup else None
         if hung := self._hangs.in_startup(step, self._clocks.awake_s, config.hang_timeout_s):
             self._fault(hung)
-        if self.error:
-            return without_pipeline(config, failure(self.error))
+        if self._error:
+            return without_pipeline(config, failure(self._error))
         return without_pipeline(config, _LOADING if startup else paused(idle), step)
 
     def _why_idle(self) -> str:
         causes = [f"{n.get_name()} is {n.state}" for n in self._nodes if n.state != ACTIVE]
-        causes += ["on standby"] * self.standby
+        causes += ["on standby"] * self._standby
         return f"Taking no frames: {', '.join(causes) or 'the nodes are changing state'}."

@@ -1,31 +1,32 @@
-"""What the incident recorder learns from a pipeline. It adds no subscription of its own."""
+"""What the incident recorder learns from a pipeline. It reads no topic itself, but observes."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from time import monotonic_ns
-from typing import Any
-from weakref import ref
+from typing import TYPE_CHECKING, Any
 
-from rclpy.node import Node
+from rclpy.publisher import Publisher
 from rclpy.serialization import serialize_message
 from sensor_msgs.msg import CameraInfo
 
 from amr_trt.core.sensor import CameraConfig
+from amr_trt.core.task import ResultTopic
 from amr_trt.pipeline.config import BUILDER_OPTIONS
 from amr_trt.pipeline.routes import Lane
 from amr_trt.pipeline.update.state import file_of
-from amr_trt.ros.names import topic_name
-from amr_trt.ros.wiring import Wiring
-from amr_trt.sensors.camera.messages import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, TF
+from amr_trt.ros.names import reading_topic, topic_name
+from amr_trt.ros.wiring import StageNodes, Wiring
+from amr_trt.sensors.camera.messages import CAMERA_INFO, IMAGE, TF
 from amr_trt.sources.bags.incidents import Setup
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.bags.ring import Entry, Ring
-from amr_trt.tasks.boxes.messages import DETECTIONS
 
-_SCENE_INPUTS = {"CameraInfo": CAMERA_INFO, "TFMessage": TF}
+if TYPE_CHECKING:
+    from amr_trt.ros.scene.scenes import Scenes
+
 _BULKY = ("/wipe", "/clearing", "/floor_grid")  # They are kept only with their frames.
 _MOST_STATIC = 1024
 _CAMERA_KEYS = ("rotation", "bit_depth", "covered_s", "frozen_s")
@@ -34,27 +35,31 @@ _CAMERA_KEYS = ("rotation", "bit_depth", "covered_s", "frozen_s")
 class Taps:
     """It outlasts its pipeline, so that an incident that is saved after a cleanup is whole."""
 
-    def __init__(self, ring: Ring, wiring: Wiring, preprocess: Node, postprocess: Node) -> None:
-        self._ring, self._wiring, self._postprocess = ring, ref(wiring), postprocess
-        self._images = {
-            intake.config.name: preprocess.resolve_topic_name(
-                topic_name(intake.config.name, "image")
-            )
-            if intake.config.source
-            else intake.name
-            for intake in wiring.intakes
+    def __init__(self, ring: Ring, wiring: Wiring, nodes: StageNodes) -> None:
+        self._ring, self._postprocess = ring, nodes.postprocess
+        self._wiring: Wiring | None = wiring
+        # The topic under which each camera's frames are saved, even if they come from a device.
+        self._images: dict[str, str] = {
+            camera.name: nodes.preprocess.resolve_topic_name(reading_topic(camera))
+            for camera in wiring.pipeline.config.cameras
         }
-        self._predicted = {key: route.predicted_ns for key, route in wiring.scene_routes.items()}
+        routes = wiring.scenes.routes if wiring.scenes else {}
+        self._predicted = {key: route.predicted_ns for key, route in routes.items()}
         self._running: list[object] = []
         self._setups: dict[tuple[str, str], tuple[Setup, int]] = {}  # And since when.
         self._tap_models(wiring)
-        self._tap_scenes(wiring)
-        ring.in_use = self._in_use
+        if wiring.scenes:
+            self._tap_scenes(wiring.scenes)
         self.notice_changes()
+
+    def let_go(self) -> None:
+        """Of the pipeline. The subscriptions end with it, as they hold nothing but the ring."""
+        self.notice_changes()
+        self._wiring = None
 
     def notice_changes(self) -> None:
         """An update, a swap to INT8 or a new `score`. Call it often."""
-        if (wiring := self._wiring()) is None:
+        if (wiring := self._wiring) is None:
             return
         lanes = wiring.pipeline.lanes.values()
         running: list[object] = [(id(lane.variant), lane.updates, lane.selection) for lane in lanes]
@@ -84,8 +89,9 @@ class Taps:
             )
         return setups
 
-    def _in_use(self) -> set[int]:
-        lanes = wiring.pipeline.lanes.values() if (wiring := self._wiring()) else ()
+    def stamps_in_use(self) -> set[int]:
+        """Of the frames that the models work on, or last did."""
+        lanes = wiring.pipeline.lanes.values() if (wiring := self._wiring) else ()
         frames = (slot.frame for lane in lanes for slot in lane.runner.slots)
         return {frame.stamp_ns for frame in frames}
 
@@ -94,40 +100,33 @@ class Taps:
         # Cameras that share a topic must not give the bag each frame twice.
         for name, intake in {self._images[i.config.name]: i for i in wiring.intakes}.items():
             if intake.config.source:
-                intake.feed.tap = partial(ring.add_frame, Topic(name, IMAGE))
+                intake.feed.offered.subscribe(partial(ring.add_frame, Topic(name, IMAGE)))
             else:
-                intake.tap = _images(ring, name)
-                intake.landed_tap = partial(ring.add_copy, Topic(name, IMAGE))
-        for (camera, model), outlet in wiring.outlets.items():
-            masks = not wiring.pipeline.lanes[model].model.task.has_boxes
-            outlet.tap = _results(ring, self._images[camera], masks)
+                intake.messages.subscribe(partial(_add_reading, ring, name))
+        for (camera, _), outlet in wiring.outlets.items():
+            outlet.messages.subscribe(partial(_add_result, ring, self._images[camera]))
 
-    def _tap_scenes(self, wiring: Wiring) -> None:
-        ring = self._ring
-        for camera, scene in wiring.scenes.items():
-            scene.publishers.tap = scene.robot.limit_tap = partial(
-                _output, ring, self._images[camera]
-            )
+    def _tap_scenes(self, scenes: "Scenes") -> None:
+        ring, cameras = self._ring, scenes.cameras
+        tf, static = (Topic(self._topic("", name), TF) for name in ("/tf", "/tf_static"))
+        scenes.robot.heard_tf.subscribe(_TransformTap(ring, tf, static).add)
+        scenes.robot.sent.subscribe(partial(_add_output, ring, ""))
+        for camera, scene in cameras.items():
+            scene.publishers.sent.subscribe(partial(_add_output, ring, self._images[camera]))
+            if name := scene.inputs.get("camera_info"):
+                scene.heard_info.subscribe(partial(_add_info, ring, name))
             if scene.config.calibration:
                 info = _calibration(scene.config.calibration, scene.config.rectified)
-                ring.add(Topic(self._topic(camera, "calibration"), CAMERA_INFO), info, True)
-        depths = {
-            s.inputs["depth"]: name for name, s in wiring.scenes.items() if "depth" in s.inputs
-        }
-        for depth, camera in depths.items():
-            wiring.scenes[camera].depth_tap = _images(ring, depth, self._images[camera])
-        for subscription in self._postprocess.subscriptions:
-            if type := _SCENE_INPUTS.get(subscription.msg_type.__name__):
-                topic = Topic(subscription.topic_name, type)
-                static = (
-                    type == TF and subscription.qos_profile.durability.name == "TRANSIENT_LOCAL"
-                )
-                record = _static if static else _changing
-                subscription.callback = record(ring, topic, subscription.callback)
+                _add_info(ring, self._topic(camera, "calibration"), info)
+        depths = {s.inputs["depth"]: name for name, s in cameras.items() if "depth" in s.inputs}
+        for name, camera in depths.items():
+            add = partial(_add_depth, ring, name, self._images[camera])
+            cameras[camera].heard_depth.subscribe(add)
 
     def _describe(self, wiring: Wiring, camera: CameraConfig) -> dict[str, Setup]:
         """By model. No address of a camera is among the settings."""
-        scene = wiring.scene_settings.get(camera.name)
+        scenes = wiring.scenes
+        scene = scenes.settings.get(camera.name) if scenes else None
         lanes = [
             lane
             for name, lane in wiring.pipeline.lanes.items()
@@ -140,9 +139,9 @@ class Taps:
             used, settings = {"model": lane}, {}
             if scene and scene.scene.track and lane.model.task.has_boxes:
                 settings = {"track": True, **asdict(scene.tracking), **asdict(scene.reuse)}
-            if scene and lane is lanes[0]:
+            if scenes and scene and lane is lanes[0]:
                 settings = asdict(scene.scene) | {"track": False} | settings
-                inputs = wiring.scenes[camera.name].inputs
+                inputs = scenes.cameras[camera.name].inputs
                 settings |= {f"{key}_topic": topic for key, topic in inputs.items()}
                 if settings.pop("calibration"):
                     settings["camera_info_topic"] = self._topic(camera.name, "calibration")
@@ -187,7 +186,7 @@ def _model_file(wiring: Wiring, lane: Lane) -> str:
     return os.path.abspath(os.path.join(os.path.expanduser(folder), os.path.expanduser(name)))
 
 
-def _calibration(file: str, rectified: bool) -> bytes:
+def _calibration(file: str, rectified: bool) -> CameraInfo:
     """As the message that it stands in for, which any player of the bag can use."""
     from amr_trt.scene.lens import read_calibration
 
@@ -195,22 +194,32 @@ def _calibration(file: str, rectified: bool) -> bytes:
     message = CameraInfo(width=info.width, height=info.height, d=info.d)
     message.distortion_model = info.distortion_model
     message.k, message.p = (*info.k, *[0.0] * 9)[:9], info.p or [0.0] * 12
-    return bytes(serialize_message(message))
+    return message
 
 
-def _images(ring: Ring, name: str, camera: str = "") -> Callable[[bytes, bool], None]:
-    raw, packed = Topic(name, IMAGE), Topic(name, COMPRESSED_IMAGE)
-    return lambda message, compressed: ring.add_image(
-        packed if compressed else raw, message, camera
-    )
+def _add_reading(
+    ring: Ring, name: str, message: bytes | memoryview, type: str, arrived_ns: int
+) -> None:
+    if isinstance(message, memoryview):
+        ring.add_copy(Topic(name, type), message, arrived_ns)
+    else:
+        ring.add_image(Topic(name, type), message)
 
 
-def _results(ring: Ring, camera: str, masks: bool) -> Callable[[str, bytes], None]:
-    type = IMAGE if masks else DETECTIONS
-    return lambda name, message: ring.add_result(Topic(name, type), message, camera, masks)
+def _add_depth(ring: Ring, name: str, camera: str, message: bytes, type: str) -> None:
+    ring.add_image(Topic(name, type), message, camera)
 
 
-def _output(ring: Ring, camera: str, publisher: Any, message: Any) -> None:
+def _add_info(ring: Ring, name: str, message: CameraInfo) -> None:
+    ring.add(Topic(name, CAMERA_INFO), serialize_message(message), latched=True)
+
+
+def _add_result(ring: Ring, camera: str, topic: ResultTopic, name: str, message: bytes) -> None:
+    """A costly one, such as a mask, is kept only with its frame."""
+    ring.add_result(Topic(name, topic.type), message, camera, topic.costly)
+
+
+def _add_output(ring: Ring, camera: str, publisher: Publisher, message: Any) -> None:
     kind = publisher.msg_type
     topic = Topic(publisher.topic_name, f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}")
     data = message if isinstance(message, bytes) else serialize_message(message)
@@ -220,31 +229,27 @@ def _output(ring: Ring, camera: str, publisher: Any, message: Any) -> None:
         ring.add(topic, data)
 
 
-def _changing(ring: Ring, topic: Topic, callback: Callable[[Any], None]) -> Callable[[Any], None]:
-    def receive(message: Any) -> None:
-        callback(message)
-        ring.add(topic, serialize_message(message), latched=topic.type == CAMERA_INFO)
+class _TransformTap:
+    """Each static message holds every frame so far, since a player latches only its last ones."""
 
-    return receive
+    def __init__(self, ring: Ring, changing: Topic, static: Topic) -> None:
+        self._ring, self._changing, self._static = ring, changing, static
+        self._frames: dict[str, Any] = {}
 
+    def add(self, static: bool, message: Any) -> None:
+        if not static:
+            self._ring.add(self._changing, serialize_message(message))
+        elif [transform for transform in message.transforms if self._is_news(transform)]:
+            whole = type(message)(transforms=[*self._frames.values()])
+            self._ring.add(self._static, serialize_message(whole), latched=True)
 
-def _static(ring: Ring, topic: Topic, callback: Callable[[Any], None]) -> Callable[[Any], None]:
-    """Each message holds every frame so far, since a player latches only its last ones."""
-    frames: dict[str, Any] = {}
-
-    def receive(message: Any) -> None:
-        callback(message)
-        changed = False
-        for new in message.transforms:
-            old = frames.pop(new.child_frame_id, None)
-            changed |= not old or (old.header.frame_id, old.transform) != (
-                new.header.frame_id,
-                new.transform,
-            )
-            frames[new.child_frame_id] = new
-            if len(frames) > _MOST_STATIC:
-                del frames[next(iter(frames))]
-        if changed:
-            ring.add(topic, serialize_message(type(message)(transforms=[*frames.values()])), True)
-
-    return receive
+    def _is_news(self, new: Any) -> bool:
+        """It is remembered either way."""
+        old = self._frames.pop(new.child_frame_id, None)
+        self._frames[new.child_frame_id] = new
+        if len(self._frames) > _MOST_STATIC:
+            del self._frames[next(iter(self._frames))]
+        return not old or (old.header.frame_id, old.transform) != (
+            new.header.frame_id,
+            new.transform,
+        )

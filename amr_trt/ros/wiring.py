@@ -1,96 +1,71 @@
-"""A pipeline with its topics attached. It exists while any of the nodes is configured."""
+"""The order in which the three nodes open, start, stop and close around one pipeline."""
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
-
-from rclpy.node import Node
+from typing import NamedTuple
 
 from amr_trt.core.backend import Stages
 from amr_trt.core.errors import FrameError
 from amr_trt.core.frame import Frame
-from amr_trt.core.results import Result, Selection
-from amr_trt.model.description import Model
 from amr_trt.pipeline.config import PipelineConfig
-from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.scheduler import Listener
 from amr_trt.pipeline.startup import Startup
-from amr_trt.pipeline.update.updater import Updater
-from amr_trt.ros.intake import Intake
-from amr_trt.ros.logs import Problems
-from amr_trt.ros.outlet import Outlet
+from amr_trt.ros.inference import InferenceNode
+from amr_trt.ros.postprocess import PostprocessNode
+from amr_trt.ros.preprocess import PreprocessNode
 from amr_trt.ros.scene.settings import SceneSettings
 
-if TYPE_CHECKING:
-    from amr_trt.ros.scene.camera import SceneTopics
-    from amr_trt.ros.scene.robot import RobotTopics
-    from amr_trt.ros.scene.route import SceneRoute
 
-
-class _RobotPipeline(Pipeline):
-    takes_refused_models = False
-
-    @property
-    def topics_fill_buffers(self) -> bool:
-        """Pixels that follow a header are aligned to only 4 bytes. Users' kernels may need more."""
-        return not self._stages
+class StageNodes(NamedTuple):
+    preprocess: PreprocessNode
+    inference: InferenceNode
+    postprocess: PostprocessNode
 
 
 class Wiring:
+    """It exists while any of the nodes is configured.
+
+    Once closed, nothing of it may be in a reference cycle: `amr-trt run` freezes the collector's
+    view of the first one, and would never free that.
+    """
+
     def __init__(
         self,
+        nodes: StageNodes,
         config: PipelineConfig,
-        nodes: tuple[Node, Node, Node],
-        stages: Stages,
-        fault: Callable[[BaseException], None],
-        startup: Startup,
         scenes: Mapping[str, SceneSettings],
+        stages: Stages,
+        startup: Startup,
+        fault: Callable[[BaseException], None],
     ) -> None:
         preprocess, inference, postprocess = nodes
-        self.failures = Problems(inference)
-        self.scene_settings = scenes
         self.running = False
         self.runs = 0
-        with ExitStack() as stack:
-            listener = Listener(self._publish, self._failure, fault)
-            self.pipeline = stack.enter_context(_RobotPipeline(config, listener, stages, startup))
-            self.outlets: dict[tuple[str, str], Outlet] = {}
-            for model, lane in self.pipeline.lanes.items():
-                for camera in (route.camera.name for route in lane.routes):
-                    outlet = Outlet(postprocess, camera, model, lane.model.task)
-                    self.outlets[camera, model] = outlet
-                    stack.callback(outlet.close)
-            self.intakes = [Intake(preprocess, camera, self.pipeline) for camera in config.cameras]
-            self.scenes: dict[str, SceneTopics] = {}
-            self.scene_routes: dict[tuple[str, str], SceneRoute] = {}
-            self._robot: RobotTopics | None = None
-            if scenes:
-                from amr_trt.ros.scene.scenes import open_scenes
 
-                self._robot, self.scenes, self.scene_routes = open_scenes(
-                    stack, postprocess, scenes, self.pipeline, self.intakes, self.outlets
-                )
-            self._targets: dict[tuple[str, str], Outlet | SceneRoute] = {
-                **self.outlets,
-                **self.scene_routes,
-            }
-            self.updater: Updater | None = None
-            if config.model_folder:
-                people = {camera: one.scene.people_classes for camera, one in scenes.items()}
-                self.updater = Updater(self.pipeline, startup.is_hot, self.check, people)
-                stack.callback(self.updater.close)
+        def failure(frame: Frame, camera: str, model: str, error: FrameError) -> None:
+            topic = postprocess.outlets[camera, model].topic
+            inference.failures.add(f"No result on {topic}: {error}")
+
+        with ExitStack() as stack:
+            listener = Listener(postprocess.publish, failure, fault)
+            self.pipeline = inference.open(stack, config, listener, stages, startup)
+            self.intakes = preprocess.open(stack, self.pipeline)
+            self.feeds = {intake.config.name: intake.feed for intake in self.intakes}
+            postprocess.open(stack, self.pipeline, self.feeds, scenes)
+            self.outlets, self.scenes = postprocess.outlets, postprocess.scenes
+            people = {camera: one.scene.people_classes for camera, one in scenes.items()}
+            inference.open_updates(stack, startup.is_hot, postprocess.approve, people)
             for intake in self.intakes:  # Even if `run` was cut short, none may fill freed memory.
                 stack.callback(intake.stop)
-            stack.callback(self.run, False)
-            self.close = stack.pop_all().close
+            self._stack = stack.pop_all()
 
     def run(self, wanted: bool) -> None:
         """Once this has stopped it, nothing more is published."""
         if wanted and not self.running:
             self.runs += 1
-            for topics in self.scenes.values():
-                topics.start()
-            self.pipeline.scheduler.accept()
+            if self.scenes:
+                self.scenes.start()
+            self.pipeline.scheduler.accept(self.scenes.stand_ins if self.scenes else None)
             for intake in self.intakes:
                 intake.start()
         elif self.running and not wanted:
@@ -98,20 +73,10 @@ class Wiring:
             for intake in self.intakes:
                 intake.stop()
             self.pipeline.scheduler.stop()
-            for topics in self.scenes.values():
-                topics.stop()
-            if self._robot:
-                self._robot.worker.pause()
+            if self.scenes:
+                self.scenes.stop()
         self.running = wanted
 
-    def check(self, name: str, model: Model, selection: Selection) -> None:
-        """Whether the scenes that the model of that `name` feeds can work with these."""
-        for (_, fed_by), route in self.scene_routes.items():
-            if fed_by == name:
-                route.check(model, selection)
-
-    def _publish(self, result: Result) -> None:
-        self._targets[result.camera, result.model].publish(result)
-
-    def _failure(self, frame: Frame, camera: str, model: str, error: FrameError) -> None:
-        self.failures.add(f"No result on {self.outlets[camera, model].topic}: {error}")
+    def close(self) -> None:
+        with self._stack:
+            self.run(False)

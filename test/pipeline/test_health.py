@@ -43,13 +43,13 @@ class Stage:
 
 
 class Bench:
-    def __init__(self, model, cameras, models, stages):
+    def __init__(self, model, cameras, models, stages, sight, loops):
         cameras = tuple(CameraConfig(**camera) for camera in cameras)
         models = tuple(ModelConfig(model=model, **each) for each in models)
         self.pipeline = Recording(PipelineConfig(cameras, models, "cpu"), stages)
         self.scheduler, self.clocks = self.pipeline.scheduler, Clocks()
-        self.feeds = {camera.name: Feed(camera.name, self.scheduler) for camera in cameras}
-        self.monitor = Monitor(self.pipeline, self.feeds, self.clocks)
+        self.feeds = {c.name: Feed(c.name, self.scheduler, loops=loops) for c in cameras}
+        self.monitor = Monitor(self.pipeline, self.feeds, self.clocks, {"": sight} if sight else {})
         self.steady_s, self.stamp_ns, self.simulated, self.drains = 0.0, 10**12, False, True
         self.run(0.1, None)
         assert not self.health.seeing and self.states() == {State.STARTING}
@@ -94,8 +94,8 @@ class Bench:
 def bench(tmp_path):
     made = []
 
-    def make(cameras=({},), models=({},), stages=None):
-        made.append(Bench(tiny_yolox(tmp_path), cameras, models, stages))
+    def make(cameras=({},), models=({},), stages=None, sight=None, loops=False):
+        made.append(Bench(tiny_yolox(tmp_path), cameras, models, stages, sight, loops))
         return made[-1]
 
     yield make
@@ -144,14 +144,13 @@ def test_a_ring_of_old_buffers_is_frozen_unless_it_is_a_file(bench):
     assert rig.run(3, lambda: rig.send(next(ring))).keys() == {Fault.FROZEN}
     rig.run(1)
     assert rig.health.seeing
-    rig.feeds[""].loops = True
-    rig.monitor.restart()
+    rig = bench(loops=True)
     assert rig.run(8, lambda: rig.send(next(ring))) == {}
 
 
 def test_a_scene_can_explain_a_blank_picture_and_no_other(bench):
-    rig, wall, word = bench(), np.full_like(ROOM, 90), [True]
-    rig.feeds[""].scene = lambda: word[0]
+    wall, word = np.full_like(ROOM, 90), [True]
+    rig = bench(sight=lambda: word[0])
     for picture in (wall, wall * 0):
         assert rig.run(5, lambda: rig.send(picture)) == {}  # noqa: B023
     word[0] = Problem(Fault.NO_VIEW, "Nothing is in view.")
@@ -163,8 +162,8 @@ def test_a_scene_can_explain_a_blank_picture_and_no_other(bench):
 
 
 def test_a_scenes_problem_degrades_and_then_blinds_under_its_own_name(bench):
-    rig, word = bench(), [True]
-    rig.feeds[""].scene = lambda: word[0]
+    word = [True]
+    rig = bench(sight=lambda: word[0])
     rig.run(0.1)
     word[0] = Problem(Fault.BAD_DEPTH, "Depth is frozen.")
     assert rig.run(1.8).keys() == {Fault.BAD_DEPTH} and rig.part("camera").state is State.DEGRADED

@@ -258,8 +258,9 @@ def test_thinned_frames_keep_the_seconds_and_their_depth(robot, tmp_path, capsys
     assert len(frames) < 15 and frames[-1].stamp_ns - frames[0].stamp_ns > 3e9
     likeness, _ = replayed(path, capsys)
     assert likeness["reproduced"] and "can differ" in likeness["text"]
-    lines = map(json.loads, (tmp_path / "out/detections.jsonl").read_text().splitlines())
-    assert all("obstacles" in line and "problems" not in line for line in [*lines][:-1])
+    lines = [*map(json.loads, (tmp_path / "out/detections.jsonl").read_text().splitlines())]
+    assert len(lines) > 1
+    assert all("obstacles" in line and "problems" not in line for line in lines[:-1])
 
 
 def test_when_off_none_of_it_is_loaded(tmp_path):

@@ -13,7 +13,7 @@ from sensor_msgs.msg import Image
 
 from amr_trt import Perception
 from amr_trt.bench.agreement import unmatched
-from amr_trt.ros import intake
+from amr_trt.ros import preprocess
 from amr_trt.ros.middleware.take import Taker
 from support.models import LEVEL, tiny_yolox
 from support.robot import found_in, image_message
@@ -113,7 +113,7 @@ def test_a_flood_needs_no_copy_mixes_up_no_frames_and_loses_no_buffer(
 
 
 def test_a_huge_message_pins_no_memory_until_it_proves_an_image(robot, tmp_path, monkeypatch):
-    monkeypatch.setattr(intake, "_MOST_PINNED", 1000)
+    monkeypatch.setattr(preprocess, "_MOST_PINNED", 1000)
     camera = robot.camera()
     with nodes(robot, tiny_yolox(tmp_path), "cpu") as wiring:
         pool, feed = wiring.pipeline.scheduler.pool, wiring.intakes[0].feed

@@ -19,6 +19,7 @@ from amr_trt.power.sensors import BoardSample
 from amr_trt.ros.telemetry import pipeline, watchdog
 from amr_trt.ros.telemetry.endpoint import PREFIX, Page, serving
 from support.checkout import ROOT
+from support.isolation import free_port
 from support.models import manifest
 from support.networks import chain
 from support.pipelines import as_variant
@@ -28,11 +29,6 @@ from support.watchdog import Guard
 HOME = "127.0.0.1"
 ODD = 'a"b\\c} 7\nup{x="é'
 GREY = np.full((64, 64, 3), 101, np.uint8)
-
-
-def free_port():
-    with socket.create_server((HOME, 0)) as server:
-        return server.getsockname()[1]
 
 
 def listening(pid):

@@ -1,5 +1,8 @@
 """Whether a camera's frames show the world as it is now."""
 
+from collections.abc import Callable
+from typing import Literal
+
 from amr_trt.core.checks import BLANK, LONGEST_LOOP, REPEATING, Inspector, judge_age
 from amr_trt.core.frame import Frame
 from amr_trt.core.health import Fault, Problem, State
@@ -13,12 +16,17 @@ _UNSTAMPED = Problem(
     Fault.OLD_STAMPS, "Its stamps are 0. Have its driver set them, or set `max_age_s` to 0."
 )
 
+# A scene's word on its camera: None before the first result, True while it sees, else why not.
+Sight = Callable[[], Problem | Literal[True] | None]
+
 
 class CameraWatch:
-    """Made anew whenever the camera starts."""
+    """Made anew whenever the camera starts. It has a `sight` if its scene measures something."""
 
-    def __init__(self, config: CameraConfig, feed: Feed, clocks: Clocks) -> None:
-        self._config, self._feed, self._clocks = config, feed, clocks
+    def __init__(
+        self, config: CameraConfig, feed: Feed, clocks: Clocks, sight: Sight | None
+    ) -> None:
+        self._config, self._feed, self._clocks, self._sight = config, feed, clocks, sight
         self._received, self._malformed, self._backward = (
             Counter(count, clocks.world_s, config.timeout_s)
             for count in (feed.received, feed.malformed, feed.backward)
@@ -65,7 +73,7 @@ class CameraWatch:
         config, picture = self._config, self._picture
         lasted_s = self._sampled_s - self._picture_from_s
         # Depth or a remembered obstacle can explain a blank picture: a docked robot must leave.
-        explained = picture and picture.fault in BLANK and self._feed.scene and scene is FINE
+        explained = picture and picture.fault in BLANK and self._sight and scene is FINE
         if picture and not explained and lasted_s >= (config.covered_s or config.timeout_s):
             return picture
         if self._repeated_s is not None and self._repeated_s >= config.frozen_s:
@@ -73,7 +81,7 @@ class CameraWatch:
         return None
 
     def _judge_scene(self) -> Condition:
-        problem, now_s = self._feed.scene and self._feed.scene(), self._clocks.world_s
+        problem, now_s = self._sight and self._sight(), self._clocks.world_s
         if not isinstance(problem, Problem):
             self._whole_s, self._was_whole = now_s, self._was_whole or problem is not None
             return FINE

@@ -16,7 +16,7 @@ _WHY = b"amr-trt stood still for too long, so the GPU or a stage hangs. Start ag
 log = logging.getLogger(__name__)
 
 
-class _Event(ctypes.Structure):
+class _SigEvent(ctypes.Structure):
     """Linux's `sigevent`, which is 64 bytes."""
 
     _fields_ = (
@@ -35,7 +35,7 @@ class Deadman:
         self._timers: list[c_void_p] = []
         why = ctypes.cast(ctypes.c_char_p(_WHY), c_void_p).value
         for function, argument in (libc.warnx, why), (libc._exit, exit_code):
-            event = _Event(argument, 0, _SIGEV_THREAD, ctypes.cast(function, c_void_p))
+            event = _SigEvent(argument, 0, _SIGEV_THREAD, ctypes.cast(function, c_void_p))
             if libc.timer_create(time.CLOCK_MONOTONIC, byref(event), byref(timer := c_void_p())):
                 cause = os.strerror(ctypes.get_errno())
                 log.warning("No timer (%s), so a hang with the GIL will not end us.", cause)

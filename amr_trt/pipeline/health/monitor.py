@@ -6,7 +6,7 @@ from amr_trt.core.errors import GpuFault
 from amr_trt.core.health import CAMERA, MODEL, Fault, Part, State
 from amr_trt.core.sensor import CameraConfig
 from amr_trt.pipeline.config import PipelineConfig
-from amr_trt.pipeline.health.camera import CameraWatch
+from amr_trt.pipeline.health.camera import CameraWatch, Sight
 from amr_trt.pipeline.health.feed import Feed
 from amr_trt.pipeline.health.timing import AWAITED, FINE, Clocks, Condition, Counter, worst
 from amr_trt.pipeline.pipeline import Pipeline
@@ -108,8 +108,14 @@ def _watched(counts: Counts) -> tuple[int, ...]:
 class Monitor:
     """For one thread, which ticks `clocks` and then calls `parts`, some ten times a second."""
 
-    def __init__(self, pipeline: Pipeline, feeds: Mapping[str, Feed], clocks: Clocks) -> None:
-        self._pipeline, self._feeds, self._clocks = pipeline, feeds, clocks
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        feeds: Mapping[str, Feed],
+        clocks: Clocks,
+        sights: Mapping[str, Sight],
+    ) -> None:
+        self._pipeline, self._feeds, self._clocks, self._sights = pipeline, feeds, clocks, sights
         self._hangs = Hangs()
         self._cameras: dict[str, CameraWatch] = {}
         self._routes: dict[Route, RouteWatch] = {}
@@ -147,7 +153,8 @@ class Monitor:
 
     def _judge_input(self, camera: CameraConfig) -> Condition:
         if camera.name not in self._cameras:
-            self._cameras[camera.name] = CameraWatch(camera, self._feeds[camera.name], self._clocks)
+            feed, sight = self._feeds[camera.name], self._sights.get(camera.name)
+            self._cameras[camera.name] = CameraWatch(camera, feed, self._clocks, sight)
         return self._cameras[camera.name].judge()
 
     def _judge_route(self, lane: Lane, route: Route, counts: Counts) -> Condition:

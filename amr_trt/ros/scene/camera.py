@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import Any, Literal
+from functools import partial
+from typing import Literal
 
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
@@ -11,64 +12,19 @@ from sensor_msgs.msg import CameraInfo
 
 from amr_trt.core.errors import FrameError
 from amr_trt.core.health import Fault, Problem
+from amr_trt.core.observers import Observers
 from amr_trt.ros.logs import Problems
-from amr_trt.ros.middleware.subscription import ImageSubscription
+from amr_trt.ros.middleware.subscription import SensorSubscription
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.scene.publishers import Publishers
 from amr_trt.ros.scene.robot import RobotTopics
 from amr_trt.scene.depth import Depth
-from amr_trt.scene.events import Calibration, DepthImage, Output
+from amr_trt.scene.events import Calibration, DepthImage, Output, Outputs
 from amr_trt.scene.messages import camera_info
-from amr_trt.scene.records import Outputs
 from amr_trt.sensors.camera.messages import COMPRESSED_IMAGE, unpack_depth
+from amr_trt.sensors.camera.sensor import CameraSensor
 
 _RETRY_S = 0.5
-
-
-class InfoSubscription:
-    """Best effort matches every publisher. But it misses a latched message, and DDS can lose each
-    one behind its large image. So until one has come, we also subscribe as the publisher offers.
-    """
-
-    def __init__(self, node: Node, name: str, receive: Callable[[CameraInfo], None]) -> None:
-        self._node, self._name, self._receive = node, name, receive
-        self._heard = False
-        self._usual = node.create_subscription(
-            CameraInfo, name, self._hear, qos_profile_sensor_data
-        )
-        self._matched: Any = None
-        self.topic: str = self._usual.topic_name
-        steady = Clock(clock_type=ClockType.STEADY_TIME)
-        self._timer = node.create_timer(_RETRY_S, self._retry, clock=steady)
-
-    def close(self) -> None:
-        self._node.destroy_timer(self._timer)
-        self._unmatch()
-        self._node.destroy_subscription(self._usual)
-
-    def _hear(self, message: CameraInfo) -> None:
-        self._heard = True
-        self._receive(message)
-
-    def _retry(self) -> None:
-        if self._heard:
-            self._timer.cancel()
-            self._unmatch()
-        elif self._matched is None:
-            offers = [p.qos_profile for p in self._node.get_publishers_info_by_topic(self.topic)]
-            if {offer.reliability for offer in offers} == {ReliabilityPolicy.RELIABLE}:
-                qos = QoSProfile(depth=1)
-                if {offer.durability for offer in offers} == {DurabilityPolicy.TRANSIENT_LOCAL}:
-                    qos.durability = DurabilityPolicy.TRANSIENT_LOCAL
-                # Not `_hear` itself, since the recorder may have wrapped it.
-                self._matched = self._node.create_subscription(
-                    CameraInfo, self._name, lambda message: self._usual.callback(message), qos
-                )
-
-    def _unmatch(self) -> None:
-        if self._matched is not None:
-            self._node.destroy_subscription(self._matched)
-            self._matched = None
 
 
 class SceneTopics:
@@ -86,24 +42,20 @@ class SceneTopics:
         self.config = config = robot.perceiver.scene(camera).config
         self.problems = Problems(node)
         self.inputs: dict[str, str] = {}  # The topics that it reads, resolved.
-        self.depth_tap: Callable[[bytes, bool], None] | None = None
-        self._depth: ImageSubscription | None = None
+        self.heard_info: Observers[[CameraInfo]] = Observers()
+        self.heard_depth: Observers[[bytes, str]] = Observers()  # With the message's type.
+        self._depth: SensorSubscription | None = None
         self._refusal: Problem | None = None
         self._stack = ExitStack()
         self.publishers = Publishers(node, camera, config)
         self._stack.callback(self.publishers.close)
-        robot.perceiver.subscribe(self._publish)
+        self._stack.callback(robot.perceiver.outputs.subscribe(self._publish))
 
         measures = config.free_space or config.places_objects
         follows = bool(config.odom_frame) and (config.track or config.detections_3d)
         if (measures or follows) and not config.calibration:
-            info = InfoSubscription(
-                node,
-                info_topic or topic_name(camera, "camera_info"),
-                lambda message: robot.worker.post(
-                    camera, Calibration(camera, camera_info(message))
-                ),
-            )
+            topic = info_topic or topic_name(camera, "camera_info")
+            info = InfoSubscription(node, topic, self._receive_info)
             self._stack.callback(info.close)
             self.inputs["camera_info"] = info.topic
         if follows or config.remembers or (measures and not config.camera_xyz_m):
@@ -116,7 +68,9 @@ class SceneTopics:
             robot.serve_memory()
         if config.depth and config.places_objects:
             topic = depth_topic or topic_name(camera, "depth")
-            self._depth = ImageSubscription(node, topic, self._receive, lambda: None, robot.fault)
+            self._depth = SensorSubscription(
+                node, topic, self._receive_depth, lambda: None, robot.fault, sensor=CameraSensor
+            )
             self.inputs["depth"] = self._depth.topic
 
     @property
@@ -138,18 +92,21 @@ class SceneTopics:
 
     def close(self) -> None:
         self.stop()
+        self._depth = None  # It calls this object, and the two would keep each other alive.
         self._stack.close()
 
-    def _receive(self, message: bytes, type: str, arrived_ns: int) -> None:
-        compressed = type == COMPRESSED_IMAGE
+    def _receive_info(self, message: CameraInfo) -> None:
+        self.robot.worker.post(self._camera, Calibration(self._camera, camera_info(message)))
+        self.heard_info.notify(message)
+
+    def _receive_depth(self, message: bytes, type: str, arrived_ns: int) -> None:
         depth: Depth | str
         try:
-            depth = Depth(*unpack_depth(message, compressed))
+            depth = Depth(*unpack_depth(message, type == COMPRESSED_IMAGE))
         except FrameError as error:
             depth = f"Dropped depth: {error}"
         self.robot.worker.post(self._camera, DepthImage(self._camera, depth))
-        if self.depth_tap:
-            self.depth_tap(message, compressed)
+        self.heard_depth.notify(message, type)
 
     def _publish(self, outputs: Output) -> None:
         if not isinstance(outputs, Outputs) or outputs.camera != self._camera:
@@ -175,3 +132,48 @@ class SceneTopics:
         for key, topic in self.inputs.items():
             text = text.replace(f"Remap `{key}`", f"Remap `{key}` (now {topic})")
         return f"{text} {self.robot.tf_silence()}".rstrip() if "TF does not join" in text else text
+
+
+class InfoSubscription:
+    """Best effort matches every publisher. But it misses a latched message, and DDS can lose each
+    one behind its large image. So until one has come, we also subscribe as the publisher offers.
+    """
+
+    def __init__(self, node: Node, name: str, receive: Callable[[CameraInfo], None]) -> None:
+        self._node, self._name = node, name
+        self._heard = False
+        self._stack, self._matched = ExitStack(), ExitStack()
+        self._is_matched = False
+        hear = partial(self._hear, receive)
+        usual = node.create_subscription(CameraInfo, name, hear, qos_profile_sensor_data)
+        self._stack.callback(node.destroy_subscription, usual)
+        self._stack.push(self._matched)
+        self.topic: str = usual.topic_name
+        steady = Clock(clock_type=ClockType.STEADY_TIME)
+        self._timer = node.create_timer(_RETRY_S, partial(self._retry, hear), clock=steady)
+
+    def close(self) -> None:
+        if self._timer is not None:
+            self._node.destroy_timer(self._timer)
+            self._timer = None  # It calls this object, and the two would keep each other alive.
+        self._stack.close()
+
+    def _hear(self, receive: Callable[[CameraInfo], None], message: CameraInfo) -> None:
+        self._heard = True
+        receive(message)
+
+    def _retry(self, hear: Callable[[CameraInfo], None]) -> None:
+        if (timer := self._timer) is None:
+            return
+        if self._heard:
+            timer.cancel()
+            self._matched.close()
+        elif not self._is_matched:
+            offers = [p.qos_profile for p in self._node.get_publishers_info_by_topic(self.topic)]
+            if {offer.reliability for offer in offers} == {ReliabilityPolicy.RELIABLE}:
+                qos = QoSProfile(depth=1)
+                if {offer.durability for offer in offers} == {DurabilityPolicy.TRANSIENT_LOCAL}:
+                    qos.durability = DurabilityPolicy.TRANSIENT_LOCAL
+                matched = self._node.create_subscription(CameraInfo, self._name, hear, qos)
+                self._matched.callback(self._node.destroy_subscription, matched)
+                self._is_matched = True

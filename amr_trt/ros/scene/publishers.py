@@ -1,15 +1,17 @@
 """Where one camera's scene is published."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
 from nav_msgs.msg import OccupancyGrid
 from rclpy.node import Node
+from rclpy.publisher import Publisher
 from sensor_msgs.msg import LaserScan, PointCloud2
 from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
+from amr_trt.core.observers import Observers
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.scene.messages import (
     cloud_message,
@@ -20,7 +22,7 @@ from amr_trt.ros.scene.messages import (
     velocities_message,
 )
 from amr_trt.scene.config import SceneConfig
-from amr_trt.scene.records import Outputs
+from amr_trt.scene.events import Outputs
 
 _MARKERS_PERIOD_S = 0.2  # They are typed, and so take longer than all the rest.
 
@@ -46,7 +48,7 @@ class Publishers:
             if wanted
         }
         self._markers_due_s = 0.0
-        self.tap: Callable[[Any, Any], None] | None = None  # Gets a publisher and its message.
+        self.sent: Observers[[Publisher, Any]] = Observers()  # Each message but the markers.
 
     def publish(self, outputs: Outputs) -> None:
         """What stops the robot goes first."""
@@ -59,9 +61,8 @@ class Publishers:
             if monotonic() >= self._markers_due_s and markers.get_subscription_count():
                 self._markers_due_s = monotonic() + _MARKERS_PERIOD_S
                 markers.publish(markers_message(objects, outputs.stamp_ns))
-        if self.tap:
-            for publisher, message in sent:
-                self.tap(publisher, message)
+        for publisher, message in sent:
+            self.sent.notify(publisher, message)
 
     def close(self) -> None:
         for publisher in self._to.values():

@@ -10,11 +10,13 @@ from typing import Any
 
 from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
+from rclpy.publisher import Publisher
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 
 from amr_trt.core.errors import FrameError
+from amr_trt.core.observers import Observers
 from amr_trt.ros.scene.messages import stamped, transform_message
 from amr_trt.ros.scene.worker import Worker
 from amr_trt.scene.messages import add_transforms
@@ -30,40 +32,6 @@ _LATCHED = partial(QoSProfile, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 log = logging.getLogger(__name__)
 
 
-def serve_memory(stack: ExitStack, node: Node, perceiver: Perceiver, worker: Worker) -> None:
-    def serve(kind: Any, name: str, answer: Callable[[Any, Any], Any]) -> None:
-        stack.callback(node.destroy_service, node.create_service(kind, name, answer))
-
-    def forget(operator: bool, request: Any, response: Any) -> Any:
-        side_m = getattr(request, "reset_distance", math.inf)
-        with worker.lock:
-            count = perceiver.forget(side_m, operator)
-        log.info("Forgot %d marks for %s.", count, "an operator" if operator else "a recovery")
-        if isinstance(response, Trigger.Response):
-            response.success, response.message = True, f"Forgot {count} marks."
-        return response
-
-    def leave_dock(request: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
-        with worker.lock:
-            response.success = bool(perceiver.suppose_dock())
-        response.message = (
-            "The dock is marked before the camera. Back away from it."
-            if response.success
-            else "No camera with odometry shows a blank picture, so nothing has changed."
-        )
-        return response
-
-    serve(Trigger, "obstacles/reset", partial(forget, True))
-    serve(Trigger, "obstacles/leave_dock", leave_dock)
-    # These are the types that Nav2's behaviour tree can call. With no Nav2, it has no recoveries.
-    with suppress(ImportError):
-        from nav2_msgs.srv import ClearCostmapAroundRobot, ClearEntireCostmap
-
-        serve(ClearEntireCostmap, "obstacles/forget", partial(forget, False))
-        serve(ClearCostmapAroundRobot, "obstacles/forget_around", partial(forget, False))
-        serve(ClearCostmapAroundRobot, "obstacles/reset_around", partial(forget, True))
-
-
 class RobotTopics:
     """Each topic is opened only when a camera asks for it. The node must be spun."""
 
@@ -74,14 +42,15 @@ class RobotTopics:
         self.worker = Worker(perceiver, fault)
         self._stack = ExitStack()
         self._lock = threading.Lock()
-        self._reads_tf = self._heard_tf = self._serves = False
+        self._reads_tf = self._tf_has_come = self._serves = False
         self._owners: dict[str, str] = {}
         self._frames: dict[str, Transform] = {}
         self._limits: list[str] = []  # Cameras.
         self._frames_out: Any = None
         self._limit_out: Any = None
         self._sent_percent = 100.0
-        self.limit_tap: Callable[[Any, Any], None] | None = None  # As `Publishers.tap`.
+        self.sent: Observers[[Publisher, Any]] = Observers()  # Each speed limit.
+        self.heard_tf: Observers[[bool, TFMessage]] = Observers()  # With whether it is static.
 
     def now_ns(self) -> int:
         return int(self._node.get_clock().now().nanoseconds)
@@ -96,7 +65,7 @@ class RobotTopics:
 
     def tf_silence(self) -> str:
         """Empty once anything has come."""
-        if self._heard_tf:
+        if self._tf_has_come:
             return ""
         topic = self._node.resolve_topic_name("/tf")
         return f"Nothing has come on {topic}. For TF in a namespace, launch with `tf:=tf`."
@@ -125,7 +94,7 @@ class RobotTopics:
     def serve_memory(self) -> None:
         if not self._serves:
             self._serves = True
-            serve_memory(self._stack, self._node, self.perceiver, self.worker)
+            _serve_memory(self._stack, self._node, self.perceiver, self.worker)
 
     def add_limit(self, camera: str) -> None:
         """The last message wins, so the cameras' limits go out as one: the lowest."""
@@ -163,14 +132,48 @@ class RobotTopics:
                 message = self._limit_out.msg_type(percentage=True)
                 message.speed_limit = float(self._sent_percent)
                 self._limit_out.publish(stamped(message, self.now_ns(), ""))
-                if self.limit_tap:
-                    self.limit_tap(self._limit_out, message)
+                self.sent.notify(self._limit_out, message)
 
     def _receive(self, static: bool, message: TFMessage) -> None:
-        self._heard_tf |= not static
+        self._tf_has_come |= not static
         add_transforms(self.perceiver.transforms, message, static)
+        self.heard_tf.notify(static, message)
 
     def _publisher(self, kind: Any, topic: str, qos: QoSProfile | int) -> Any:
         publisher = self._node.create_publisher(kind, topic, qos)
         self._stack.callback(self._node.destroy_publisher, publisher)
         return publisher
+
+
+def _serve_memory(stack: ExitStack, node: Node, perceiver: Perceiver, worker: Worker) -> None:
+    def serve(kind: Any, name: str, answer: Callable[[Any, Any], Any]) -> None:
+        stack.callback(node.destroy_service, node.create_service(kind, name, answer))
+
+    def forget(operator: bool, request: Any, response: Any) -> Any:
+        side_m = getattr(request, "reset_distance", math.inf)
+        with worker.lock:
+            count = perceiver.forget(side_m, operator)
+        log.info("Forgot %d marks for %s.", count, "an operator" if operator else "a recovery")
+        if isinstance(response, Trigger.Response):
+            response.success, response.message = True, f"Forgot {count} marks."
+        return response
+
+    def leave_dock(request: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        with worker.lock:
+            response.success = bool(perceiver.suppose_dock())
+        response.message = (
+            "The dock is marked before the camera. Back away from it."
+            if response.success
+            else "No camera with odometry shows a blank picture, so nothing has changed."
+        )
+        return response
+
+    serve(Trigger, "obstacles/reset", partial(forget, True))
+    serve(Trigger, "obstacles/leave_dock", leave_dock)
+    # These are the types that Nav2's behaviour tree can call. With no Nav2, it has no recoveries.
+    with suppress(ImportError):
+        from nav2_msgs.srv import ClearCostmapAroundRobot, ClearEntireCostmap
+
+        serve(ClearEntireCostmap, "obstacles/forget", partial(forget, False))
+        serve(ClearCostmapAroundRobot, "obstacles/forget_around", partial(forget, False))
+        serve(ClearCostmapAroundRobot, "obstacles/reset_around", partial(forget, True))

@@ -64,7 +64,7 @@ def _check_topics(topics: dict[str, str], scene: SceneConfig) -> None:
 
 def _try(scene: SceneConfig, models: list[str]) -> None:
     try:
-        import_module("amr_trt.ros.scene.scenes")
+        import_module("amr_trt.ros.scene.camera")
         if scene.speed_limit:
             import_module("nav2_msgs.msg")
         from amr_trt.scene.scene import Scene

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
-from time import monotonic
+from functools import partial
+from time import monotonic, monotonic_ns
 
+from diagnostic_msgs.msg import DiagnosticArray
 from prometheus_client import Histogram
 from prometheus_client.metrics_core import Metric
 
 from amr_trt.core.health import Fault, Health
-from amr_trt.pipeline.routes import Route
+from amr_trt.core.results import Result
 from amr_trt.pipeline.update.state import file_of
 from amr_trt.ros.telemetry.endpoint import COUNTER, FRESH_S, GAUGE, HISTOGRAM, Page, Table
 from amr_trt.ros.wiring import Wiring
@@ -27,11 +29,13 @@ METRICS: Table = {
     "part_state": (GAUGE, "1 for the state that a camera or a model is in."),
 }
 
+_Histograms = dict[tuple[str, str], Histogram]  # By camera and model.
+
 
 class PipelineMetrics:
     def __init__(self, namespace: str) -> None:
         self._namespace = namespace
-        self._watched: tuple[Wiring, dict[Route, Histogram], dict[str, str]] | None = None
+        self._watched: tuple[Wiring, _Histograms, dict[str, str]] | None = None
         self._health: tuple[Health, float] | None = None
 
     def watch(self, wiring: Wiring | None) -> None:
@@ -40,16 +44,14 @@ class PipelineMetrics:
         if wiring:
             buckets = [ms / 1000 for ms in _BUCKETS_MS]
             histograms = {
-                route: Histogram("latency", "", buckets=buckets, registry=None)
-                for lane in wiring.pipeline.scheduler.lanes
-                for route in lane.routes
+                names: Histogram("latency", "", buckets=buckets, registry=None)
+                for names in wiring.outlets
             }
-            for route, histogram in histograms.items():
-                route.observe_latency_s = histogram.observe
+            wiring.pipeline.scheduler.results.subscribe(partial(_observe_latency, histograms))
             about = wiring.pipeline.describe()
             self._watched = wiring, histograms, {k: str(about[k]) for k in ("device", "runtime")}
 
-    def hear(self, health: Health) -> None:
+    def hear(self, health: Health, message: DiagnosticArray) -> None:
         self._health = health, monotonic()
 
     def collect(self) -> Iterable[Metric]:
@@ -62,6 +64,11 @@ class PipelineMetrics:
             _add_cameras(page, wiring)
             _add_models(page, wiring, histograms)
         return page.metrics.values()
+
+
+def _observe_latency(histograms: _Histograms, result: Result) -> None:
+    latency_ns = monotonic_ns() - result.frame.arrived_ns
+    histograms[result.camera, result.model].observe(latency_ns / 1e9)
 
 
 def _add_health(page: Page, health: Health) -> None:
@@ -81,7 +88,7 @@ def _add_cameras(page: Page, wiring: Wiring) -> None:
         page.add("camera_lost_frames", intake.lost, camera=camera)
 
 
-def _add_models(page: Page, wiring: Wiring, histograms: dict[Route, Histogram]) -> None:
+def _add_models(page: Page, wiring: Wiring, histograms: _Histograms) -> None:
     counts = wiring.pipeline.scheduler.counts()
     for lane in wiring.pipeline.scheduler.lanes:
         variant, model = lane.variant, lane.config.name  # Read once, as it can be swapped.
@@ -99,6 +106,6 @@ def _add_models(page: Page, wiring: Wiring, histograms: dict[Route, Histogram]) 
             page.add("truncated_results", outcomes.pop("truncated"), **labels)
             for outcome, count in outcomes.items():
                 page.add("frames", count, **labels, outcome=outcome)
-            for sample in next(iter(histograms[route].collect())).samples:
+            for sample in next(iter(histograms[route.camera.name, model].collect())).samples:
                 if (suffix := sample.name.removeprefix("latency")) != "_created":
                     page.add("latency_seconds", sample.value, suffix, **labels, **sample.labels)

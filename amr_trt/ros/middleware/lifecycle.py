@@ -1,0 +1,29 @@
+"""What rclpy's nodes keep to themselves: their lifecycle state, and the parameters given them."""
+
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from rclpy.node import Node
+from rclpy.parameter import Parameter
+
+
+class GuardedNode(LifecycleNode):
+    """A lifecycle node that tells its state, and refuses a transition that is not valid from it."""
+
+    @property
+    def state(self) -> str:
+        return str(self._state_machine.current_state[1])
+
+    def _LifecycleNodeMixin__change_state(self, transition_id: int) -> TransitionCallbackReturn:
+        """On an invalid transition rclpy raises, which ends the executor. It has no public hook."""
+        valid = {entry[0]: entry[1] for entry in self._state_machine.available_transitions}
+        if transition_id not in valid:
+            self.get_logger().warning(
+                f"Refused transition {transition_id}: the node is {self.state}, and from there "
+                f"can do {' or '.join(valid.values()) or 'nothing'}."
+            )
+            return TransitionCallbackReturn.FAILURE
+        return super()._LifecycleNodeMixin__change_state(transition_id)
+
+
+def given_parameters(node: Node) -> dict[str, Parameter]:
+    """From files, arguments and `parameter_overrides`, whether or not the node declares them."""
+    return dict(node._parameter_overrides)

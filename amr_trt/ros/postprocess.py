@@ -1,0 +1,198 @@
+"""The postprocess node: what is kept of a model's output, the topics of results, and their status.
+
+A model's own thread publishes its results. Where a camera has a scene, they go on to `ros/scene/`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from statistics import median
+from typing import TYPE_CHECKING, Any
+
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+
+from amr_trt.core.health import CAMERA, Health, Problem
+from amr_trt.core.observers import Observers
+from amr_trt.core.results import MAX_CANDIDATES, MAX_DETECTIONS, Result, Selection
+from amr_trt.core.task import ResultTopic, Task
+from amr_trt.model.description import Model
+from amr_trt.pipeline.config import SELECTION_OPTIONS, PipelineConfig
+from amr_trt.pipeline.health.feed import Feed
+from amr_trt.pipeline.pipeline import Pipeline
+from amr_trt.pipeline.routes import Counts, Lane, Route
+from amr_trt.ros.logs import Problems
+from amr_trt.ros.names import message_class, topic_name
+from amr_trt.ros.node import ERROR, SILENCE_S, WARN, Diagnosis, Move, StageNode
+from amr_trt.ros.overlay import Overlay
+from amr_trt.ros.parameters import Parameters, values_for
+from amr_trt.ros.scene.settings import SCENE_PARAMETERS, SceneSettings
+
+if TYPE_CHECKING:
+    from amr_trt.ros.scene.scenes import Scenes
+
+_LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+class PostprocessNode(StageNode):
+    stage = "postprocess"
+
+    def __init__(self, move: Move, **options: Any) -> None:
+        super().__init__(move, **options)
+        self.outlets: dict[tuple[str, str], Outlet] = {}  # By camera and model.
+        self.scenes: Scenes | None = None
+        self._pipeline: Pipeline | None = None
+        self._targets: dict[tuple[str, str], Callable[[Result], None]] = {}
+
+    def open(
+        self,
+        stack: ExitStack,
+        pipeline: Pipeline,
+        feeds: Mapping[str, Feed],
+        scenes: Mapping[str, SceneSettings],
+    ) -> None:
+        """`stack` closes the topics. `scenes` has only the cameras that turn one on."""
+        stack.callback(self._forget)
+        self._pipeline, overlays = pipeline, {}
+        for model, lane in pipeline.lanes.items():
+            for camera in (route.camera.name for route in lane.routes):
+                key, prefix, task = (camera, model), topic_name(camera, model), lane.model.task
+                self.outlets[key] = outlet = Outlet(self, prefix, task)
+                stack.callback(outlet.close)
+                overlays[key] = overlay = Overlay(self, prefix, task, outlet.problems)
+                stack.callback(overlay.close)
+                stack.callback(outlet.results.subscribe(overlay.show))
+        self._targets = {key: outlet.publish for key, outlet in self.outlets.items()}
+        if scenes:
+            from amr_trt.ros.scene.scenes import ResultsOut, Scenes  # This loads SciPy.
+
+            outs = {
+                key: ResultsOut(outlet.publish, overlays[key].kept)
+                for key, outlet in self.outlets.items()
+            }
+            self.scenes = Scenes(stack, self, scenes, pipeline, feeds, outs)
+            self._targets |= {key: route.publish for key, route in self.scenes.routes.items()}
+
+    def publish(self, result: Result) -> None:
+        """The scheduler calls this with every result."""
+        self._targets[result.camera, result.model](result)
+
+    def approve(self, name: str, model: Model, selection: Selection) -> None:
+        """Raises `UserError` if a scene that the model of that `name` feeds cannot use these."""
+        if self.scenes:
+            self.scenes.check(name, model, selection)
+
+    def select(self, wanted: Mapping[str, Mapping[str, Any]]) -> None:
+        """Each model's `score`, `iou` and `classes`, from its next frame. All apply, or none."""
+        assert self._pipeline
+        lanes = self._pipeline.lanes
+        with self._pipeline.selecting:
+            selections = {name: lanes[name].model.select(**wanted[name]) for name in lanes}
+            for name, selection in selections.items():
+                self.approve(name, lanes[name].model, selection)
+            for name, selection in selections.items():
+                lanes[name].selection = selection
+
+    def _examine(self, health: Health) -> Diagnosis:
+        assert self._pipeline
+        diagnosis, counts = Diagnosis(), self._pipeline.scheduler.counts()
+        for lane in self._pipeline.lanes.values():
+            for route in lane.routes:
+                self._examine_route(diagnosis, lane, route, counts[route])
+        required = {part.name for part in health.parts if part.kind == CAMERA and part.required}
+        for camera, topics in self.scenes.cameras.items() if self.scenes else ():
+            if topics.config.speed_limit:
+                key = f"{camera} speed_limit_percent".lstrip()
+                diagnosis.values[key] = round(topics.speed_percent, 1)
+            blindness = sight.reason if isinstance(sight := topics.sight(), Problem) else ""
+            level = ERROR if blindness and camera in required else WARN
+            diagnosis.add(level, blindness or topics.problems.recent)
+        return diagnosis
+
+    def _examine_route(
+        self, diagnosis: Diagnosis, lane: Lane, route: Route, counts: Counts
+    ) -> None:
+        outlet = self.outlets[key := (route.camera.name, lane.config.name)]
+        values: dict[str, float] = asdict(counts)
+        if latencies_ns := list(route.latencies_ns):
+            values["latency_p50_ms"] = round(median(latencies_ns) / 1e6, 3)
+            values["latency_max_ms"] = round(max(latencies_ns) / 1e6, 3)
+        scene = self.scenes.routes.get(key) if self.scenes else None
+        if scene and (ages_ns := list(scene.inference_ages_ns)):
+            values["inference_age_max_ms"] = round(max(ages_ns) / 1e6, 3)
+        diagnosis.values |= {f"{outlet.topic} {name}": value for name, value in values.items()}
+        diagnosis.add(WARN, outlet.problems.recent)
+        owed = counts.offered - counts.rate_limited - counts.reused
+        if self._is_stuck(outlet.topic, owed, counts.delivered):
+            alarm = (
+                f"Frames come in, but {outlet.topic} has had no result for {SILENCE_S:.0f} s "
+                f"({counts.late} late, {counts.failed} failed, {counts.replaced} replaced). "
+                "Check `deadline_ms`, and the load of higher priorities."
+            )
+            diagnosis.add(ERROR if route.camera.required and lane.config.required else WARN, alarm)
+            self._alarms.add(alarm)
+
+    def _forget(self) -> None:
+        self.outlets, self.scenes, self._pipeline, self._targets = {}, None, None, {}
+
+
+class PostprocessParameters(Parameters):
+    def __init__(
+        self,
+        node: Node,
+        origin: Callable[[str], str],
+        cameras: Sequence[str],
+        models: Sequence[str],
+    ) -> None:
+        super().__init__(node, origin)
+        self._models = models
+        self.declare(SELECTION_OPTIONS, models)
+        self.declare(SCENE_PARAMETERS, cameras)
+
+    def selections(self, values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        """By model. `values` are the node's, as they are or as they would be."""
+        return {name: values_for(name, SELECTION_OPTIONS, values) for name in self._models}
+
+    def scenes(self, config: PipelineConfig) -> dict[str, SceneSettings]:
+        """Of the cameras that have any part of one turned on."""
+        scenes = {c.name: SceneSettings.read(c, config, self.values) for c in config.cameras}
+        return {name: settings for name, settings in scenes.items() if settings.scene.enabled}
+
+
+class Outlet:
+    """Where one camera's results from one model are published, on its task's topics."""
+
+    def __init__(self, node: Node, prefix: str, task: Task) -> None:
+        self._node, self._prefix, self._task = node, prefix, task
+        self._publishers: list[Any] = []
+        # Reliable suits every subscriber, and at depth 1 a stalled one holds nothing back.
+        self._topics = [(topic, self._advertise(topic, 1)) for topic in task.topics]
+        for topic, message in task.latched(node.get_clock().now().nanoseconds).items():
+            self._advertise(topic, _LATCHED).publish(message)
+        self.topic: str = self._publishers[0].topic_name
+        self.problems = Problems(node)
+        # Once they are out: each message, with its topic's full name; each result, with its tracks.
+        self.messages: Observers[[ResultTopic, str, bytes]] = Observers()
+        self.results: Observers[[Result, Sequence[int]]] = Observers()
+
+    def publish(self, result: Result, ids: Sequence[int] = ()) -> None:
+        for topic, publisher in self._topics:
+            if not topic.costly or self.messages or publisher.get_subscription_count():
+                publisher.publish(message := self._task.pack(topic, result, ids))
+                if self.messages:
+                    self.messages.notify(topic, publisher.topic_name, message)
+        if result.detections.truncated:
+            self.problems.add(
+                f"{self.topic} has only the best of over {MAX_CANDIDATES} candidates or "
+                f"{MAX_DETECTIONS} detections. Raise `score`."
+            )
+        self.results.notify(result, ids)
+
+    def close(self) -> None:
+        for publisher in self._publishers:
+            self._node.destroy_publisher(publisher)
+
+    def _advertise(self, topic: ResultTopic, qos: QoSProfile | int) -> Any:
+        name = topic_name(self._prefix, topic.name)
+        self._publishers.append(self._node.create_publisher(message_class(topic.type), name, qos))
+        return self._publishers[-1]
