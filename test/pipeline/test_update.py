@@ -427,6 +427,7 @@ def test_the_tuned_route_that_is_reported_is_the_one_that_runs(settings, folder,
     assert build_all(tuned, (), None)["tuned"] == {"people": ROUTE}
 
 
+@pytest.mark.node
 def test_a_robot_that_never_builds_runs_from_a_built_folder(
     settings, folder, tmp_path, builds, monkeypatch, capsys
 ):
