@@ -91,6 +91,9 @@ class StoredScene:
         return scene
 
 
+# Writing.
+
+
 def mask_keys(masks: Sequence[Mask]) -> dict[str, Any]:
     return {"masks": {mask.name: _png(as_stored(mask).classes) for mask in masks}} if masks else {}
 
@@ -175,6 +178,9 @@ def _rounded_vector(values: Floats) -> list[float | None] | None:
 def _rounded(value: float) -> float | None:
     """JSON has no NaN. Adding 0 turns -0.0 into 0.0."""
     return round(value, 3) + 0.0 if math.isfinite(value) else None
+
+
+# Reading.
 
 
 def _masks(pngs: Mapping[str, str], labels: MaskLabels) -> list[Mask]:
