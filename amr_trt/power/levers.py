@@ -227,6 +227,3 @@ def _store_original(path: Path, original: Original | None) -> None:
         return
     with atomic_write(path) as file:
         file.write(json.dumps({"format_version": 1, **asdict(original)}).encode())
-
-
-load = read_original  # TEMPORARY
