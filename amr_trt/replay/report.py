@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -30,10 +30,6 @@ _NOTABLE_SCORE_CHANGE = 0.05
 def report(
     run: dict[str, Any], verdict: Verdict, comparison: Comparison, latencies_ms: Sequence[float]
 ) -> bytes:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    template = files("amr_trt.replay").joinpath("report.html.j2").read_text("utf-8")
     starts = np.unique(np.linspace(0, comparison.frames, _BARS, endpoint=False).astype(int))
     ends = np.append(starts[1:], comparison.frames)
 
@@ -43,7 +39,7 @@ def report(
 
     timeline = {name: means(values) for name, values in comparison.timeline.items()}
     found = timeline.pop("found")
-    page = environment.from_string(template).render(
+    page = _template().render(
         run=run,
         golden=comparison.golden and comparison.golden.about,
         verdict=verdict,
@@ -61,6 +57,15 @@ def report(
         counted=counted,
     )
     return page.encode(errors="replace")  # A file's name need not be UTF-8.
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    template = files("amr_trt.replay").joinpath("report.html.j2").read_text("utf-8")
+    return environment.from_string(template)
 
 
 def _moment(stamps_ns: Sequence[int], number: int) -> str:
