@@ -386,8 +386,10 @@ def builds(monkeypatch, tmp_path):
     def plan_for(request):
         model = request.model
         key = PlanKey(model.graph_sha256, request.precision, 0, "none", "none")
-        plan = CachedPlan(model.name, key, lambda _: built.append(model.name) or b"plan")
-        plan.route, plan.guard = ROUTE if "tuned" in model.labels else "", request.guard
+        plan = CachedPlan(
+            model.name, key, lambda _: built.append(model.name) or b"plan", guard=request.guard
+        )
+        plan.route = ROUTE if "tuned" in model.labels else ""
         return plan
 
     def open_with_a_plan(backend, request):
