@@ -216,31 +216,33 @@ class Scheduler:
                         if not hold_ns:
                             break
                     lane.wake.wait(hold_ns and hold_ns / 1e9)
-                job = lane.flying[0] if lane.flying else None
-            if job:
-                self._finish(lane, job)
+                flight = lane.flying[0] if lane.flying else None
+            if flight:
+                self._finish(lane, flight)
             self._start(lane)
 
     def _start(self, lane: Lane) -> None:
-        while job := self._take(lane):
-            slot, started, reused = job.slot, False, False
+        while flight := self._take(lane):
+            slot, started, reused = flight.slot, False, False
             try:
-                if job.route.held and (reused := self._stand_ins[job.route](job.shared.frame)):
+                if flight.route.held and (
+                    reused := self._stand_ins[flight.route](flight.shared.frame)
+                ):
                     continue
-                job.shared.put_in(slot, job.route.index, self.pool)
-                job.variant.runner.submit(slot)
+                flight.shared.put_in(slot, flight.route.index, self.pool)
+                flight.variant.runner.submit(slot)
                 started = True
             except Exception as error:
-                self._report(lane, job, error)
+                self._report(lane, flight, error)
             finally:
                 with self._lock:
                     lane.submitting = None
                     if started:
-                        lane.flying.append(job)
+                        lane.flying.append(flight)
                     else:
-                        job.route.counts.reused += reused
-                        job.route.counts.failed += not reused
-                        self._retire(lane, job)
+                        flight.route.counts.reused += reused
+                        flight.route.counts.failed += not reused
+                        self._retire(lane, flight)
                     lane.wake.notify()
 
     def _take(self, lane: Lane) -> Flight | None:
@@ -273,20 +275,20 @@ class Scheduler:
                 self._moved_on(lane)
             return None
 
-    def _finish(self, lane: Lane, job: Flight) -> None:
-        route, frame, counts = job.route, job.shared.frame, job.route.counts
+    def _finish(self, lane: Lane, flight: Flight) -> None:
+        route, frame, counts = flight.route, flight.shared.frame, flight.route.counts
         failed = late = False
-        names = route.camera.name, lane.config.name, job.variant.model.labels
+        names = route.camera.name, lane.config.name, flight.variant.model.labels
         try:
-            found = job.variant.runner.wait(job.slot)
+            found = flight.variant.runner.wait(flight.slot)
             check_scores(found)
-            late = route.is_late(job.shared, monotonic_ns())
+            late = route.is_late(flight.shared, monotonic_ns())
             if not late:
                 self.listener.result(result := Result(frame, *names, found))
                 self.results.notify(result)
         except Exception as error:
             failed = True
-            self._report(lane, job, error)
+            self._report(lane, flight, error)
         now_ns = monotonic_ns()
         with self._lock:
             if failed:
@@ -297,17 +299,17 @@ class Scheduler:
                 counts.delivered += 1
                 counts.truncated += found.truncated
                 route.latencies_ns.append(now_ns - frame.arrived_ns)
-            took_ns = now_ns - max(job.started_ns, lane.finished_ns)
+            took_ns = now_ns - max(flight.started_ns, lane.finished_ns)
             lane.service_ns, lane.finished_ns = smoothed(lane.service_ns, took_ns), now_ns
             lane.flying.popleft()
-            self._retire(lane, job)
+            self._retire(lane, flight)
 
-    def _report(self, lane: Lane, job: Flight, error: Exception) -> None:
+    def _report(self, lane: Lane, flight: Flight, error: Exception) -> None:
         if not isinstance(error, FrameError):
             self.fail(error)
             return
-        job.route.complaint = f"No result: {error}"
-        failure = job.shared.frame, job.route.camera.name, lane.config.name, error
+        flight.route.complaint = f"No result: {error}"
+        failure = flight.shared.frame, flight.route.camera.name, lane.config.name, error
         try:
             self.listener.failure(*failure)
             self.failures.notify(*failure)
@@ -323,10 +325,10 @@ class Scheduler:
         self._stagings[camera] = staging
         return staging
 
-    def _retire(self, lane: Lane, job: Flight) -> None:
-        job.shared.release(self.pool)
-        job.variant.free.append(job.slot)
-        job.route.held = False
+    def _retire(self, lane: Lane, flight: Flight) -> None:
+        flight.shared.release(self.pool)
+        flight.variant.free.append(flight.slot)
+        flight.route.held = False
         self._moved_on(lane)
 
     def _moved_on(self, lane: Lane) -> None:

@@ -208,9 +208,11 @@ class Perception:
     def _release(self) -> None:
         with self._lock:
             wiring, self._wiring = self._wiring, None
-            self._wirings.notify(None)
-            if wiring and not isinstance(self.error, GpuHung):  # That would wait for ever.
-                wiring.close()
+            try:
+                self._wirings.notify(None)
+            finally:
+                if wiring and not isinstance(self.error, GpuHung):  # That would wait for ever.
+                    wiring.close()
 
     def _fail(self, error: BaseException) -> None:
         if self.error is None:

@@ -230,14 +230,14 @@ class _Receiver:
         self.messages: Observers[[bytes | memoryview, str, int]] = Observers()
         self.heard_s = monotonic()
         self._lease: Buffer | None = None  # Of the message that is being taken.
-        self._prepared_thread: threading.Thread | None = None
+        self._this_thread = threading.local()  # A camera that reconnects has a new one.
 
     def start_listening(self) -> None:
         self.heard_s = monotonic()
 
     def prepare_thread(self) -> None:
-        if self._prepared_thread is not threading.current_thread():
-            self._prepared_thread = threading.current_thread()
+        if not hasattr(self._this_thread, "is_prepared"):
+            self._this_thread.is_prepared = True
             raise_thread(self._realtime_priority)
 
     # A topic's raw messages, which are taken straight into a buffer.

@@ -94,6 +94,7 @@ class Recorder:
             self._saver.submit(self._save, reason)
         self._saver.shutdown()
         self._service.close()
+        del self._ring, self._taps  # The frames go now, and not at some later collection.
 
     def _stamps_in_use(self) -> set[int]:
         return self._taps.stamps_in_use() if self._taps else set()

@@ -1,4 +1,4 @@
-"""The time that timeouts count, and what happened lately by it."""
+"""What every watch works with: a condition, the time that timeouts count, and recent counts."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -12,6 +12,8 @@ _SLOWEST_CLOCK_S = 1.0  # Between two messages on /clock.
 
 
 class Condition(NamedTuple):
+    """A state, with its cause."""
+
     state: State
     fault: Fault = Fault.NONE
     reason: str = ""
@@ -21,9 +23,9 @@ FINE = Condition(State.OK, reason="OK")
 AWAITED = Condition(State.STARTING, reason="Waiting for the first result.")
 
 
-def worst(verdicts: Iterable[Condition]) -> Condition:
+def worst(conditions: Iterable[Condition]) -> Condition:
     """Of equals, the first."""
-    return max(verdicts, key=lambda verdict: _RANKS[verdict.state], default=FINE)
+    return max(conditions, key=lambda condition: _RANKS[condition.state], default=FINE)
 
 
 class Clocks:
