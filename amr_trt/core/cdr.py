@@ -122,7 +122,9 @@ def numbers_packer(layout: str) -> Callable[..., bytes]:
 
 
 def join_pieces(pieces: list[bytes]) -> bytes:
-    return b"".join([_PREAMBLE, *pieces])
+    """The whole message. It uses up `pieces`, to save a copy."""
+    pieces.insert(0, _PREAMBLE)
+    return b"".join(pieces)
 
 
 def unpack_header(message: bytes) -> tuple[int, str]:

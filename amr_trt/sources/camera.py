@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from amr_trt.sources.address import SourceKind, parse
+from amr_trt.sources.address import parse
 from amr_trt.sources.capture import ADVICE, silence_libraries
 from amr_trt.sources.connection import Connection, Sink
 
@@ -48,11 +48,6 @@ class Camera:
     def name(self) -> str:
         """The source, as it may be shown."""
         return self._address.name
-
-    @property
-    def loops(self) -> bool:
-        """Whether it is meant to send the same frames again."""
-        return self._address.kind is SourceKind.FILE
 
     def start(self) -> None:
         if self._stopped.is_set():
