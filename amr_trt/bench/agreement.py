@@ -16,10 +16,10 @@ def unmatched(one: Found, other: Found, threshold: float) -> Found:
     """The detections, on either side, that are clear of the threshold and have no counterpart."""
     alike = twins(*numbered(one, other))
     return [
-        found
+        Named(label, score, box)
         for side, table in ((one, alike), (other, alike.T))
-        for found, row in zip(side, table, strict=True)
-        if found[1] > threshold + SCORE_SLACK and not row.any()
+        for (label, score, box), row in zip(side, table, strict=True)
+        if score > threshold + SCORE_SLACK and not row.any()
     ]
 
 

@@ -117,7 +117,9 @@ def test_a_stopped_subscription_frees_its_landing_without_the_collector(robot):
     gc.disable()
     robot.callback(gc.enable)
     camera, landing = robot.camera(), Landing()
-    subscription = SensorSubscription(robot.node, "image", id, bool, id, landing, CameraSensor)
+    subscription = SensorSubscription(
+        robot.node, "image", id, bool, id, landing, sensor=CameraSensor
+    )
     subscription.start()
     try:
         robot.until(lambda: Landing.sizes, lambda: camera.publish(Image()), 0.1)

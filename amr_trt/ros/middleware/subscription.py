@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
-from amr_trt.core.cdr import unpack_header
+from amr_trt.core.cdr import CdrReader
 from amr_trt.core.errors import FrameError
 from amr_trt.core.image import Bytes
 from amr_trt.core.sensor import Sensor
@@ -21,7 +21,6 @@ from amr_trt.ros.middleware.loss import LostFrames
 from amr_trt.ros.middleware.take import Taker
 from amr_trt.ros.middleware.transport import in_use
 from amr_trt.ros.names import message_class
-from amr_trt.sensors.camera.sensor import CameraSensor
 
 _WAIT_NS = 50_000_000
 _IDLE_NS = 1_000_000
@@ -63,7 +62,8 @@ class SensorSubscription:
         prepare_thread: Callable[[], None],
         fault: Callable[[BaseException], None],
         landing: Landing | None = None,
-        sensor: type[Sensor] = CameraSensor,
+        *,
+        sensor: type[Sensor],
     ) -> None:
         self._landing = (Taker(landing.room), landing.landed) if landing else None
         self._node, self._name, self._direct_type = node, name, sensor.direct_type
@@ -159,7 +159,7 @@ class SensorSubscription:
             self.losses.add_numbered(sequence, was_idle)
         else:
             with suppress(FrameError):  # Whoever gets the frame names its damage.
-                self.losses.add_stamped(unpack_header(message)[0], was_idle)
+                self.losses.add_stamped(CdrReader(message).header()[0], was_idle)
 
     def _offered(self) -> _Offer | None:
         publishers = self._node.get_publishers_info_by_topic(self.topic)

@@ -11,14 +11,13 @@ from rclpy.node import Node
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
+from amr_trt.core.cdr import STAMP_BYTES
 from amr_trt.core.image import Bytes
 from amr_trt.ros.middleware.subscription import SensorSubscription
 from amr_trt.ros.middleware.transport import room_for_frames
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.probes.typed import serialized
 from amr_trt.sensors.camera.sensor import CameraSensor
-
-_STAMP_END = 12  # In a message's CDR.
 
 
 def spin_usual(namespace: str, detect: Callable[[Any], Any]) -> None:
@@ -33,7 +32,7 @@ class _Hop:
 
     def __init__(self, node: Node) -> None:
         self._publisher = node.create_publisher(Detection2DArray, "detections", 1)
-        self._after_stamp = serialized(Detection2DArray())[_STAMP_END:]
+        self._after_stamp = serialized(Detection2DArray())[STAMP_BYTES.stop :]
         self._memory: Bytes = np.empty(0, np.uint8)
 
     def room(self, size: int) -> Bytes:
@@ -42,7 +41,7 @@ class _Hop:
         return self._memory
 
     def landed(self, message: memoryview, arrived_ns: int) -> None:
-        self._publisher.publish(bytes(message[:_STAMP_END]) + self._after_stamp)
+        self._publisher.publish(bytes(message[: STAMP_BYTES.stop]) + self._after_stamp)
 
 
 def spin_hop(namespace: str) -> None:

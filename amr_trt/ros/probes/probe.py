@@ -5,7 +5,6 @@ They use no executor, whose Python would count as the nodes' latency.
 
 import array
 import ctypes
-import struct
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -22,6 +21,7 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, LaserScan, Point
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 
+from amr_trt.core.cdr import STAMP_BYTES, pack_stamp, unpack_header
 from amr_trt.ros.middleware.inbox import Inbox, Waiter
 from amr_trt.ros.middleware.start import private_context
 from amr_trt.ros.names import topic_name
@@ -37,14 +37,11 @@ OUTPUTS = {
     "detections_3d": Detection3DArray,
 }
 HOP_OUTPUTS = {"detections": Detection2DArray}
-_STAMP = struct.Struct("<iI")
-_NUMBER = struct.Struct("<i")  # A frame's number stands in for the stamp's seconds.
-_STAMP_AT = 4  # After the bytes that open CDR.
 _STILL = Transform(SceneConfig.odom_frame, SceneConfig.base_frame, (0.0,) * 3, (0.0, 0.0, 0.0, 1.0))
 
 
 class CameraProbe(ExitStack):
-    """Numbered frames go out, and detections come back."""
+    """Frames go out with a number as their stamp's seconds, and detections come back."""
 
     def __init__(self, namespace: str, cameras: Sequence[str], compressed: bool = False) -> None:
         super().__init__()
@@ -56,17 +53,19 @@ class CameraProbe(ExitStack):
         self._waiter = self.enter_context(closing(Waiter(node, len(cameras))))
 
     def send(self, camera: int, message: bytes, number: int) -> None:
-        _stamp_in_place(message, _NUMBER.pack(number))
+        _stamp_in_place(message, number * 10**9)
         self._publishers[camera].publish(message)
 
     def receive(self, timeout_ns: int) -> list[tuple[int, int, bytes]]:
         """Each reply's number, time of arrival and bytes. It returns as soon as there is one."""
         self._waiter.wait(self._inboxes, timeout_ns)
-        return [
-            (_NUMBER.unpack_from(taken.message, _STAMP_AT)[0], monotonic_ns(), taken.message)
-            for inbox in self._inboxes
-            if (taken := inbox.take_bytes())
-        ]
+        replies = []
+        for inbox in self._inboxes:
+            if taken := inbox.take_bytes():
+                arrived_ns = monotonic_ns()
+                stamp_ns, _ = unpack_header(taken.message)
+                replies.append((stamp_ns // 10**9, arrived_ns, taken.message))
+        return replies
 
 
 class SceneProbe(ExitStack):
@@ -101,7 +100,7 @@ class SceneProbe(ExitStack):
             (self._depth, self._depth_bytes),
             (self._info, self._info_bytes),
         ):
-            _stamp_in_place(message, _STAMP.pack(*divmod(stamp_ns, 10**9)))
+            _stamp_in_place(message, stamp_ns)
             if publisher is self._image or publisher.get_subscription_count():
                 publisher.publish(message)
         if self._tf.get_subscription_count():
@@ -110,7 +109,7 @@ class SceneProbe(ExitStack):
 
     def announce_depth(self) -> None:
         """After a pause the nodes take depth for gone, and a quick result would not wait for it."""
-        _stamp_in_place(self._depth_bytes, _STAMP.pack(*divmod(time.time_ns(), 10**9)))
+        _stamp_in_place(self._depth_bytes, time.time_ns())
         self._depth.publish(self._depth_bytes)
         time.sleep(0.03)
 
@@ -119,8 +118,8 @@ class SceneProbe(ExitStack):
         self._waiter.wait([*self._inboxes.values()], timeout_ns)
         for topic, inbox in self._inboxes.items():
             if taken := inbox.take_bytes():
-                seconds, nanoseconds = _STAMP.unpack_from(taken.message, _STAMP_AT)
-                yield topic, seconds * 10**9 + nanoseconds, monotonic_ns()
+                arrived_ns = monotonic_ns()
+                yield topic, unpack_header(taken.message)[0], arrived_ns
 
     def complaints(self) -> str:
         """What the nodes have lately said is wrong."""
@@ -135,10 +134,11 @@ def _private_node(stack: ExitStack, namespace: str) -> Node:
     return node
 
 
-def _stamp_in_place(message: bytes, stamp: bytes) -> None:
+def _stamp_in_place(message: bytes, stamp_ns: int) -> None:
     """rclpy takes only `bytes`, and a new one costs milliseconds."""
     address = ctypes.cast(ctypes.c_char_p(message), ctypes.c_void_p).value or 0
-    ctypes.memmove(address + _STAMP_AT, stamp, len(stamp))
+    stamp = pack_stamp(stamp_ns)
+    ctypes.memmove(address + STAMP_BYTES.start, stamp, len(stamp))
 
 
 def _inbox(stack: ExitStack, node: Node, kind: Any, topic: str, depth: int = 16) -> Inbox:

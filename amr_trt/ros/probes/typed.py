@@ -61,9 +61,9 @@ def detections_message(header: Any, found: Detections, labels: Sequence[str]) ->
 
 def read_detections(message: bytes) -> list[Named]:
     """Each label, score and corners, as rclpy's own deserializer sees them."""
-    found: list[Named] = []
+    found = []
     for detection in deserialize_message(message, Detection2DArray).detections:
         box, best = detection.bbox, detection.results[0].hypothesis
         x, y, dx, dy = box.center.position.x, box.center.position.y, box.size_x / 2, box.size_y / 2
-        found.append((best.class_id, best.score, [x - dx, y - dy, x + dx, y + dy]))
+        found.append(Named(best.class_id, best.score, [x - dx, y - dy, x + dx, y + dy]))
     return found
