@@ -15,10 +15,6 @@ from amr_trt.model.description import EngineFacts, Model
 Waiting = Callable[[], AbstractContextManager[object]]
 
 
-def _unguarded() -> AbstractContextManager[Callable[[], bool]]:
-    return nullcontext(lambda: False)
-
-
 @dataclass(frozen=True)
 class RunnerRequest:
     model: Model
@@ -26,7 +22,7 @@ class RunnerRequest:
     settings: BuildSettings
     urgency: int = 0  # Ranks this model among the others, from 0 up.
     stages: Stages = field(default_factory=dict)
-    guard: BuildGuard = _unguarded
+    guard: BuildGuard = unguarded
     waiting: Waiting = nullcontext
 
 

@@ -78,7 +78,7 @@ class CachedPlan:
         self.name, self.key, self._build, self.recipe = name, key, build, recipe or Recipe()
         self._stem = file_stem(name)
         self.path = cache_folder() / "engines" / f"{self._stem}.{key.digest()}.plan"
-        self.guard = guard
+        self._guard = guard
         self.route = ""  # The tuned route that it was built by.
         self.winner: Path | None = None  # The file that chose that route.
         self.warning = ""  # Why it stands in for another plan, or has not been checked.
@@ -91,7 +91,7 @@ class CachedPlan:
         if plan:
             return plan
         try:
-            guard = self.guard()
+            guard = self._guard()
         except BuildRefused as error:
             raise BuildRefused(f"{self.name} needs a build, because {reason}, {error}") from None
         with guard as is_hot, self._locked(is_hot):

@@ -102,14 +102,10 @@ class GpuBackend:
     def plans(self, request: RunnerRequest) -> list[CachedPlan]:
         """Those to try in turn, until one gives right answers."""
         model, settings = request.model, request.settings
+        recipe = Recipe.of(settings, request.precision, self._level)
         if model.engine_path or not settings.checked:
-            plans = [self.plan(model, request.precision, settings)]
-        else:
-            recipe = Recipe.of(settings, request.precision, self._level)
-            plans = fallbacks(model, recipe, self.target)
-        for plan in plans:
-            plan.guard = request.guard
-        return plans
+            return [choose_plan(model, recipe, self.target, request.guard)]
+        return fallbacks(model, recipe, self.target, request.guard)
 
     def must_build(self, request: RunnerRequest) -> bool:
         plans = self.plans(request)
