@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from amr_trt.core.backend import Buffer, PlainEngine, Runner, Stages, Stopwatch
-from amr_trt.engines.plans import BuildGuard, CachedPlan
+from amr_trt.engines.plans import BuildGuard, CachedPlan, unguarded
 from amr_trt.engines.recipe import BuildSettings
 from amr_trt.model.description import EngineFacts, Model
 
