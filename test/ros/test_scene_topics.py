@@ -2,6 +2,7 @@
 
 import array
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from time import monotonic
 
@@ -22,13 +23,13 @@ from amr_trt.core.checks import Checks
 from amr_trt.core.health import Problem
 from amr_trt.core.results import Selection
 from amr_trt.ros.scene.camera import InfoSubscription, SceneTopics
-from amr_trt.ros.scene.messages import pack_objects
+from amr_trt.ros.scene.messages import pack_objects, transform_message
 from amr_trt.ros.scene.robot import RobotTopics
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.perceiver import CameraSetup, Perceiver
 from amr_trt.scene.records import Objects
 from support.scene_drivers import Drivers, points_in, stamp_of
-from support.scenes import OPTICAL, Camera, Costmap, Thing
+from support.scenes import BASE, OPTICAL, Camera, Costmap, Thing
 
 CAMERA = Camera("plumb_bob", 320, 240)
 WALL = Thing(8, 0, None, 30, 3, 1)
@@ -224,6 +225,10 @@ def test_a_result_waits_for_its_depth_and_bad_depth_is_named(robot, monkeypatch)
     first = rig.next(CAMERA.render([WALL]))
     robot.until(lambda: marks, lambda: (rig.drivers.send(first), rig.hand(first.boxes())), 0.05)
     shot = rig.next(CAMERA.render([Thing(3, 0, None), WALL]))
+    # Odometry first. Depth has a thread of its own, and would overtake it.
+    odometry = TFMessage(transforms=[transform_message(shot.odometry, shot.stamp_ns)])
+    newest_ns = partial(rig.shared.perceiver.transforms.newest_ns, "odom", BASE)
+    robot.until(lambda: newest_ns() == shot.stamp_ns, lambda: rig.drivers.tf.publish(odometry))
     rig.hand(shot.boxes())
     robot.until(lambda: rig.shared.perceiver.waits)
     answer = last(marks, lambda cloud: stamp_of(cloud) == shot.stamp_ns)
