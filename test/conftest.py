@@ -24,9 +24,9 @@ atexit.register(_held.close)
 _OWN_FOLDER = isolate(_held)
 _test_numbers = count()
 
+
 # A shell starts a background job with Ctrl-C ignored. Python and its children would leave it so.
-if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
@@ -81,6 +81,13 @@ def pytest_runtest_makereport():
     report = yield
     report.sections = [(name, printable(text)) for name, text in report.sections]
     return report
+
+
+@pytest.fixture(autouse=True)
+def usual_signals():
+    """Commands that run until a signal keep their handlers to the end of the process."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

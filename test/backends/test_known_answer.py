@@ -3,6 +3,8 @@
 import json
 import logging
 import shutil
+import subprocess
+import sys
 from contextlib import closing
 from dataclasses import replace
 
@@ -167,3 +169,18 @@ def test_a_plan_that_has_no_verdict_is_checked_with_no_build(spoiled, tmp_path):
     (verdict,) = tmp_path.glob("cache/engines/*.json")
     verdict.unlink()
     assert served(replace(settings, never_build=True)) == ("fp16", "") and verdict.exists()
+
+
+def test_making_the_examples_keeps_nothing_of_its_caller(tmp_path):
+    """In a new process, since only a library's first import can do that."""
+    script = f"""
+import gc, weakref
+from amr_trt.model.load import load_model
+model = load_model({tiny_yolox(tmp_path)!r})
+gc.collect(), gc.disable()
+kept = weakref.ref(model)
+print(len((lambda model: model.input.examples())(model)))
+del model
+print(kept())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "4\nNone\n"

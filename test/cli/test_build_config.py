@@ -65,7 +65,9 @@ def test_a_board_with_no_network_starts_from_the_folder(backend, tmp_path, monke
             assert main(["build", "--config", str(path), "--out", str(tmp_path / "out")]) == 0
         finally:
             server.shutdown()
-    assert len(capsys.readouterr().out.splitlines()) == 2 + (backend != "cpu")
+    _, *files = capsys.readouterr().out.splitlines()
+    engine = [] if backend == "cpu" else ["json", "plan"]  # The plan, and its check's verdict.
+    assert [name.rpartition(".")[2] for name in files] == [*engine, "onnx"]
     monkeypatch.setenv("AMR_TRT_CACHE", str(tmp_path / "out"))
     (result,) = detect(replace(config(model, backend), never_build=True), [frame(GREY)])
     assert [label for label, _, _ in found(result)] == ["b"]

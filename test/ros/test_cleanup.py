@@ -5,6 +5,7 @@ import time
 import weakref
 from dataclasses import replace
 from pathlib import Path
+from types import FrameType
 from urllib.request import urlopen
 
 import pytest
@@ -74,6 +75,17 @@ def alive(references):
     return [name for name, reference in references.items() if reference() is not None]
 
 
+def in_cycles():
+    """The calls and the objects of ours that only the collector would free."""
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    gc.collect()
+    gc.set_debug(0)
+    garbage, gc.garbage[:] = list(gc.garbage), []
+    calls = {each.f_code.co_name for each in garbage if isinstance(each, FrameType)}
+    ours = {type(each).__name__ for each in garbage if "amr_trt" in str(type(each).__module__)}
+    return sorted(calls), sorted(ours)
+
+
 def assert_cleanup_frees(robot, perception, use):
     """Twice, since a pipeline that follows a cleanup must work and be freed too."""
     for _ in range(2):
@@ -85,7 +97,8 @@ def assert_cleanup_frees(robot, perception, use):
         give_up_s = time.monotonic() + 10
         while (left := alive(held)) and time.monotonic() < give_up_s:
             robot.spin(0.1)
-        assert not left and perception.error is None
+        assert not left, f"{left} are alive, and cycles hold: {in_cycles()}"
+        assert perception.error is None
         go(perception, "configure", "activate")
 
 

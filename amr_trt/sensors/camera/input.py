@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amr_trt.core.backend import Slot
+from amr_trt.core.child import run_child
 from amr_trt.core.encodings import Layout
 from amr_trt.core.errors import UserError
 from amr_trt.core.geometry import Placement, place
@@ -147,9 +148,7 @@ def portraits(size: tuple[int, int]) -> list[Bytes]:
 
     Unlike scikit-image, that is on every robot.
     """
-    from matplotlib import get_data_path
-
-    if not (path := Path(get_data_path(), "sample_data/grace_hopper.jpg")).exists():
+    if not (path := run_child("finding the photograph", _photograph)).exists():
         raise UserError(f"Matplotlib's photograph is missing from {path}. Install it again.")
     portrait = cv2.imread(str(path))
     framed = np.pad(portrait, ((60, 60), (60, 60), (0, 0)), constant_values=200)
@@ -159,3 +158,10 @@ def portraits(size: tuple[int, int]) -> list[Bytes]:
         sheet = np.vstack([np.hstack(tiles[:4]), np.hstack(tiles[4:])[:, ::-1]])
         pictures.append(cast(Bytes, cv2.resize(sheet, size)))
     return pictures
+
+
+def _photograph() -> Path:
+    """For a child. Matplotlib is large, and its import leaves its callers' locals in a cycle."""
+    from matplotlib import get_data_path
+
+    return Path(get_data_path(), "sample_data/grace_hopper.jpg")
