@@ -54,6 +54,9 @@ class Watchdog:
         )
         about = ParameterDescriptor(description="A rung's name, to stay on.", dynamic_typing=True)
         self.governor.pin(str(node.declare_parameter("pin", "", about).value))
+        about = ParameterDescriptor(description="The rungs that ask for INT8.", read_only=True)
+        int8_rungs = ", ".join(rung.name for rung in config.rungs if rung.precision == "int8")
+        node.declare_parameter("int8_rungs", int8_rungs, about, ignore_override=True)
         node.add_on_set_parameters_callback(self._set)
         for key in sorted(key for key in given_parameters(node) if not node.has_parameter(key)):
             node.get_logger().warning(f"Ignoring the parameter `{key}`. Settings go in `--config`.")
