@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from time import monotonic, monotonic_ns, sleep
 
 from diagnostic_msgs.msg import DiagnosticArray
-from rclpy.qos import QoSProfile, ReliabilityPolicy
-from rosgraph_msgs.msg import Clock
 
 from amr_trt.core.health import Health, Order, Part, State
 from amr_trt.core.observers import Observers
@@ -19,7 +17,6 @@ from amr_trt.pipeline.routes import in_a_gap
 from amr_trt.pipeline.startup import Startup
 from amr_trt.power.pipelines import Report
 from amr_trt.ros import link
-from amr_trt.ros.middleware.inbox import Inbox
 from amr_trt.ros.names import reading_topic
 from amr_trt.ros.node import ACTIVE, DIAGNOSTICS_PERIOD_S
 from amr_trt.ros.orders import Orders
@@ -29,7 +26,6 @@ from amr_trt.sources.timing import Pacer
 _REPORT_NS = 3_000_000  # A report, and a camera's jitter.
 _GAP_TRIES = 5
 _LOADING = Condition(State.STARTING, reason="Loading the models.")
-_CLOCK_QOS = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 
 
 class Reporter:
@@ -50,7 +46,7 @@ class Reporter:
         self._clocks, self._hangs = Clocks(), Hangs()
         self._orders = Orders(nodes.inference, expect_watchdog)
         self._diagnostics_due_s, self._misses_watchdog = 0.0, False
-        self._clock_in: Inbox | None = None
+        self._clock_messages = 0
         self._clock_heard_s: float | None = None
         self._image_topics = self._resolve(config)
         self._publisher = nodes.inference.create_publisher(
@@ -96,8 +92,6 @@ class Reporter:
         self._closed.set()
         self._thread.join()
         self._orders.close()
-        if self._clock_in:
-            self._clock_in.close()
 
     def _resolve(self, config: PipelineConfig) -> tuple[str, ...]:
         topics = []
@@ -128,6 +122,8 @@ class Reporter:
             sleep(_REPORT_NS / 1e9)
 
     def _report(self) -> None:
+        for node in self._nodes:  # For a host that keeps a node's clock, and does not ask again.
+            node.get_clock()
         clock, clocks = self._nodes.preprocess.get_clock(), self._clocks
         now = clock.now()
         clocks.tick(monotonic(), now.nanoseconds, clock.ros_time_is_active)
@@ -167,13 +163,9 @@ class Reporter:
 
     def _clock_silent_s(self) -> float:
         """A paused simulator may repeat its time, and a dead one cannot. So messages count."""
-        now_s = self._clocks.awake_s
-        self._clock_in = self._clock_in or Inbox(
-            self._nodes.preprocess, Clock, "/clock", _CLOCK_QOS
-        )
-        began = self._clock_heard_s is None and self._nodes.preprocess.get_clock().now().nanoseconds
-        if self._clock_in.take() or began:
-            self._clock_heard_s = now_s
+        now_s, messages = self._clocks.awake_s, self._nodes.preprocess.clock_messages
+        if messages != self._clock_messages:
+            self._clock_messages, self._clock_heard_s = messages, now_s
         return 0.0 if self._clock_heard_s is None else now_s - self._clock_heard_s
 
     def _parts(self, idle: str) -> tuple[Part, ...]:

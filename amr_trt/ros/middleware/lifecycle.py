@@ -4,8 +4,10 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
+from amr_trt.ros.middleware.sim_time import SimTimeNode
 
-class GuardedNode(LifecycleNode):
+
+class GuardedNode(SimTimeNode, LifecycleNode):
     """A lifecycle node that tells its state, and refuses a transition that is not valid from it."""
 
     @property
