@@ -1,5 +1,6 @@
-"""Frames from a picture, a folder of pictures or a video: every one, in order."""
+"""Frames from a picture, a folder of pictures or a video, in order."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +13,14 @@ from amr_trt.core.frame import Frame
 from amr_trt.core.image import Image
 from amr_trt.sensors.camera.pixels import to_image
 from amr_trt.sources.stills import FORMATS, is_picture, read_still
-from amr_trt.sources.video import declared_fps, declared_frames, is_video, open_video
+from amr_trt.sources.video import (
+    declared_fps,
+    declared_frames,
+    is_video,
+    leap,
+    open_video,
+    position_ns,
+)
 
 _BAG_SUFFIXES = (".bag", ".mcap", ".db3", ".db3.zstd", ".mcap.zstd", ".bag.active")
 # A declared length can be an estimate, or count a sound track that runs on.
@@ -34,6 +42,39 @@ class Turned(Frame):
 
 class CutShort(Unreadable):
     """The missing end of a video."""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Every `stride`th frame from `start_s` up to, but without, `end_s`."""
+
+    start_s: float = 0.0
+    end_s: float | None = None
+    stride: int = 1
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.start_s < math.inf:
+            raise UserError(f"`--start` is {self.start_s:g}. Give seconds, from 0 up.")
+        if self.end_s is not None and not self.end_s > self.start_s:
+            raise UserError(f"`--end` is {self.end_s:g}. Give seconds, more than `--start`.")
+        if not 1 <= self.stride < 2**31:
+            raise UserError(f"`--stride` is {self.stride}. Give 1 for every frame, or more.")
+
+    @property
+    def timed(self) -> bool:
+        return self.start_s > 0 or self.end_s is not None
+
+    @property
+    def times_ns(self) -> range:
+        """From the start of the recording."""
+        ends_s = self.start_s, math.inf if self.end_s is None else self.end_s
+        return range(*(round(min(s, 1e11) * 1e9) for s in ends_s))
+
+    def count(self, total: int | None) -> int | None:
+        return None if total is None or self.timed else math.ceil(total / self.stride)
+
+
+_WHOLE = Excerpt()
 
 
 def is_bag_file(path: Path) -> bool:
@@ -58,8 +99,13 @@ def read_image(path: Path, exif: bool = True) -> Image:
     return _only_picture(path, exif).image
 
 
-def read_frames(path: Path, exif: bool = True) -> Iterator[Frame | Unreadable]:
-    """An input that cannot give a frame raises UserError here, not at the first iteration."""
+def read_frames(
+    path: Path, exif: bool = True, excerpt: Excerpt = _WHOLE
+) -> Iterator[Frame | Unreadable]:
+    """An input that cannot give a frame raises UserError here, not at the first iteration.
+
+    Pictures have no times, so only the stride of `excerpt` counts for them.
+    """
     pictures = _pictures(path)
     if pictures is None:
         capture = open_video(path)
@@ -68,9 +114,9 @@ def read_frames(path: Path, exif: bool = True) -> Iterator[Frame | Unreadable]:
             raise UserError(
                 f"{path} has no frame that can be decoded. Copy it again, or convert it to H.264."
             )
-        return _video_frames(capture, path.name)
+        return _video_frames(capture, path, excerpt)
     if path.is_dir():
-        return (_picture_frame(picture, exif) for picture in pictures)
+        return (_picture_frame(picture, exif) for picture in pictures[:: excerpt.stride])
     return iter([_only_picture(path, exif)])
 
 
@@ -144,18 +190,29 @@ def _only_picture(path: Path, exif: bool) -> Frame:
     return frame
 
 
-def _video_frames(capture: cv2.VideoCapture, name: str) -> Iterator[Frame | Unreadable]:
-    """`capture` has grabbed its first frame."""
+def _video_frames(
+    capture: cv2.VideoCapture, path: Path, excerpt: Excerpt
+) -> Iterator[Frame | Unreadable]:
+    """`capture` has grabbed its first frame. Later frames build on those that are left out."""
     declared, period_ns = declared_frames(capture), round(1e9 / declared_fps(capture))
-    count, stamp_ns = 0, -period_ns
+    name, times_ns = path.name, excerpt.times_ns
+    count, within, stamp_ns = 0, 0, -period_ns
     try:
+        if times_ns.start and (landed := leap(path, times_ns.start)):
+            capture.release()
+            capture, count = landed
         more = True
         while more:
-            position_ns = round(capture.get(cv2.CAP_PROP_POS_MSEC) * 1e6)
+            at_ns = position_ns(capture)
             # Bare streams have no positions, and older OpenCV gives 0 for the last few frames.
-            stamp_ns = position_ns if position_ns > max(stamp_ns, -1) else stamp_ns + period_ns
+            stamp_ns = at_ns if at_ns > max(stamp_ns, -1) else stamp_ns + period_ns
+            if stamp_ns >= times_ns.stop:
+                return
             count += 1
-            yield _video_frame(capture, name, stamp_ns)
+            if stamp_ns >= times_ns.start:
+                if within % excerpt.stride == 0:
+                    yield _video_frame(capture, name, stamp_ns)
+                within += 1
             more = capture.grab()
     finally:
         capture.release()

@@ -1,11 +1,9 @@
 """Pictures, a video or a bag, as frames that can be read more than once."""
 
 import logging
-import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
 from pathlib import Path
@@ -19,7 +17,15 @@ from amr_trt.sources.bags.bag import Bag
 from amr_trt.sources.bags.images import choose_topic
 from amr_trt.sources.bags.message import Message
 from amr_trt.sources.bags.storage import ALL_TIME
-from amr_trt.sources.files import CutShort, Turned, Unreadable, count_frames, is_bag, read_frames
+from amr_trt.sources.files import (
+    CutShort,
+    Excerpt,
+    Turned,
+    Unreadable,
+    count_frames,
+    is_bag,
+    read_frames,
+)
 from amr_trt.sources.video import is_video
 
 _STRAY_NS = 60 * 10**9  # What lies this long before all the rest is not yet the recording.
@@ -27,36 +33,6 @@ _NO_CLOCK_NS = 10**9  # Likewise for time 0, which a recorder gives until its fi
 _CLOCK_JUMP_NS = 86400 * 10**9  # As when a robot first finds the network.
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Excerpt:
-    """Every `stride`th frame from `start_s` up to, but without, `end_s`."""
-
-    start_s: float = 0.0
-    end_s: float | None = None
-    stride: int = 1
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.start_s < math.inf:
-            raise UserError(f"`--start` is {self.start_s:g}. Give seconds, from 0 up.")
-        if self.end_s is not None and not self.end_s > self.start_s:
-            raise UserError(f"`--end` is {self.end_s:g}. Give seconds, more than `--start`.")
-        if not 1 <= self.stride < 2**31:
-            raise UserError(f"`--stride` is {self.stride}. Give 1 for every frame, or more.")
-
-    @property
-    def timed(self) -> bool:
-        return self.start_s > 0 or self.end_s is not None
-
-    @property
-    def times_ns(self) -> range:
-        """From the start of the recording."""
-        ends_s = self.start_s, math.inf if self.end_s is None else self.end_s
-        return range(*(round(min(s, 1e11) * 1e9) for s in ends_s))
-
-    def count(self, total: int | None) -> int | None:
-        return None if total is None or self.timed else math.ceil(total / self.stride)
 
 
 class Recording(ABC):
@@ -192,20 +168,11 @@ class _Files(Recording):
             raise self._nothing()
 
     def __iter__(self) -> Iterator[Frame | Unreadable]:
-        times_ns, number, stamp_ns = self._excerpt.times_ns, 0, 0
-        for item in read_frames(self.path, self._exif):
+        for item in read_frames(self.path, self._exif, self._excerpt):
             if isinstance(item, CutShort):
                 self._cut_off = f"{item.source}: {item.reason}"
-                yield item
-                return
-            stamp_ns = item.stamp_ns if isinstance(item, Frame) else stamp_ns
-            if stamp_ns >= times_ns.stop:
-                return
-            if stamp_ns >= times_ns.start:
-                if number % self._excerpt.stride == 0:
-                    self.turned |= isinstance(item, Turned)
-                    yield item
-                number += 1
+            self.turned |= isinstance(item, Turned)
+            yield item
 
     @property
     def cut_off(self) -> str:

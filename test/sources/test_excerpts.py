@@ -1,9 +1,19 @@
-"""`--start` and `--end` count from where the recording starts, whatever its clock did."""
+"""`--start` and `--end` count from where the recording starts, whatever its clock did.
 
+What they and `--stride` leave out costs as little as it can.
+"""
+
+import os
+import zlib
+from collections import Counter
+
+import cv2
 import pytest
 
+from amr_trt.sources import files, video
+from amr_trt.sources.bags.message import Message
 from amr_trt.sources.recording import open_recording
-from sources.media import numbered
+from sources.media import number_of, numbered, picture
 from support.bags import KINDS, TOPIC, Entry, image_message, make, numbers_in, write_bag
 
 NOW = 1_700_000_000
@@ -48,3 +58,94 @@ def test_strays_do_not_move_an_excerpt(tmp_path, kind, frames_s, others_s, from_
 def test_a_slow_camera_s_frames_are_no_strays(tmp_path, first_s):
     bag = bag_of(tmp_path, "mcap", [first_s + 300 * number for number in range(5)], [])
     assert numbers_in(open_recording(bag, "", 500)) == [2, 3, 4]
+
+
+def test_skipped_pictures_are_not_read(tmp_path, monkeypatch):
+    for number in range(25):
+        cv2.imwrite(str(tmp_path / f"{number}.png"), numbered(number))
+    read, real = [], files.read_still
+    monkeypatch.setattr(files, "read_still", lambda *given: read.append(given) or real(*given))
+    recording = open_recording(tmp_path, stride=10)
+    assert [number_of(frame.image.to_bgr()) for frame in recording] == [0, 10, 20]
+    assert len(read) == recording.count == 3
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_skipped_messages_are_not_decoded(tmp_path, kind, monkeypatch):
+    recording = open_recording(bag_of(tmp_path, kind, tenths(NOW), []), "", 1, stride=10)
+    decoded, real = [], Message.cdr
+    monkeypatch.setattr(Message, "cdr", lambda message: decoded.append(message) or real(message))
+    assert numbers_in(recording) == [10, 20] and len(decoded) == 2
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """How many of a video's frames have been decoded one by one, and how many made into pixels."""
+    counts, real = Counter(), cv2.VideoCapture
+
+    class Counting:
+        def __init__(self, *given):
+            self.real = real(*given)
+
+        def __getattr__(self, name):
+            counts[name] += self.real.get(cv2.CAP_PROP_FORMAT) != -1
+            return getattr(self.real, name)
+
+    monkeypatch.setattr(cv2, "VideoCapture", Counting)
+    return counts
+
+
+def pan(path, codec):
+    """Ten seconds in which each frame is the one before it, moved."""
+    writer = cv2.VideoWriter(
+        str(path), cv2.CAP_FFMPEG, cv2.VideoWriter_fourcc(*codec), 25, (64, 48)
+    )
+    wide = picture(320, 48)
+    for left in range(250):
+        writer.write(wide[:, left : left + 64].copy())
+    writer.release()
+    return path
+
+
+def digests(recording):
+    return [
+        item if isinstance(item, files.Unreadable) else (item.stamp_ns, zlib.crc32(item.image.data))
+        for item in recording
+    ]
+
+
+VIDEOS = [("a.avi", "MJPG"), ("a.avi", "XVID"), ("a.mp4", "mp4v"), ("a.mkv", "mp4v")]
+
+
+@pytest.mark.parametrize(("name", "codec"), [*VIDEOS, ("a.mpg", "mpg2")])
+def test_an_excerpt_of_a_video_is_the_same_as_that_part_of_the_whole(tmp_path, name, codec):
+    path = pan(tmp_path / name, codec)
+    whole = digests(open_recording(path))
+    for start_s, end_s, stride in (0, 20, 7), (0.1, 1, 1), (4.8, 6, 2), (4.81, 6, 1), (9.9, 20, 1):
+        part = [item for item in whole if round(start_s * 1e9) <= item[0] < end_s * 1e9]
+        assert digests(open_recording(path, "", start_s, end_s, stride)) == part[::stride]
+
+
+@pytest.mark.parametrize(("name", "codec"), VIDEOS)
+def test_a_late_start_leaps_and_skipped_frames_get_no_pixels(tmp_path, work, name, codec):
+    if not hasattr(cv2, "CAP_PROP_FRAME_TYPE"):
+        pytest.skip("This OpenCV cannot tell a key frame.")
+    recording = open_recording(pan(tmp_path / name, codec), "", 9, stride=10)
+    work.clear()
+    assert len(list(recording)) == work["retrieve"] == 3 and work["grab"] < 60
+
+
+def test_a_leap_keeps_the_count_of_a_video_that_is_cut_short(tmp_path):
+    path = pan(tmp_path / "a.avi", "MJPG")
+    os.truncate(path, path.stat().st_size * 2 // 3)
+    last = digests(open_recording(path))[-1]
+    assert isinstance(last, files.CutShort) and digests(open_recording(path, "", 4))[-1] == last
+
+
+def test_no_leap_passes_a_time_that_repeats(tmp_path):
+    """The second frame, by its track, 40 ms, flags and first bytes, gets the time of the first."""
+    path = pan(tmp_path / "a.mkv", "MJPG")
+    data, second = path.read_bytes(), b"\x81\x00\x28\x80\xff\xd8"
+    assert second in data
+    path.write_bytes(data.replace(second, b"\x81\x00\x00\x80\xff\xd8", 1))
+    assert video.leap(path, 9 * 10**9) is None
