@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from amr_trt.core.errors import UserError
 from amr_trt.doctor.chain import judge_chain, judge_stop
 from amr_trt.doctor.costmaps import CameraOutputs, judge_costmaps
-from amr_trt.doctor.finding import OK, SKIP, WARN, Finding, failure, refusal
-from amr_trt.ros.probes.survey import Member, survey_graph
+from amr_trt.doctor.finding import OK, SKIP, WARN, Finding, failure
+from amr_trt.ros.probes.survey import Member
 from amr_trt.scene.config import SceneConfig
 
 _ASKED = ("controller_server", "local_costmap", "global_costmap", "postprocess")
@@ -14,14 +13,7 @@ _OUR_NODES = ("preprocess", "inference", "postprocess", "watchdog")
 _TOP_SPEEDS = ("desired_linear_vel", "vx_max", "max_vel_x", "v_linear_max")  # By controller.
 
 
-def check_nav2(wait_s: float) -> list[Finding]:
-    try:
-        return judge_graph(survey_graph(wait_s, _is_asked))
-    except UserError as error:
-        return [refusal("Nav2", error)]
-
-
-def _is_asked(member: Member) -> bool:
+def is_asked(member: Member) -> bool:
     return member.name in (*_ASKED, "twist_mux")
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from amr_trt.core.child import ChildFailed, ChildTimedOut, run_child
+from amr_trt.core.errors import UserError
 from amr_trt.doctor.board import check_board, is_jetson
-from amr_trt.doctor.finding import GPU_FAULT, PATIENCE_S, SKIP, Finding, apart, failure
+from amr_trt.doctor.finding import GPU_FAULT, PATIENCE_S, SKIP, Finding, apart, failure, refusal
 from amr_trt.doctor.libraries import check_gpu, check_libraries, check_ros
 from amr_trt.doctor.system import check_system
 
@@ -50,10 +51,11 @@ class Examination:
         yield from check_system(self.root)
         if (failed := self._failed("libraries", "ROS")) or not self.wait_s:
             why = f"Fix {failed} first." if failed else "`--wait` is 0."
-            yield from (Finding(check, SKIP, why) for check in ("Nav2", "cameras"))
+            yield from (Finding(check, SKIP, why) for check in ("Nav2", "precision", "cameras"))
         else:
             fix = "Check RMW_IMPLEMENTATION and the DDS profile."
-            yield from apart("Nav2", partial(_nav2, self.wait_s), fix, PATIENCE_S + self.wait_s)
+            graph = partial(_graph, self.wait_s)
+            yield from apart("Nav2", graph, fix, PATIENCE_S + 2 * self.wait_s)
             cameras = partial(_cameras, self.topics, self.wait_s)
             yield from apart("cameras", cameras, fix, PATIENCE_S + 2 * self.wait_s)
         if self.self_test and (failed := self._failed("libraries", "CUDA", "TensorRT")):
@@ -86,10 +88,16 @@ def _cameras(topics: Sequence[str], wait_s: float) -> list[Finding]:
     return check_cameras(topics, wait_s)
 
 
-def _nav2(wait_s: float) -> list[Finding]:
-    from amr_trt.doctor.nav2 import check_nav2
+def _graph(wait_s: float) -> list[Finding]:
+    from amr_trt.doctor.nav2 import is_asked, judge_graph
+    from amr_trt.doctor.precision import check_precision, is_watchdog
+    from amr_trt.ros.probes.survey import survey_graph
 
-    return check_nav2(wait_s)
+    try:
+        members = survey_graph(wait_s, lambda member: is_asked(member) or is_watchdog(member))
+    except UserError as error:
+        return [refusal("Nav2", error)]
+    return judge_graph(members) + check_precision(members, wait_s)
 
 
 def _self_test(test: SelfTest, with_ros: bool) -> tuple[list[Finding], dict[str, Any]]:
