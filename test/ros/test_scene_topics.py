@@ -8,6 +8,7 @@ from time import monotonic
 
 import numpy as np
 import pytest
+from geometry_msgs.msg import TransformStamped
 from nav2_msgs.msg import SpeedLimit
 from nav2_msgs.srv import ClearCostmapAroundRobot, ClearEntireCostmap
 from nav_msgs.msg import OccupancyGrid
@@ -179,9 +180,37 @@ def test_camera_info_that_was_latched_before_we_started_is_read(robot):
     lens = robot.camera("camera_info", CameraInfo, latched)
     lens.publish(CameraInfo(width=CAMERA.width, height=CAMERA.height, k=CAMERA.info.k))
     heard = []
-    robot.callback(InfoSubscription(robot.node, "camera_info", heard.append).close)
+    robot.callback(InfoSubscription(robot.node, "camera_info", heard.append, heard.append).close)
     assert robot.until(lambda: heard)[0].width == CAMERA.width
     robot.until(lambda: lens.get_subscription_count() == 1)
+
+
+def test_tf_and_camera_info_need_no_executor_and_no_tf_is_lost(robot):
+    """Nothing spins the node here."""
+    rig, infos, stamps = Rig(robot, obstacles=True), [], []
+    rig.topics.heard_info.subscribe(infos.append)
+    rig.shared.heard_tf.subscribe(lambda static, message: stamps.append(message))
+    robot.executor.remove_node(robot.node)
+    lens, tf = robot.camera("camera_info", CameraInfo), robot.camera("/tf", TFMessage, 100)
+    robot.until(lambda: infos and tf.get_subscription_count(), lambda: lens.publish(CameraInfo()))
+    for sec in range(50):
+        message = TFMessage(transforms=[TransformStamped(child_frame_id=robot.namespace)])
+        message.transforms[0].header.stamp.sec = sec
+        tf.publish(message)
+
+    def ours():
+        moves = (move for message in stamps for move in message.transforms)
+        return [move.header.stamp.sec for move in moves if move.child_frame_id == robot.namespace]
+
+    robot.until(lambda: ours() == [*range(50)])
+    assert not robot.faults
+
+
+def test_a_bug_in_hearing_camera_info_is_a_fault(robot):
+    rig, lens = Rig(robot, obstacles=True), robot.camera("camera_info", CameraInfo)
+    rig.topics.heard_info.subscribe(lambda message: 1 / 0)
+    faults = robot.until(lambda: robot.faults, lambda: lens.publish(CameraInfo()), 0.05)
+    assert isinstance(faults[0], ZeroDivisionError)
 
 
 def test_a_recovery_and_an_operator_forget_through_the_services(robot):
@@ -269,7 +298,8 @@ def test_a_slow_camera_waits_for_depth_but_not_for_its_next_frame(robot, monkeyp
 
 def test_what_is_off_opens_no_topic(robot):
     def opened():
-        return len([*robot.node.publishers]), len([*robot.node.subscriptions])
+        read = robot.node.get_subscriber_names_and_types_by_node("robot", robot.namespace)
+        return len([*robot.node.publishers]), len(read)
 
     before, shared = opened(), shared_by(robot, off=SceneConfig(), on=SceneConfig(obstacles=True))
     SceneTopics(robot.node, "off", shared)

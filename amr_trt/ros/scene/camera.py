@@ -14,6 +14,7 @@ from amr_trt.core.errors import FrameError
 from amr_trt.core.health import Fault, Problem
 from amr_trt.core.observers import Observers
 from amr_trt.ros.logs import Problems
+from amr_trt.ros.middleware.pump import Pump
 from amr_trt.ros.middleware.subscription import SensorSubscription
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.scene.publishers import Publishers
@@ -44,6 +45,7 @@ class SceneTopics:
         self.inputs: dict[str, str] = {}  # The topics that it reads, resolved.
         self.heard_info: Observers[[CameraInfo]] = Observers()
         self.heard_depth: Observers[[bytes, str]] = Observers()  # With the message's type.
+        self._info: InfoSubscription | None = None
         self._depth: SensorSubscription | None = None
         self._refusal: Problem | None = None
         self._stack = ExitStack()
@@ -55,7 +57,7 @@ class SceneTopics:
         follows = bool(config.odom_frame) and (config.track or config.detections_3d)
         if (measures or follows) and not config.calibration:
             topic = info_topic or topic_name(camera, "camera_info")
-            info = InfoSubscription(node, topic, self._receive_info)
+            self._info = info = InfoSubscription(node, topic, self._receive_info, robot.fault)
             self._stack.callback(info.close)
             self.inputs["camera_info"] = info.topic
         if follows or config.remembers or (measures and not config.camera_xyz_m):
@@ -83,6 +85,8 @@ class SceneTopics:
         return Problem(sight.fault, self._worded([sight])) if isinstance(sight, Problem) else sight
 
     def start(self) -> None:
+        if self._info:
+            self._info.start()
         if self._depth:
             self._depth.start()
 
@@ -92,7 +96,7 @@ class SceneTopics:
 
     def close(self) -> None:
         self.stop()
-        self._depth = None  # It calls this object, and the two would keep each other alive.
+        self._info = self._depth = None  # They call this object, and would keep it alive.
         self._stack.close()
 
     def _receive_info(self, message: CameraInfo) -> None:
@@ -139,18 +143,28 @@ class InfoSubscription:
     one behind its large image. So until one has come, we also subscribe as the publisher offers.
     """
 
-    def __init__(self, node: Node, name: str, receive: Callable[[CameraInfo], None]) -> None:
+    def __init__(
+        self,
+        node: Node,
+        name: str,
+        receive: Callable[[CameraInfo], None],
+        fault: Callable[[BaseException], None],
+    ) -> None:
         self._node, self._name = node, name
         self._heard = False
         self._stack, self._matched = ExitStack(), ExitStack()
         self._is_matched = False
         hear = partial(self._hear, receive)
-        usual = node.create_subscription(CameraInfo, name, hear, qos_profile_sensor_data)
-        self._stack.callback(node.destroy_subscription, usual)
+        self._usual = Pump(node, CameraInfo, name, qos_profile_sensor_data, hear, fault)
+        self._stack.callback(self._usual.close)
         self._stack.push(self._matched)
-        self.topic: str = usual.topic_name
+        self.topic = self._usual.topic
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         self._timer = node.create_timer(_RETRY_S, partial(self._retry, hear), clock=steady)
+
+    def start(self) -> None:
+        """Once every observer listens, since a driver may send only one message."""
+        self._usual.start()
 
     def close(self) -> None:
         if self._timer is not None:

@@ -17,6 +17,7 @@ from tf2_msgs.msg import TFMessage
 
 from amr_trt.core.errors import FrameError
 from amr_trt.core.observers import Observers
+from amr_trt.ros.middleware.pump import Pump
 from amr_trt.ros.scene.messages import stamped, transform_message
 from amr_trt.ros.scene.worker import Worker
 from amr_trt.scene.messages import add_transforms
@@ -58,10 +59,15 @@ class RobotTopics:
     def read_tf(self) -> None:
         if not self._reads_tf:
             self._reads_tf = True
-            for topic, qos in (("/tf", _TF_QOS), ("/tf_static", _LATCHED(depth=100))):
-                receive = partial(self._receive, topic != "/tf")
-                subscription = self._node.create_subscription(TFMessage, topic, receive, qos)
-                self._stack.callback(self._node.destroy_subscription, subscription)
+            node, receive = self._node, self._receive
+            moving = Pump(node, TFMessage, "/tf", _TF_QOS, partial(receive, False), self.fault)
+            self._stack.callback(moving.close)
+            moving.start()
+            # These come only once, so they wait for the executor, and so for every observer.
+            static = node.create_subscription(
+                TFMessage, "/tf_static", partial(receive, True), _LATCHED(depth=100)
+            )
+            self._stack.callback(node.destroy_subscription, static)
 
     def tf_silence(self) -> str:
         """Empty once anything has come."""
@@ -135,7 +141,8 @@ class RobotTopics:
                 self.sent.notify(self._limit_out, message)
 
     def _receive(self, static: bool, message: TFMessage) -> None:
-        self._tf_has_come |= not static
+        if not static:
+            self._tf_has_come = True
         add_transforms(self.perceiver.transforms, message, static)
         self.heard_tf.notify(static, message)
 
