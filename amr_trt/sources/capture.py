@@ -25,11 +25,16 @@ _TIMEOUTS = (
 )
 _FFMPEG_QUIET = -8
 _MJPG = int.from_bytes(b"MJPG", "little")
-# Taking BGRx lets what Jetson's converter makes pass through with no work on the CPU.
+_APPSINK = "appsink drop=true max-buffers=1 sync=false"
 _FORMATS = "{BGR,BGRx}" if _VERSION >= (4, 6) else "BGR"
-_APPSINK = (
-    f"videoconvert ! video/x-raw,format={_FORMATS} ! appsink drop=true max-buffers=1 sync=false"
+_AS_BGR = f"videoconvert ! video/x-raw,format={_FORMATS} ! {_APPSINK}"
+# Where BGR is on offer, OpenCV takes nothing else. We read YUV as limited-range BT.601, whatever
+# its primaries and its curve, and an array's shape cannot tell an odd size.
+_YUV = (
+    'format={YUY2,NV12},colorimetry={bt601,"2:4:5:1","2:4:7:1","2:4:16:1"},'
+    "width=[2,32766,2],height=[2,32766,2]"
 )
+_AS_IT_COMES = f"videoconvert ! video/x-raw,format=BGRx;video/x-raw,{_YUV} ! {_APPSINK}"
 ADVICE = {
     SourceKind.V4L2: (
         "Check that no other program has it, and that it is the camera's capture node."
@@ -85,7 +90,8 @@ def open_capture(address: Address) -> cv2.VideoCapture:
 def pipeline(address: Address) -> str:
     if address.kind is SourceKind.GSTREAMER:
         # Our sink replaces the user's, which may queue, or pass on YUV that would look like grey.
-        return re.sub(r"\s*!\s*(appsink\b[^!]*)?$", "", address.target) + f" ! {_APPSINK}"
+        theirs = re.sub(r"\s*!\s*(appsink\b[^!]*)?$", "", address.target)
+        return f"{theirs} ! {_ending(theirs.rpartition('!')[2])}"
     caps = "video/x-raw(memory:NVMM),format=NV12"
     if address.width:
         caps += f",width={address.width},height={address.height}"
@@ -94,8 +100,21 @@ def pipeline(address: Address) -> str:
         caps += f",framerate={rate.numerator}/{rate.denominator}"
     return (
         f"nvarguscamerasrc sensor-id={int(address.target)} ! {caps} ! "
-        f"nvvidconv ! video/x-raw,format=BGRx ! {_APPSINK}"
+        f"nvvidconv ! video/x-raw,format=BGRx ! {_AS_BGR}"
     )
+
+
+def _ending(last: str) -> str:
+    """What follows a pipeline's `last` part. `videoconvert` leaves alone a format that fits."""
+    if re.match(r"""[\s'"]*image/jpeg\b""", last):
+        return _APPSINK
+    is_bgr = re.search(r"""\bformat\s*=\s*(\(string\))?[\s'"]*BGR\b""", last)
+    return _AS_BGR if is_bgr or _VERSION < (4, 6) else _AS_IT_COMES
+
+
+def passes_yuv(address: Address) -> bool:
+    """Whether an array of two channels is YUYV, and one of a single channel is NV12."""
+    return address.kind is SourceKind.GSTREAMER and pipeline(address).endswith(_AS_IT_COMES)
 
 
 def _open_v4l2(address: Address) -> cv2.VideoCapture:

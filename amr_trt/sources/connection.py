@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 import cv2
+from numpy.typing import NDArray
 
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.frame import Frame
@@ -19,7 +20,7 @@ from amr_trt.core.redaction import redact_text
 from amr_trt.sensors.camera.compressed import decode
 from amr_trt.sensors.camera.pixels import to_image
 from amr_trt.sources.address import Address, SourceKind
-from amr_trt.sources.capture import open_capture, wrong_mode
+from amr_trt.sources.capture import open_capture, passes_yuv, wrong_mode
 from amr_trt.sources.timing import Lag, Pacer
 from amr_trt.sources.video import declared_fps, declared_size
 
@@ -70,7 +71,7 @@ class Connection(threading.Thread):
         super().__init__(name=f"camera {frame_id}", daemon=True)
         self._address, self._sink, self._gate = address, sink, gate
         self._frame_id, self._now_ns = frame_id, now_ns
-        self._filler, self._pacer = Filler(sink), Pacer()
+        self._filler, self._pacer = Filler(sink, passes_yuv(address)), Pacer()
         self._closed = threading.Event()
         self.frames = 0
         self.heard_s = time.monotonic()
@@ -168,8 +169,8 @@ class Filler:
     OpenCV writes in place only to an array of the right shape, so it expects the last frame's.
     """
 
-    def __init__(self, sink: Sink[Any]) -> None:
-        self._sink = sink
+    def __init__(self, sink: Sink[Any], yuv: bool) -> None:
+        self._sink, self._yuv = sink, yuv
         self._shape: tuple[int, ...] | None = None
 
     def deliver(self, capture: cv2.VideoCapture, frame_of: Callable[[Image], Frame]) -> None:
@@ -203,6 +204,14 @@ class Filler:
         self._shape = None
         if pixels.ndim == 2 and pixels.shape[0] == 1:  # How OpenCV hands over undecoded bytes.
             return decode(pixels.reshape(-1).view("u1")), False
-        image = to_image(pixels)
+        image = self._described(pixels)
         self._shape = pixels.shape
         return image, pixels is view
+
+    def _described(self, pixels: NDArray[Any]) -> Image:
+        if self._yuv and pixels.ndim == 2:
+            rows, width = pixels.shape
+            return Image.checked(pixels.reshape(-1), width, rows * 2 // 3, width, "nv12")
+        if self._yuv and pixels.shape[2] == 2:
+            return Image.from_array(pixels, "yuyv")
+        return to_image(pixels)

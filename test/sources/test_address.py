@@ -4,7 +4,7 @@ import pytest
 from amr_trt.core.errors import UserError
 from amr_trt.core.redaction import redact
 from amr_trt.sources.address import check_source, parse
-from amr_trt.sources.capture import pipeline
+from amr_trt.sources.capture import passes_yuv, pipeline
 
 
 @pytest.fixture
@@ -88,3 +88,18 @@ def test_our_appsink_replaces_the_users(every_backend):
     theirs = pipeline(parse("gst://videotestsrc ! appsink max-buffers=100"))
     assert theirs == pipeline(parse("gst://videotestsrc"))
     assert "drop=true max-buffers=1 " in theirs
+
+
+@pytest.mark.parametrize(
+    ("source", "yuv"),
+    [
+        ("gst://v4l2src", True),
+        ("gst://v4l2src ! video/x-raw,format=BGRx ! appsink", True),
+        ("gst://v4l2src ! image/jpeg ! jpegdec", True),
+        ("gst://v4l2src ! image/jpeg,width=640 ! appsink", False),
+        ("gst://v4l2src ! videoconvert ! video/x-raw, format=(string)BGR", False),
+        ("csi://0", False),
+    ],
+)
+def test_one_channel_means_nv12_only_where_no_grey_can_come(every_backend, source, yuv):
+    assert passes_yuv(parse(source)) == yuv
