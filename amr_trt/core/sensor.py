@@ -36,6 +36,7 @@ class CameraConfig(RouteSettings):
     width: int = setting(0, "Asked of a `source`; 0 for its own.", between=(0, 16384))
     height: int = setting(0, "Asked of a `source`; 0 for its own.", between=(0, 16384))
     fps: float = setting(0.0, "Asked of a `source`; 0 for its own.", between=(0, 1000))
+    publish: bool = setting(True, "Offer a `source` on `image` and `camera_info`.")
     rotation: int = setting(0, "Degrees clockwise that turn the image upright.", ROTATIONS)
     bit_depth: int = setting(
         0, "The bits that a 16-bit encoding uses; 0 if unknown.", (0, *range(8, 17))

@@ -51,7 +51,7 @@ class PipelineConfig:
 
 _SHARING = ("priority", "max_rate_hz", "deadline_ms")
 _READINGS = ("topic", "source", "frame_id", "width", "height", "fps", "rotation", "bit_depth")
-CAMERA_OPTIONS = options_of(CameraConfig, *_READINGS, "models", *_SHARING)
+CAMERA_OPTIONS = options_of(CameraConfig, *_READINGS, "publish", "models", *_SHARING)
 BUILDER_OPTIONS = options_of(BuildSettings)
 MODEL_OPTIONS = {
     **options_of(ModelConfig, "model", "precision"),

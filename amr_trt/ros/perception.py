@@ -193,9 +193,10 @@ class Perception:
             try:
                 config = self._settings.config()
                 scenes = self._settings.postprocess.scenes(config)
+                infos = self._settings.calibrations(config)
                 with self._reporter.starting(config) as startup:
                     self._wiring = Wiring(
-                        self.nodes, config, scenes, self._stages, startup, self._fail
+                        self.nodes, config, scenes, infos, self._stages, startup, self._fail
                     )
                     self._wirings.notify(self._wiring)
             except UserError as error:

@@ -81,6 +81,7 @@ class PreprocessNode(StageNode):
                 diagnosis.add(level, silence)
                 self._alarms.add(silence)
             diagnosis.add(level if blind else WARN, intake.problems.recent)
+            diagnosis.add(WARN, intake.driver_problems.recent)
         return diagnosis
 
 
@@ -97,7 +98,9 @@ class PreprocessParameters(Parameters):
         cameras = self.cameras()
         for camera in cameras:
             self._check_camera(camera)
-        topics = {reading_topic(camera) for camera in cameras if not camera.source}
+        topics = {
+            reading_topic(camera) for camera in cameras if camera.publish or not camera.source
+        }
         if is_remapped(self.node, "image") and "image" not in topics:
             log.warning("`image` is remapped, but no camera reads it. Set a camera's `topic`.")
 
@@ -138,6 +141,7 @@ class Intake:
     def __init__(self, node: Node, config: CameraConfig, pipeline: Pipeline) -> None:
         self._node, self.config, self.problems = node, config, Problems(node)
         self._lost = 0
+        self.driver_problems = Problems(node)  # Apart, so that they hide none of the camera's.
         if config.source:
             address = parse(config.source, config.width, config.height, config.fps)
             self.name, loops = address.name, address.kind is SourceKind.FILE
@@ -204,11 +208,16 @@ class Intake:
         message = f"No frames from {self.name} for {silent_s:.0f} s."
         if not isinstance(self._source, SensorSubscription):
             return f"{message} Check the camera."
+        node = self._node
+        us = node.get_namespace(), node.get_name()  # What we publish is another camera's `source`.
         others = [
             topic
-            for topic, types in self._node.get_topic_names_and_types()
+            for topic, types in node.get_topic_names_and_types()
             if set(self.feed.sensor.message_types) & set(types)
-            and self._node.count_publishers(topic)
+            if any(
+                (end.node_namespace, end.node_name) != us
+                for end in node.get_publishers_info_by_topic(topic)
+            )
             if not topic.endswith(("/overlay", "/mask"))
         ]
         if not others:

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Sequence
 
 from rclpy.node import Node
+from sensor_msgs.msg import CameraInfo
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.options import Option
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
+from amr_trt.ros.calibration import calibration_message
 from amr_trt.ros.inference import InferenceParameters
-from amr_trt.ros.parameters import Parameters
+from amr_trt.ros.parameters import Parameters, values_for
 from amr_trt.ros.postprocess import PostprocessParameters
 from amr_trt.ros.preprocess import PreprocessParameters
+from amr_trt.scene.config import SCENE_OPTIONS
 
 _AUTOSTART = {"autostart": Option(bool, True, "Configure and activate without being told to.")}
 
@@ -43,6 +46,15 @@ class Settings:
             for name, selection in self.postprocess.selections(self.postprocess.values).items()
         )
         return PipelineConfig(self.preprocess.cameras(), models, **self.inference.of_process())
+
+    def calibrations(self, config: PipelineConfig) -> dict[str, CameraInfo]:
+        """Of the cameras that we publish, and that have one. Their scene may be off."""
+        found = {}
+        for camera in config.cameras:
+            own = values_for(camera.name, SCENE_OPTIONS, self.postprocess.values)
+            if camera.source and camera.publish and own["calibration"]:
+                found[camera.name] = calibration_message(own["calibration"], own["rectified"])
+        return found
 
     def located(self, error: UserError) -> UserError:
         """An error that starts with a key, with the file that holds that key."""

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
 from time import monotonic_ns
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ from amr_trt.core.task import ResultTopic
 from amr_trt.pipeline.config import BUILDER_OPTIONS
 from amr_trt.pipeline.routes import Lane
 from amr_trt.pipeline.update.state import file_of
+from amr_trt.ros.calibration import calibration_message
 from amr_trt.ros.names import reading_topic, topic_name
 from amr_trt.ros.wiring import StageNodes, Wiring
 from amr_trt.sensors.camera.messages import CAMERA_INFO, IMAGE, TF
@@ -116,7 +116,7 @@ class Taps:
             if name := scene.inputs.get("camera_info"):
                 scene.heard_info.subscribe(partial(_add_info, ring, name))
             if scene.config.calibration:
-                info = _calibration(scene.config.calibration, scene.config.rectified)
+                info = calibration_message(scene.config.calibration, scene.config.rectified)
                 _add_info(ring, self._topic(camera, "calibration"), info)
         depths = {s.inputs["depth"]: name for name, s in cameras.items() if "depth" in s.inputs}
         for name, camera in depths.items():
@@ -184,17 +184,6 @@ def _model_file(wiring: Wiring, lane: Lane) -> str:
         return name  # One of ours.
     folder = wiring.pipeline.config.model_folder if lane.updates else ""
     return os.path.abspath(os.path.join(os.path.expanduser(folder), os.path.expanduser(name)))
-
-
-def _calibration(file: str, rectified: bool) -> CameraInfo:
-    """As the message that it stands in for, which any player of the bag can use."""
-    from amr_trt.scene.lens import read_calibration
-
-    info = read_calibration(Path(file).expanduser(), rectified)
-    message = CameraInfo(width=info.width, height=info.height, d=info.d)
-    message.distortion_model = info.distortion_model
-    message.k, message.p = (*info.k, *[0.0] * 9)[:9], info.p or [0.0] * 12
-    return message
 
 
 def _add_reading(

@@ -4,15 +4,18 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from sensor_msgs.msg import CameraInfo
+
 from amr_trt.core.backend import Stages
 from amr_trt.core.errors import FrameError
 from amr_trt.core.frame import Frame
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.scheduler import Listener
 from amr_trt.pipeline.startup import Startup
+from amr_trt.ros.driver import Driver
 from amr_trt.ros.inference import InferenceNode
 from amr_trt.ros.postprocess import PostprocessNode
-from amr_trt.ros.preprocess import PreprocessNode
+from amr_trt.ros.preprocess import Intake, PreprocessNode
 from amr_trt.ros.scene.settings import SceneSettings
 
 
@@ -34,6 +37,7 @@ class Wiring:
         nodes: StageNodes,
         config: PipelineConfig,
         scenes: Mapping[str, SceneSettings],
+        calibrations: Mapping[str, CameraInfo],
         stages: Stages,
         startup: Startup,
         fault: Callable[[BaseException], None],
@@ -55,9 +59,21 @@ class Wiring:
             self.outlets, self.scenes = postprocess.outlets, postprocess.scenes
             people = {camera: one.scene.people_classes for camera, one in scenes.items()}
             inference.open_updates(stack, startup.is_hot, postprocess.approve, people)
-            for intake in self.intakes:  # Even if `run` was cut short, none may fill freed memory.
-                stack.callback(intake.stop)
+            self._cameras: list[Intake | Driver] = [*self.intakes]
+            self._cameras += self._drivers(preprocess, calibrations)
+            for each in self._cameras:  # Even if `run` was cut short, none may fill freed memory.
+                stack.callback(each.stop)
             self._stack = stack.pop_all()
+
+    def _drivers(self, node: PreprocessNode, infos: Mapping[str, CameraInfo]) -> list[Driver]:
+        read = {intake.name for intake in self.intakes if not intake.config.source}
+        for scene in self.scenes.cameras.values() if self.scenes else ():
+            read.update(scene.inputs.values())
+        return [
+            Driver(node, intake.feed, infos.get(intake.config.name), read, intake.driver_problems)
+            for intake in self.intakes
+            if intake.config.source and intake.config.publish
+        ]
 
     def run(self, wanted: bool) -> None:
         """Once this has stopped it, nothing more is published."""
@@ -66,12 +82,12 @@ class Wiring:
             if self.scenes:
                 self.scenes.start()
             self.pipeline.scheduler.accept(self.scenes.stand_ins if self.scenes else None)
-            for intake in self.intakes:
-                intake.start()
+            for each in self._cameras:
+                each.start()
         elif self.running and not wanted:
             self.running = False  # First, so that a camera that is slow to close is not "silent".
-            for intake in self.intakes:
-                intake.stop()
+            for each in self._cameras:
+                each.stop()
             self.pipeline.scheduler.stop()
             if self.scenes:
                 self.scenes.stop()

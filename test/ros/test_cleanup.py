@@ -112,11 +112,12 @@ def test_with_a_camera_in_the_process(robot, start, tmp_path):
     perception = start(
         model=release(tmp_path, "first"), source=str(video), incident_folder=str(tmp_path / "saved")
     )
-    heard = robot.heard()
+    outputs = robot.heard(), robot.heard("image", Image)
 
     def use():
-        heard.clear()
-        robot.until(lambda: len(heard) > 2)
+        for heard in outputs:
+            heard.clear()
+        robot.until(lambda: min(map(len, outputs)) > 2)
 
     assert_cleanup_frees(robot, perception, use)
 
