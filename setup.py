@@ -46,7 +46,8 @@ setup(
         "nvtx",
         "onnx",
         "onnxruntime",
-        f"opencv-python-headless<5; {NOT_JETSON}",
+        # 4.13 and 4.14 give stale memory for each frame of an interlaced video, and report success.
+        f"opencv-python-headless<4.13; {NOT_JETSON}",
         "pillow",
         "prometheus-client",
         "psutil",

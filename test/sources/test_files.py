@@ -137,3 +137,10 @@ def test_a_video_may_have_any_name(tmp_path, monkeypatch, name):
         write_video(plain, frames=3, codec="mp4v")
     assert path.is_file()
     assert [number_of(frame.image.to_bgr()) for frame in read_frames(path)] == [0, 1, 2]
+
+
+def test_an_interlaced_video_gives_its_own_pixels(tmp_path):
+    frames = [b"FRAME\n" + bytes([luma] * 64 * 48 + [128] * 32 * 48) for luma in (16, 126, 235)]
+    (path := tmp_path / "a.y4m").write_bytes(b"YUV4MPEG2 W64 H48 F10:1 It\n" + b"".join(frames))
+    levels = [frame.image.to_bgr().mean() for frame in read_frames(path)]
+    assert levels == pytest.approx([0, 128, 255], abs=3)
