@@ -178,5 +178,11 @@ def _image_of(pixels: NDArray[Any], encoding: str) -> Image:
     if layout in TWO_PLANES:  # As OpenCV has them, with the second plane below the first.
         height = height // 3 if layout is Layout.NV24 else 2 * height // 3
     check_size(width, height)
-    data = np.array(pixels, pixels.dtype.newbyteorder("<"), order="C").view(np.uint8).reshape(-1)
+    copy = np.empty(pixels.shape, pixels.dtype.newbyteorder("<"))
+    if pixels.ndim == 2 or pixels[:1].flags.c_contiguous:
+        copy[...] = pixels
+    else:  # NumPy would copy such a view, as `[..., ::-1]` is, one pixel at a time.
+        for channel in range(channels):
+            copy[..., channel] = pixels[..., channel]
+    data = copy.view(np.uint8).reshape(-1)
     return Image.checked(data, width, height, width * pixel_bytes(layout), encoding)
