@@ -43,6 +43,7 @@ def test_the_fragile_layer_stays_in_fp16_and_eval_confirms_the_figure(quantize, 
     assert code == 0
     assert precisions(report) == {"pool": "int8", "fragile": "fp16", "head": "int8"}
     assert report["accuracy"]["int8_multiply_adds"] == round(412 / 420, 4)
+    assert report["boundaries"] == 2
     model = load_model(str(tmp_path / "int8/model.yaml"))
     assert model.quantized and model.labels == ("person", "crate")
     assert model.accuracy == report["accuracy"]
@@ -89,7 +90,8 @@ def test_the_graph_is_in_tensorrts_form(quantize, tmp_path):
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in proto.graph.initializer}
     nodes = {node.name: node for node in proto.graph.node}
     pairs = [node for node in proto.graph.node if node.op_type == "QuantizeLinear"]
-    assert [node.input[0] for node in pairs] == ["images", "pool_w", "active", "head_w"]
+    quantized = ["images", "pool/rounded_weight", "active", "head/rounded_weight"]
+    assert [node.input[0] for node in pairs] == quantized
     assert [weights[node.input[1]].shape for node in pairs] == [(), (2,), (), (7,)]
     for node in pairs:
         assert weights[node.input[2]].dtype == np.int8 and not weights[node.input[2]].any()

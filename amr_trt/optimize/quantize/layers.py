@@ -1,6 +1,7 @@
 """The layers that can run in INT8: convolutions, and matrix products with fixed weights."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 
 import onnx
@@ -14,10 +15,13 @@ _PER_CHANNEL_OPSET = 13
 
 @dataclass(frozen=True)
 class QuantizableLayer:
+    """`fed_by` names the layers whose output reaches its input with no other layer between."""
+
     name: str
     operator: str
     input: str
     multiply_adds: int
+    fed_by: frozenset[str]
 
 
 def prepared(model: Model) -> onnx.ModelProto:
@@ -55,8 +59,12 @@ def find_layers(proto: onnx.ModelProto) -> tuple[list[QuantizableLayer], int]:
         for tensor in (*graph.input, *graph.value_info, *graph.output)
     }
     layers, total = [], 0
+    sources: defaultdict[str, frozenset[str]] = defaultdict(frozenset)  # By tensor.
     for node in graph.node:
         if node.op_type not in OPERATORS:
+            if node.op_type != "Shape":  # It reads no values.
+                reaching = frozenset[str]().union(*(sources[name] for name in node.input))
+                sources.update((name, reaching) for name in node.output if name)
             continue
         first, second, result = (shapes.get(n) or (1,) for n in (*node.input[:2], node.output[0]))
         count = {
@@ -68,7 +76,9 @@ def find_layers(proto: onnx.ModelProto) -> tuple[list[QuantizableLayer], int]:
         total += count
         fixed = node.input[1] in weights and node.input[0] not in weights
         if fixed and (node.op_type != "MatMul" or len(second) == 2):
-            layers.append(QuantizableLayer(node.name, node.op_type, node.input[0], count))
+            fed_by = sources[node.input[0]]
+            layers.append(QuantizableLayer(node.name, node.op_type, node.input[0], count, fed_by))
+            sources[node.output[0]] = frozenset([node.name])
     return layers, total
 
 

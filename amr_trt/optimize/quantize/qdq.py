@@ -12,8 +12,9 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 
 from amr_trt.model.graph import state_kernel_shapes
-from amr_trt.optimize.quantize.calibrate import Floats, InputSteps, rounded
+from amr_trt.optimize.quantize.calibrate import InputSteps, rounded
 from amr_trt.optimize.quantize.layers import OPERATORS, QuantizableLayer
+from amr_trt.optimize.quantize.rounding import Floats, compensated
 
 
 class Variants:
@@ -44,7 +45,7 @@ class Variants:
                 node.input[index] = dq.output[0] = dq.name
                 pairs += [q, dq]
             if layer.operator == "Conv":
-                self._correct_bias(node, pairs[2], calibration[layer.input])
+                self._round_weights(node, pairs[2], calibration[layer.input])
             self._replacements[layer.name] = [*pairs, node]
 
     def graph(self, int8: Collection[str]) -> bytes:
@@ -62,7 +63,7 @@ class Variants:
         state_kernel_shapes(proto)
         return bytes(proto.SerializeToString())
 
-    def _correct_bias(
+    def _round_weights(
         self, node: onnx.NodeProto, weight_q: onnx.NodeProto, inputs: InputSteps
     ) -> None:
         """Rounding shifts each output channel's mean, and the bias takes that back at no cost."""
@@ -71,15 +72,20 @@ class Variants:
         if computed or inputs.mean is None or inputs.rounded_mean is None:
             return
         weights, steps = (numpy_helper.to_array(self._weights[n]) for n in weight_q.input[:2])
-        weights = weights.reshape(*weights.shape[:2], -1)
+        if node.name in inputs.covariances:
+            int8 = compensated(weights, steps, inputs.covariances[node.name])
+            name = weight_q.input[0] = f"{node.name}/rounded_weight"
+            self._weights[name] = numpy_helper.from_array(int8, name)
+        else:
+            int8 = rounded(weights, steps.reshape(-1, *[1] * (weights.ndim - 1)))
 
         def mean_output(kernel: Floats, mean: Floats) -> Floats:
             by_group = mean.reshape(-1, kernel.shape[1])
             seen = np.repeat(by_group, len(kernel) // len(by_group), axis=0)
-            return np.asarray((kernel.sum(axis=2) * seen).sum(axis=1), np.float32)
+            sums = kernel.reshape(*kernel.shape[:2], -1).sum(axis=2)
+            return np.asarray((sums * seen).sum(axis=1), np.float32)
 
-        bias = mean_output(weights, inputs.mean)
-        bias -= mean_output(rounded(weights, steps.reshape(-1, 1, 1)), inputs.rounded_mean)
+        bias = mean_output(weights, inputs.mean) - mean_output(int8, inputs.rounded_mean)
         if bias_name:
             bias += numpy_helper.to_array(self._weights[bias_name])
         name = f"{node.name}/corrected_bias"

@@ -15,8 +15,9 @@ from amr_trt.optimize.quantize.calibrate import calibrate
 from amr_trt.optimize.quantize.gate import AccuracyCheck, Gate, Judge
 from amr_trt.optimize.quantize.layers import QuantizableLayer, find_layers, prepared
 from amr_trt.optimize.quantize.qdq import Variants
+from amr_trt.optimize.quantize.runs import boundaries, safest_runs
 from amr_trt.optimize.quantize.samples import CalibrationSample, Data, detect, read_halves
-from amr_trt.optimize.quantize.search import how_many, safest_first, sensitivities
+from amr_trt.optimize.quantize.search import how_many, sensitivities
 from amr_trt.replay.accuracy import Dataset
 
 FORMAT_VERSION = 1
@@ -59,12 +60,13 @@ def quantize(
         return lambda graph: judge.checks(run(graph))
 
     def passes(count: int) -> bool:
-        checks = trial(variants.graph({layer.name for layer in layers[:count]}))
+        tried = [layer for run in runs[:count] for layer in run]
+        checks = trial(variants.graph({layer.name for layer in tried}))
         drops = ", ".join(f"{c.name} {-c.drop:+.2f}" for c in checks if c.examples)
         log.info(
-            "%d layers in INT8, %.0f%% of the work: %s.", count, 100 * share(layers[:count]), drops
+            "%d layers in INT8, %.0f%% of the work: %s.", len(tried), 100 * share(tried), drops
         )
-        trials.append({"int8_layers": count, "checks": [check.summary() for check in checks]})
+        trials.append({"int8_layers": len(tried), "checks": [check.summary() for check in checks]})
         return all(check.has_room for check in checks)
 
     trials: list[dict[str, Any]] = []
@@ -87,8 +89,10 @@ def quantize(
         if not all_int8:
             few = tuning[:: max(len(tuning) // _SENSITIVITY_FRAMES, 1)]
             damage = sensitivities(model, variants, layers, few, progress)
-            layers = safest_first(layers, damage)
-            chosen = layers[: how_many([damage[layer.name] for layer in layers], passes)]
+            runs = safest_runs(layers, damage)
+            count = how_many([sum(damage[layer.name] for layer in run) for run in runs], passes)
+            layers = [layer for run in runs for layer in run]
+            chosen = layers[: sum(map(len, runs[:count]))]
         graph = variants.graph({layer.name for layer in chosen})
         checks = verdict(graph)
     accuracy = {
@@ -110,6 +114,7 @@ def quantize(
         "topic": "" if isinstance(data.source, Dataset) else data.source.topic,
         "split": {"method": halves.method, "tuning": _named(tuning), "held_out": _named(held_out)},
         "trials": trials,
+        "boundaries": boundaries(layers, {layer.name for layer in chosen}),
         "layers": [
             {
                 "name": layer.name,

@@ -1,6 +1,6 @@
-"""How many layers go to INT8, taking first those that cost the least for their work."""
+"""What each layer in INT8 costs the detections, and how many runs of them the limits allow."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -48,17 +48,11 @@ def _distance(first: Detections, second: Detections) -> float:
     return float(np.hstack([costs, scores**2]).min(axis=1).sum())
 
 
-def safest_first(
-    layers: Sequence[QuantizableLayer], damage: Mapping[str, float]
-) -> list[QuantizableLayer]:
-    return sorted(layers, key=lambda layer: damage[layer.name] / layer.multiply_adds)
-
-
 def how_many(damages: Sequence[float], passes: Callable[[int], bool]) -> int:
     """At least 1, even if that fails, since a model with no INT8 is not a result.
 
     Trials are noisy, so bisection ends on a count that passed by luck, next to one that failed.
-    The answer therefore does at most half the damage of that failure.
+    The answer is therefore the count whose damage is nearest to half that of the failure.
     """
     good, bad = 1, len(damages)
     if passes(bad):
@@ -67,4 +61,5 @@ def how_many(damages: Sequence[float], passes: Callable[[int], bool]) -> int:
         middle = (good + bad) // 2
         good, bad = (middle, bad) if passes(middle) else (good, middle)
     allowed = sum(damages[:bad]) / 2
-    return max(sum(total <= allowed for total in accumulate(damages[:good])), 1)
+    totals = list(accumulate(damages[:good]))
+    return 1 + min(range(good), key=lambda index: (abs(totals[index] - allowed), index))

@@ -1,0 +1,117 @@
+"""Which layers go to INT8 together, and how their weights round."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from amr_trt.backends.cpu.backend import open_session
+from amr_trt.optimize.quantize.calibrate import InputSteps, rounded
+from amr_trt.optimize.quantize.layers import QuantizableLayer, find_layers
+from amr_trt.optimize.quantize.qdq import Variants
+from amr_trt.optimize.quantize.rounding import Patches
+from amr_trt.optimize.quantize.runs import boundaries, safest_runs
+from amr_trt.optimize.quantize.search import how_many
+
+
+def model_of(nodes, shape, weight):
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
+        [numpy_helper.from_array(weight, "w")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    return onnx.shape_inference.infer_shapes(model)
+
+
+def in_a_row(*layers):
+    """Each is its multiply-adds and its damage. It gives the runs, by their layers' numbers."""
+    row = [
+        QuantizableLayer(str(n), "Conv", "", work, frozenset([str(n - 1)] if n else []))
+        for n, (work, _) in enumerate(layers)
+    ]
+    runs = safest_runs(row, {str(n): damage for n, (_, damage) in enumerate(layers)})
+    return [[int(layer.name) for layer in run] for run in runs]
+
+
+def test_layers_are_joined_through_all_but_other_layers_and_shapes():
+    node = helper.make_node
+    nodes = [
+        node("Conv", ["x", "w"], ["a"], "a"),
+        node("Relu", ["a"], ["active"]),
+        node("Conv", ["active", "w"], ["b"], "b"),
+        node("Add", ["active", "b"], ["sum"]),
+        node("Conv", ["sum", "w"], ["c"], "c"),
+        node("Shape", ["a"], ["shape"]),
+        node("Reshape", ["c", "shape"], ["shaped"]),
+        node("Conv", ["shaped", "w"], ["y"], "d"),
+    ]
+    layers, _ = find_layers(model_of(nodes, (1, 2, 4, 4), np.ones((2, 2, 1, 1), np.float32)))
+    assert ["".join(sorted(layer.fed_by)) for layer in layers] == ["", "a", "ab", "c"]
+    counts = {"": 0, "b": 2, "c": 3, "abc": 1, "abcd": 0}
+    assert {int8: boundaries(layers, set(int8)) for int8 in counts} == counts
+
+
+def test_a_small_layer_that_joins_two_goes_before_a_safer_one_that_stands_alone():
+    fragile = (100, 1000)
+    runs = in_a_row((100, 1), (1, 1), (100, 1), fragile, (100, 0.1), fragile)
+    assert runs[0] == [0, 1, 2]
+
+
+def test_a_fragile_layer_parts_two_runs_and_goes_last():
+    runs = in_a_row(*[(100, 1)] * 3, (100, 1000), *[(100, 2)] * 3)
+    assert runs == [[0, 1, 2], [4, 5, 6], [3]]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_layer_is_in_one_run_and_each_run_is_connected(seed):
+    random = np.random.default_rng(seed)
+    layers = (random.integers(0, 4, (seed + 1, 2)) ** 4).tolist()
+    runs = in_a_row(*layers)
+    assert sorted(n for run in runs for n in run) == list(range(len(layers)))
+    assert all(run == list(range(run[0], run[-1] + 1)) for run in runs)
+
+
+def test_a_large_run_is_kept_if_most_of_it_lies_within_the_margin():
+    assert how_many([1, 10, 8], lambda count: count <= 2) == 2
+    assert how_many([1, 10, 1], lambda count: count <= 2) == 1
+
+
+@pytest.mark.parametrize(
+    ("weight_shape", "group", "dilations"),
+    [((8, 16, 1, 1), 1, (1, 1)), ((16, 1, 3, 3), 16, (1, 1)), ((8, 8, 3, 2), 2, (2, 1))],
+)
+def test_weights_round_so_that_their_errors_cancel_on_unseen_inputs(weight_shape, group, dilations):
+    random, shape = np.random.default_rng(0), (1, 16, 24, 24)
+    weight = random.normal(size=weight_shape).astype(np.float32)
+
+    def picture():
+        """Its channels and neighbours are alike, and it is exact in INT8."""
+        values = random.normal(0, 6, (1, 1, 24, 1)).cumsum(axis=2) + random.normal(0, 3, shape)
+        return rounded(values.astype(np.float32), 1.0)
+
+    patches = Patches(weight_shape, dilations)
+    assert patches.covariance(1.0) is None
+    for _ in range(20):
+        patches.add(picture())
+    conv = helper.make_node("Conv", ["x", "w"], ["y"], "layer", group=group, dilations=dilations)
+    proto, x, zeros = model_of([conv], shape, weight), picture(), np.zeros(16, np.float32)
+    errors = []
+    for covariances in {}, {"layer": patches.covariance(1.0)}:
+        steps = {"x": InputSteps(1.0, zeros, zeros, covariances)}
+        variants = Variants(proto, find_layers(proto)[0], steps, {"x": x})
+        exact, int8 = (
+            open_session("test", variants.graph(chosen)).run(None, {"x": x})[0]
+            for chosen in ((), {"layer"})
+        )
+        errors.append(np.square(int8 - exact).mean())
+    assert 0 < errors[1] < 0.7 * errors[0]
+
+
+def test_an_input_that_is_smaller_than_the_kernel_leaves_the_rounding_plain():
+    patches = Patches((4, 4, 3, 3), (1, 1))
+    for _ in range(100):
+        patches.add(np.ones((1, 4, 2, 2), np.float32))
+    assert patches.covariance(1.0) is None
