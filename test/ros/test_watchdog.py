@@ -121,6 +121,9 @@ def test_it_waits_for_a_periodic_source_that_has_a_publisher(robot, guard):
 
 def test_a_report_that_waited_or_was_recorded_vouches_for_nothing(robot, guard):
     guard.start().limit_becomes(100, healthy=True)
+    robot.spin(0.3, guard.pipeline)
+    guard.locks.clear()
+    guard.until(lambda: guard.locks)  # So that no beat is half sent when it stops.
     guard.process.send_signal(signal.SIGSTOP)
     robot.spin(0.5, guard.pipeline)
     robot.spin(2)

@@ -82,7 +82,9 @@ class Watchdog:
         governor.update(sample, max(sampled_s, self._woke_s), now_s)
         self._hardware.goal = governor.state.rung, governor.throttled
         ends = self._node.get_publishers_info_by_topic(self._reports.topic)
-        sight = self._pipelines.sight(now_s, sum(end.topic_type == _REPORT_TYPE for end in ends))
+        publishers = sum(end.topic_type == _REPORT_TYPE for end in ends)
+        # The time is read anew, so that a stall earlier in this tick cannot give an old verdict.
+        sight = self._pipelines.sight(monotonic(), publishers)
         self._brakes.publish(sight.healthy, min(sight.speed_percent, governor.step.speed_percent))
         self._orders.publish(link.pack_order(governor.order, self._brakes.fallback()))
         self._status.publish(sight, self._pipelines.warnings(), now_s)
