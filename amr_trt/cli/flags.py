@@ -6,14 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from amr_trt.core.options import Option
-from amr_trt.core.sensor import CameraConfig
 from amr_trt.pipeline.config import (
     BUILDER_OPTIONS,
     CAMERA_OPTIONS,
     MODEL_OPTIONS,
     PROCESS_OPTIONS,
     SELECTION_OPTIONS,
-    ModelConfig,
     PipelineConfig,
 )
 
@@ -55,16 +53,7 @@ def given_settings(arguments: argparse.Namespace, options: Mapping[str, Option])
 
 
 def pipeline_config(arguments: argparse.Namespace) -> PipelineConfig:
-    given = given_options(arguments)
-
-    def among(*tables: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in given.items() if any(key in t for t in tables)}
-
-    return PipelineConfig(
-        (CameraConfig.stated(**among(CAMERA_OPTIONS)),),
-        (ModelConfig(**among(MODEL_OPTIONS, SELECTION_OPTIONS)),),
-        **among(PROCESS_OPTIONS),
-    )
+    return PipelineConfig.stated(given_options(arguments))
 
 
 def _add(parser: argparse.ArgumentParser, key: str, option: Option, default: Any) -> None:

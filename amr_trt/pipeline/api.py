@@ -4,7 +4,6 @@ import os
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,8 @@ from amr_trt.core.encodings import TWO_PLANES, Layout, layout_of, pixel_bytes
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes, Image, check_size
-from amr_trt.core.options import Option, check_section
+from amr_trt.core.options import check_section
 from amr_trt.core.results import Detections, Result, Tensor
-from amr_trt.core.sensor import CameraConfig
 from amr_trt.core.task import Task
 from amr_trt.model.load import DEFAULT_MODEL, sensor_of
 from amr_trt.pipeline.config import (
@@ -26,7 +24,6 @@ from amr_trt.pipeline.config import (
     MODEL_OPTIONS,
     PROCESS_OPTIONS,
     SELECTION_OPTIONS,
-    ModelConfig,
     PipelineConfig,
 )
 from amr_trt.pipeline.serial import Failure, SerialPipeline
@@ -133,15 +130,10 @@ def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **settings: Any) -> Load
     """`model` is anything that `--model` takes, and `settings` are parameters such as `score`."""
     plain = {key: v.item() if isinstance(v, np.generic) else v for key, v in settings.items()}
     checked = check_section(plain, _OPTIONS, "amr_trt.load")
-
-    def among(table: Mapping[str, Option]) -> dict[str, Any]:
-        return {key: checked[key] for key in settings if key in table}
-
     if (sensor := sensor_of(os.fspath(model))) is not CameraSensor:
         raise UserError(f"{model} reads {sensor.readings}, and this takes pictures. Give another.")
-    camera = CameraConfig.stated(**among(CAMERA_OPTIONS))
-    own = ModelConfig(model=os.fspath(model), **among(MODEL_OPTIONS | SELECTION_OPTIONS))
-    return LoadedModel(PipelineConfig((camera,), (own,), **among(PROCESS_OPTIONS)))
+    given = {key: checked[key] for key in settings}
+    return LoadedModel(PipelineConfig.stated({**given, "model": os.fspath(model)}))
 
 
 def _close_dropped(pipeline: SerialPipeline) -> None:

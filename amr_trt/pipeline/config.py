@@ -1,10 +1,12 @@
 """What a pipeline is made of. The option tables serve ROS parameters and command flags alike."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from amr_trt.core.checks import Checks
-from amr_trt.core.options import options_of, setting
+from amr_trt.core.options import Option, options_of, setting
 from amr_trt.core.results import Selection
 from amr_trt.core.sensor import CameraConfig, RouteSettings
 from amr_trt.engines.recipe import BuildSettings, Recipe
@@ -43,6 +45,17 @@ class PipelineConfig:
     trusted_keys: tuple[str, ...] = setting((), "Public keys; with any, only signed models load.")
     model_folder: str = setting("", "Where updates may come from; empty for no updates.")
     model_state: str = setting("", "The file that remembers updates; empty for the state folder.")
+
+    @classmethod
+    def stated(cls, given: Mapping[str, Any]) -> "PipelineConfig":
+        """One camera and one model, from only those settings that the user gave."""
+
+        def among(table: Mapping[str, Option]) -> dict[str, Any]:
+            return {key: value for key, value in given.items() if key in table}
+
+        camera = CameraConfig.stated(**among(CAMERA_OPTIONS | CAMERA_HEALTH_OPTIONS))
+        model = ModelConfig(**among(MODEL_OPTIONS | SELECTION_OPTIONS))
+        return cls((camera,), (model,), **among(PROCESS_OPTIONS))
 
     @property
     def trust(self) -> Trust:

@@ -106,16 +106,6 @@ class Folders(ExitStack):
         return [name for name in names if (folder / name).resolve() != self._job.input.resolve()]
 
 
-def run_job(
-    job: Job, out: Path, overwrite: bool, progress: Progress = silent
-) -> tuple[dict[str, Any], Verdict]:
-    """What `run.json` holds, and the verdict."""
-    with Folders(job, out, overwrite) as folders:
-        run, verdict = replay_into(folders.out.staging(), job, out, progress)
-        folders.commit(verdict)
-    return run, verdict
-
-
 def replay_into(
     staging: Path, job: Job, out: Path, progress: Progress = silent
 ) -> tuple[dict[str, Any], Verdict]:

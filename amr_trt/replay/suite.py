@@ -11,7 +11,6 @@ from typing import Any
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.options import Option, check_section, read_yaml
 from amr_trt.core.output import current, tidy, writing_to
-from amr_trt.core.sensor import CameraConfig
 from amr_trt.pipeline import config
 from amr_trt.replay.incident import with_recorded
 from amr_trt.replay.job import JUNIT, OUTPUT_OPTIONS, REPORT, REPORTS, SELECTION_OPTIONS, Job
@@ -53,11 +52,7 @@ def make_job(name: str, path: Path, golden: Path | None, settings: Mapping[str, 
     def among(table: Mapping[str, Option]) -> dict[str, Any]:
         return {key: value for key, value in settings.items() if key in table}
 
-    pipeline = config.PipelineConfig(
-        (CameraConfig.stated(**among(_CAMERA)),),
-        (config.ModelConfig(**among(_MODEL)),),
-        **among(_PROCESS),
-    )
+    pipeline = config.PipelineConfig.stated(among({**_CAMERA, **_MODEL, **_PROCESS}))
     tolerances, scene = Tolerances(**among(TOLERANCE_OPTIONS)), ReplayedScene.among(settings)
     return Job(name, path, pipeline, golden, tolerances, scene=scene, **among(_OWN))
 

@@ -15,7 +15,6 @@ from rclpy.parameter import Parameter
 from sensor_msgs.msg import Image, PointCloud2
 from std_srvs.srv import Trigger
 
-from amr_trt import Perception
 from sources.media import write_video
 from support.fleet import GREY, release
 from support.isolation import free_port
@@ -37,17 +36,7 @@ def start(robot, backend, monkeypatch, tmp_path):
         values = {"backend": backend, "optimization_level": LEVEL, **UNWATCHED, **values}
         robot.callback(gc.enable)
         gc.disable()
-        ours = Perception(
-            parameter_overrides=[Parameter(key, value=value) for key, value in values.items()],
-            context=robot.context,
-            namespace=robot.namespace,
-            ros_args=[],
-        )
-        robot.enter_context(ours)
-        for node in ours.nodes:
-            robot.executor.add_node(node)
-            robot.callback(robot.executor.remove_node, node)
-        return ours
+        return robot.host(values)
 
     return start
 

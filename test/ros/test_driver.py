@@ -10,12 +10,10 @@ import cv2
 import numpy as np
 import pytest
 import yaml
-from rclpy.parameter import Parameter
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from std_srvs.srv import SetBool
 
-from amr_trt import Perception
 from amr_trt.core.errors import UserError
 from amr_trt.core.frame import Frame
 from amr_trt.core.image import Image as Picture
@@ -57,18 +55,8 @@ def video(tmp_path):
 def start(robot, tmp_path):
     def start(*remaps, **values):
         values = {"backend": "cpu", "model": tiny_yolox(tmp_path), **UNWATCHED, **values}
-        ours = Perception(
-            parameter_overrides=[Parameter(key, value=value) for key, value in values.items()],
-            context=robot.context,
-            namespace=robot.namespace,
-            cli_args=["--ros-args", *(word for remap in remaps for word in ("-r", remap))],
-            ros_args=[],
-        )
-        robot.enter_context(ours)
-        for node in ours.nodes:
-            robot.executor.add_node(node)
-            robot.callback(robot.executor.remove_node, node)
-        return ours
+        words = [word for remap in remaps for word in ("-r", remap)]
+        return robot.host(values, cli_args=["--ros-args", *words])
 
     return start
 

@@ -9,7 +9,7 @@ from rcl_interfaces.msg import ParameterEvent
 from rcl_interfaces.srv import SetParameters
 from rclpy.parameter import Parameter
 
-from amr_trt import Perception, UserError
+from amr_trt import UserError
 from amr_trt.core.backend import STAGES
 from amr_trt.ros.config_file import read_config
 from amr_trt.ros.middleware.start import init_ros
@@ -23,17 +23,7 @@ ADDRESS = "rtsp://me:SECRET@127.0.0.1:1/SECRET?p=SECRET"
 def start(robot, tmp_path):
     def start(**values):
         values = {"model": release(tmp_path, "a"), "backend": "cpu", "autostart": False, **values}
-        ours = Perception(
-            parameter_overrides=[Parameter(key, value=value) for key, value in values.items()],
-            context=robot.context,
-            namespace=robot.namespace,
-            ros_args=[],
-        )
-        robot.enter_context(ours)
-        for node in ours.nodes:
-            robot.executor.add_node(node)
-            robot.callback(robot.executor.remove_node, node)
-        return ours
+        return robot.host(values)
 
     return start
 

@@ -23,6 +23,7 @@ from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
 from amr_trt.ros.middleware.start import private_context
+from amr_trt.ros.perception import Perception
 from amr_trt.ros.probes.typed import read_detections, serialized
 from support.checkout import ROOT
 from support.images import encode
@@ -70,6 +71,21 @@ class Robot(ExitStack):
             self.process = subprocess.Popen(command, start_new_session=True, **options)
         self.callback(self.interrupt)
         return self
+
+    def host(self, values, **options):
+        """The nodes in this process, on our executor."""
+        ours = Perception(
+            parameter_overrides=[Parameter(key, value=value) for key, value in values.items()],
+            context=self.context,
+            namespace=self.namespace,
+            ros_args=[],
+            **options,
+        )
+        self.enter_context(ours)
+        for node in ours.nodes:
+            self.executor.add_node(node)
+            self.callback(self.executor.remove_node, node)
+        return ours
 
     def interrupt(self):
         """As Ctrl-C does: to the whole group."""
