@@ -59,12 +59,13 @@ class KernelSource(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """At least `threads` run, in blocks of `BLOCK_THREADS`. Every argument is an address."""
+    """At least `threads` run, in blocks of `BLOCK_THREADS`. It takes addresses, and then ints."""
 
     source: KernelSource
     kernel: str
     threads: int
     arguments: tuple[int, ...]
+    numbers: tuple[int, ...] = ()
 
 
 class Download(NamedTuple):

@@ -4,7 +4,7 @@ PyCUDA owns the context. It has no priorities or graphs, so those come from cuda
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -129,12 +129,11 @@ class Stream:
 class Graph:
     """Work that was recorded once. It runs with the priority of the stream that launches it."""
 
-    def __init__(self, stream: Stream, enqueues: Iterable[Callable[[Stream], Any]]) -> None:
+    def __init__(self, stream: Stream, enqueue: Callable[[Stream], Any]) -> None:
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         check(driver.cuStreamBeginCapture(stream.handle, mode))
         try:
-            for enqueue in enqueues:
-                enqueue(stream)
+            enqueue(stream)
         finally:
             ended = driver.cuStreamEndCapture(stream.handle)
         graph = check(ended)

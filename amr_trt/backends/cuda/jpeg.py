@@ -7,9 +7,7 @@ import logging
 import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
 from ctypes import CDLL
-from typing import Any
 
 import cv2
 import numpy as np
@@ -17,9 +15,9 @@ import pycuda.driver as pycuda
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
-from amr_trt.backends.cuda.compiler import compile_cubin
 from amr_trt.backends.cuda.device import Device, Stream
 from amr_trt.backends.cuda.huffman import JPEG_KERNELS, BlockCount
+from amr_trt.backends.cuda.kernels import Launcher
 from amr_trt.backends.cuda.memory import Arena
 from amr_trt.backends.cuda.nvjpeg import (
     EngineNvjpeg,
@@ -31,7 +29,7 @@ from amr_trt.backends.cuda.nvjpeg import (
 )
 from amr_trt.core.encodings import Layout
 from amr_trt.core.image import Bytes, DeviceImage
-from amr_trt.core.kernels import BLOCK_THREADS
+from amr_trt.core.kernels import Launch
 from amr_trt.sensors.camera.jpeg import PlainJpeg, decode_jpeg, plain_jpeg
 
 _WAYS: tuple[type[Nvjpeg], ...] = (EngineNvjpeg, KernelNvjpeg)  # The first that works is used.
@@ -84,7 +82,8 @@ class GpuJpegDecoder:
                 self._samples, self._samples_at = self._arena.pinned(_rounded(runs_at + total))
             self._samples[:runs_at].view(np.int32)[:] = starts.ravel()
             places = address, self._samples_at, self._samples_at + runs_at
-            _launch(self._gather, self._reads, total, places, (size, total))
+            gather = Launch(JPEG_KERNELS, "gather", total, places, (size, total))
+            self._launcher.load([gather])(self._reads)
             self._reads.wait()
             return self._samples[runs_at:][:total].reshape(*starts.shape, size).copy()
 
@@ -100,7 +99,7 @@ class GpuJpegDecoder:
 
     def close(self) -> None:
         with self._decoding, self._reading, self._device.current():
-            self.closed, self._nvjpeg, self._count, self._gather = True, None, None, None
+            self.closed, self._nvjpeg = True, None
             self._staged = self._samples = _NO_BYTES
             self._arena.close()
 
@@ -110,9 +109,7 @@ class GpuJpegDecoder:
             library = load_nvjpeg(driver.CUDA_VERSION // 1000)
             self._counts, self._decodes, self._reads = (self._arena.stream() for _ in range(3))
             self._done = self._arena.event(sleeping=True)
-            cubin = compile_cubin(JPEG_KERNELS, self._device.architecture)
-            module = pycuda.module_from_buffer(cubin)
-            self._count, self._gather = map(module.get_function, ("count_blocks", "gather"))
+            self._launcher = Launcher(self._device, self._arena)
             self._nvjpeg = self._first_that_works(library)
             self.name = f"nvJPEG {version_of(library)}, {self._nvjpeg.way}"
         except (NvjpegError, pycuda.MemoryError) as error:
@@ -175,9 +172,10 @@ class GpuJpegDecoder:
         return image
 
     def _enqueue_count(self, count: BlockCount) -> None:
-        places = [self._twin + offset for offset in (0, count.chunks_at, count.file_at)]
-        for _ in range(2):  # A block of threads can end before the one ahead of it has settled.
-            _launch(self._count, self._counts, count.threads, places, [count.threads])
+        places = tuple(self._twin + offset for offset in (0, count.chunks_at, count.file_at))
+        launch = Launch(JPEG_KERNELS, "count_blocks", count.threads, places, (count.threads,))
+        # Twice, as a block of threads can end before the one ahead of it has settled.
+        self._launcher.load([launch, launch])(self._counts)
         self._counts.download(self._staged.ctypes.data, self._twin, count.file_at)
 
     def _wait(self, stream: Stream) -> None:
@@ -226,18 +224,6 @@ class GpuPixels:
     def download(self) -> Bytes:
         pixels = self._decoder.download(self._address, self._size)
         return decode_jpeg(self._file).ravel() if pixels is None else pixels
-
-
-def _launch(
-    kernel: Any, stream: Stream, threads: int, addresses: Sequence[int], numbers: Sequence[int] = ()
-) -> None:
-    kernel(
-        *map(np.uintp, addresses),
-        *map(np.int32, numbers),
-        block=(BLOCK_THREADS, 1, 1),
-        grid=(-(-threads // BLOCK_THREADS), 1),
-        stream=stream.wrapped,
-    )
 
 
 def _rounded(size: int) -> int:

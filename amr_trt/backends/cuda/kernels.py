@@ -17,19 +17,10 @@ from amr_trt.core.kernels import BLOCK_THREADS, Download, KernelSource, Launch, 
 _JOB_URGENCY = 100  # A job is short, and a robot waits for it, so it goes before any model.
 
 
-class StageMemory:
-    """The `KernelMemory` of one stage of one slot."""
-
-    def __init__(self, device: Device, arena: Arena, slot: GpuSlot, copies_results: bool) -> None:
-        self._device, self._slot = device, slot
+class _Allocator:
+    def __init__(self, device: Device, arena: Arena) -> None:
+        self._device = device
         self._arena = arena.enter_context(Arena())  # Its own, as the caller's may be moved.
-        self.copies_results, self.payload_pointer = copies_results, slot.payload_pointer
-
-    def tensor(self, name: str) -> int:
-        return self._slot.address(name)
-
-    def device(self, content: Bytes) -> int:
-        return self._arena.filled(content, self._slot.stream)
 
     def scratch(self, size: int) -> int:
         with self._device.current():
@@ -38,6 +29,21 @@ class StageMemory:
     def mapped(self, size: int) -> tuple[Bytes, int]:
         with self._device.current():
             return self._arena.pinned(size)
+
+
+class StageMemory(_Allocator):
+    """The `KernelMemory` of one stage of one slot."""
+
+    def __init__(self, device: Device, arena: Arena, slot: GpuSlot, copies_results: bool) -> None:
+        super().__init__(device, arena)
+        self._slot = slot
+        self.copies_results, self.payload_pointer = copies_results, slot.payload_pointer
+
+    def tensor(self, name: str) -> int:
+        return self._slot.address(name)
+
+    def device(self, content: Bytes) -> int:
+        return self._arena.filled(content, self._slot.stream)
 
     def frame_block(self, size: int) -> int:
         self._host_block, _ = self._arena.pinned(size)
@@ -74,28 +80,21 @@ class Launcher:
             else:
                 self._modules[each.source].get_function(each.kernel)(
                     *map(np.uintp, each.arguments),
+                    *map(np.int32, each.numbers),
                     block=(BLOCK_THREADS, 1, 1),
                     grid=(-(-each.threads // BLOCK_THREADS), 1),
                     stream=stream.wrapped,
                 )
 
 
-class GpuJob:
+class GpuJob(_Allocator):
     """A `KernelJob`, whose work is one graph. `arena` frees it."""
 
     def __init__(self, device: Device, arena: Arena) -> None:
+        super().__init__(device, arena)
         with device.current():
-            self._device, self._arena = device, arena.enter_context(Arena())
             self._setup, self._stream = self._arena.stream(), self._arena.stream(_JOB_URGENCY)
             self._launcher = Launcher(device, self._arena)
-
-    def scratch(self, size: int) -> int:
-        with self._device.current():
-            return self._arena.device(size)
-
-    def mapped(self, size: int) -> tuple[Bytes, int]:
-        with self._device.current():
-            return self._arena.pinned(size)
 
     def write(self, address: int, content: Bytes) -> None:
         self._device.bind()
@@ -104,7 +103,7 @@ class GpuJob:
 
     def load(self, work: Work) -> None:
         with self._device.current():
-            self._graph = Graph(self._setup, [self._launcher.load(work)])
+            self._graph = Graph(self._setup, self._launcher.load(work))
             self._arena.callback(self._graph.close)
 
     def run(self) -> None:

@@ -162,7 +162,7 @@ class GpuRunner:
         return context.enqueue
 
     def _captured(self, enqueue: Enqueue) -> Enqueue:
-        graph = Graph(self._setup, [enqueue])
+        graph = Graph(self._setup, enqueue)
         self._arena.callback(graph.close)
         return graph.launch
 
