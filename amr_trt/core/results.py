@@ -1,7 +1,7 @@
 """What a model found in a frame, and the rules that selected it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from amr_trt.core.errors import FrameError
 from amr_trt.core.frame import Frame
+from amr_trt.core.instances import InstanceMasks
 
 MAX_CANDIDATES = 2048  # These enter NMS, in one block's shared memory.
 MAX_DETECTIONS = 300
@@ -49,11 +50,26 @@ class Mask:
 
 
 @dataclass(slots=True)
+class DepthMap:
+    """`values` has the image's height and width, as it was sent, and may be read-only.
+
+    If `metric`, they are metres along the optical axis, and NaN where there is no depth.
+    Otherwise they are the model's own numbers, which compare only within one frame.
+    """
+
+    values: Tensor
+    metric: bool
+
+
+@dataclass(slots=True)
 class Detections:
     """`rows` is N x 6, best first: x1, y1, x2, y2 in image pixels, score, class.
 
     `truncated` says that a limit above cut off the weakest. A model that gives no boxes has no
     rows either, which does not mean an empty scene. `data` holds whatever else a task finds.
+
+    `instances` and `keypoints` have an entry for each box, which follows it when boxes are picked
+    or moved. `keypoints` is N x K x 3: x and y in image pixels, and a confidence from 0 to 1.
     """
 
     rows: NDArray[np.float32]
@@ -61,6 +77,9 @@ class Detections:
     masks: tuple[Mask, ...] = ()
     data: Mapping[str, Tensor] = field(default_factory=dict)
     has_boxes: bool = True
+    instances: InstanceMasks | None = None
+    keypoints: Tensor | None = None
+    depth: DepthMap | None = None
 
     @classmethod
     def of(cls, boxes: ArrayLike, scores: ArrayLike, classes: ArrayLike) -> "Detections":
@@ -76,12 +95,21 @@ class Detections:
 
     def __getitem__(self, rows: Any) -> "Detections":
         """Some of the boxes, by a slice, their indices or a flag for each."""
-        return Detections(self.rows[rows], self.truncated, self.masks, self.data, self.has_boxes)
+        instances = None if self.instances is None else self.instances[rows]
+        keypoints = None if self.keypoints is None else self.keypoints[rows]
+        whole = self.truncated, self.masks, self.data, self.has_boxes
+        return Detections(self.rows[rows], *whole, instances, keypoints, self.depth)
 
     def with_boxes(self, boxes: ArrayLike) -> "Detections":
-        """A copy that has other corners."""
-        moved = Detections(self.rows.copy(), self.truncated, self.masks, self.data, self.has_boxes)
+        """A copy that has other corners. A box's mask and keypoints move and stretch with it."""
+        moved = replace(self, rows=self.rows.copy())
         moved.boxes[:] = boxes
+        if self.instances is not None:
+            extents = _carried(self.instances.extents.reshape(-1, 2, 2), self.boxes, moved.boxes)
+            moved.instances = replace(self.instances, extents=extents.reshape(-1, 4), painted=None)
+        if self.keypoints is not None:
+            moved.keypoints = self.keypoints.copy()
+            moved.keypoints[..., :2] = _carried(self.keypoints[..., :2], self.boxes, moved.boxes)
         return moved
 
     def named(self, labels: Sequence[str]) -> list[Named]:
@@ -101,6 +129,13 @@ class Detections:
     def classes(self) -> NDArray[np.intp]:
         """Indices into the model's labels."""
         return self.rows[:, 5].astype(np.intp)
+
+
+def _carried(points: Tensor, old: Tensor, new: Tensor) -> Tensor:
+    """N x K x 2 points, each at the place in its `new` box that it had in its `old` one."""
+    old, new = old[:, None], new[:, None]
+    scale = (new[..., 2:] - new[..., :2]) / np.maximum(old[..., 2:] - old[..., :2], 1e-3)
+    return np.asarray(new[..., :2] + (points - old[..., :2]) * scale, np.float32)
 
 
 @dataclass(slots=True)
