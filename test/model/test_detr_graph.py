@@ -16,7 +16,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import save_file
 
 from amr_trt.core.errors import UserError
-from amr_trt.model.detr.checkpoint import MAX_FILE_BYTES
+from amr_trt.model.checkpoint import MAX_FILE_BYTES
 from amr_trt.model.detr.graph import build_graph
 from support.checkout import ROOT
 

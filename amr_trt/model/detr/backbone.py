@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from amr_trt.model.detr.builder import GraphBuilder, Value
-from amr_trt.model.detr.checkpoint import Checkpoint
+from amr_trt.model.builder import GraphBuilder, Value
+from amr_trt.model.checkpoint import Checkpoint
 
 _BATCH_NORM_EPSILON = 1e-5
 _STAGE_STRIDES = (1, 2, 2, 2)

@@ -5,9 +5,9 @@ from pathlib import Path
 import onnx
 
 from amr_trt.core.errors import UserError
+from amr_trt.model.builder import GraphBuilder, Value
+from amr_trt.model.checkpoint import Checkpoint
 from amr_trt.model.detr.backbone import Backbone
-from amr_trt.model.detr.builder import GraphBuilder, Value
-from amr_trt.model.detr.checkpoint import Checkpoint
 from amr_trt.model.detr.config import check_config
 from amr_trt.model.detr.transformer import Transformer
 
@@ -27,7 +27,7 @@ def build_graph(weights: Path, height: int, width: int) -> onnx.ModelProto:
             f"DETR cannot take an input {width!r} wide and {height!r} high. Set `input_size` to "
             f"whole numbers from {MIN_SIDE_PX} to {MAX_SIDE_PX}, such as 640 by 480."
         )
-    checkpoint = Checkpoint(weights)
+    checkpoint = Checkpoint(weights, "a DetrForObjectDetection with a ResNet-50 or -101 backbone")
     check_config(weights.with_name("config.json"))
     graph = GraphBuilder()
     pixels = Value("pixel_values", (1, 3, height, width))

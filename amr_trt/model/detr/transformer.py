@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from amr_trt.model.detr.builder import GraphBuilder, Operand, Value
-from amr_trt.model.detr.checkpoint import Array, Checkpoint
+from amr_trt.model.builder import GraphBuilder, Operand, Value
+from amr_trt.model.checkpoint import Array, Checkpoint
 
 # The weights do not show how they split into heads. Every released DETR has eight.
 HEADS = 8
@@ -49,8 +49,7 @@ class Transformer:
         bias = self._checkpoint.tensor(f"{scope}.bias", self._width)
         shape = (1, self._width, rows, columns)
         x = self._graph.node(scope, "Conv", [features, weight, bias], shape, kernel_shape=[1, 1])
-        x = self._graph.reshape(scope, x, 1, self._width, rows * columns)
-        return self._graph.transpose(scope, x, 0, 2, 1)
+        return self._graph.tokens(scope, x)
 
     def _encode(self, x: Value, positions: Array) -> Value:
         for index in range(self._checkpoint.count("model.encoder.layers")):
@@ -77,15 +76,10 @@ class Transformer:
         self, scope: str, x: Operand, x_positions: Array, source: Value, source_positions: Array
     ) -> Value:
         graph = self._graph
-        # Scaling the queries' weights, and not the product, keeps the scores in FP16's range.
         scale = (self._width // HEADS) ** -0.5
-        query = self._heads(f"{scope}.q_proj", x, (0, 2, 1, 3), x_positions, scale)
-        key = self._heads(f"{scope}.k_proj", source, (0, 2, 3, 1), source_positions)
-        value = self._heads(f"{scope}.v_proj", source, (0, 2, 1, 3))
-        scores = graph.node(scope, "MatMul", [query, key], (*query.shape[:3], key.shape[3]))
-        shares = graph.node(scope, "Softmax", [scores], axis=-1)
-        y = graph.node(scope, "MatMul", [shares, value], query.shape)
-        y = graph.reshape(scope, graph.transpose(scope, y, 0, 2, 1, 3), *x.shape)
+        query = self._heads(f"{scope}.q_proj", x, x_positions, scale)
+        key = self._heads(f"{scope}.k_proj", source, source_positions, keys=True)
+        y = graph.attend(scope, query, key, self._heads(f"{scope}.v_proj", source))
         y = graph.linear(f"{scope}.out_proj", y, *self._square(f"{scope}.out_proj"))
         return self._norm(f"{scope}_layer_norm", graph.node(scope, "Add", [y, x]))
 
@@ -102,17 +96,16 @@ class Transformer:
         self,
         scope: str,
         x: Operand,
-        order: tuple[int, ...],
         positions: Array | None = None,
         scale: float = 1.0,
+        keys: bool = False,
     ) -> Value:
         weight, bias = self._square(scope)
         if positions is not None:
             # (x + positions) @ weight is x @ weight plus a constant, which joins the bias.
             bias = bias + _product(positions, weight)
         y = self._graph.linear(scope, x, weight * scale, bias * scale)
-        y = self._graph.reshape(scope, y, 1, x.shape[1], HEADS, self._width // HEADS)
-        return self._graph.transpose(scope, y, *order)
+        return self._graph.heads(scope, y, HEADS, keys=keys)
 
     def _feed_forward(self, layer: str, x: Value) -> Value:
         graph, widen, narrow = self._graph, f"{layer}.fc1", f"{layer}.fc2"
@@ -122,11 +115,7 @@ class Transformer:
         return self._norm(f"{layer}.final_layer_norm", graph.node(layer, "Add", [y, x]))
 
     def _norm(self, scope: str, x: Value) -> Value:
-        # As one op, TensorRT sums the squares in FP32. Spelt out, they overflow FP16.
-        operands: list[Operand] = [x, *self._norm_weights(scope)]
-        return self._graph.node(
-            scope, "LayerNormalization", operands, axis=-1, epsilon=_LAYER_NORM_EPSILON
-        )
+        return self._graph.layer_norm(scope, x, *self._norm_weights(scope), _LAYER_NORM_EPSILON)
 
     def _norm_weights(self, scope: str) -> tuple[Array, Array]:
         gain = self._checkpoint.tensor(f"{scope}.weight", self._width)

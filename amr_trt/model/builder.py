@@ -1,4 +1,4 @@
-"""Collects ONNX nodes and constants. It knows nothing of DETR."""
+"""Collects ONNX nodes and constants. It knows nothing of any one model."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,8 @@ from onnx import helper, numpy_helper
 # The first opset with LayerNormalization, and the last that TensorRT 8.6 reads.
 OPSET = 17
 IR_VERSION = 8
+
+_SPLIT = (0, 2, 1, 3)  # Swaps tokens and heads.
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,46 @@ class GraphBuilder:
     def transpose(self, scope: str, x: Value, *order: int) -> Value:
         shape = tuple(x.shape[axis] for axis in order)
         return self.node(scope, "Transpose", [x], shape, perm=order)
+
+    def attend(
+        self, scope: str, query: Value, key: Value, value: Value, mask: Operand | None = None
+    ) -> Value:
+        """Attention over what `heads` gave, with the heads joined again.
+
+        Scale the queries' weights beforehand, and not the product: that keeps it in FP16's range.
+        """
+        batch, heads, tokens, width = query.shape
+        scores = self.node(scope, "MatMul", [query, key], (batch, heads, tokens, key.shape[3]))
+        if mask is not None:
+            scores = self.node(scope, "Add", [scores, mask])
+        shares = self.node(scope, "Softmax", [scores], axis=-1)
+        y = self.transpose(scope, self.node(scope, "MatMul", [shares, value], query.shape), *_SPLIT)
+        return self.reshape(scope, y, batch, tokens, heads * width)
+
+    def heads(self, scope: str, x: Value, count: int, *, keys: bool = False) -> Value:
+        y = self.reshape(scope, x, *x.shape[:2], count, x.shape[2] // count)
+        return self.transpose(scope, y, *((0, 2, 3, 1) if keys else _SPLIT))
+
+    def layer_norm(
+        self, scope: str, x: Value, gain: NDArray[Any], bias: NDArray[Any], epsilon: float
+    ) -> Value:
+        # As one op, TensorRT sums the squares in FP32. Spelt out, they overflow FP16.
+        return self.node(scope, "LayerNormalization", [x, gain, bias], axis=-1, epsilon=epsilon)
+
+    def gelu(self, scope: str, x: Value) -> Value:
+        y = self.node(scope, "Erf", [self.node(scope, "Div", [x, np.array(2**0.5)])])
+        y = self.node(scope, "Mul", [x, self.node(scope, "Add", [y, np.array(1.0)])])
+        return self.node(scope, "Mul", [y, np.array(0.5)])
+
+    def slice(self, scope: str, x: Value, axis: int, start: int, stop: int) -> Value:
+        bounds = [np.array([number], np.int64) for number in (start, stop, axis)]
+        shape = (*x.shape[:axis], stop - start, *x.shape[axis + 1 :])
+        return self.node(scope, "Slice", [x, *bounds], shape)
+
+    def tokens(self, scope: str, x: Value) -> Value:
+        """A feature map as one vector for each cell, in row order."""
+        _, channels, rows, columns = x.shape
+        return self.transpose(scope, self.reshape(scope, x, 1, channels, rows * columns), 0, 2, 1)
 
     def finish(self, name: str, source: Value, outputs: Mapping[str, Value]) -> onnx.ModelProto:
         """The model. Each output takes its key as its name, so no node may read an output."""

@@ -12,20 +12,19 @@ from amr_trt.core.errors import UserError
 
 Array = NDArray[np.float32]
 
-# DETR with ResNet-101 takes 243 MB.
+# DETR with ResNet-101 takes 243 MB, and OWL-ViT 613.
 MAX_FILE_BYTES = 1 << 30
 
 _FLOAT_TYPES = ("F16", "F32", "F64")
-_FIX = "Use the model.safetensors of a DetrForObjectDetection with a ResNet-50 or -101 backbone."
 
 
 class Checkpoint:
-    """One safetensors file, open for reading."""
+    """One safetensors file, open for reading. `expected` names its kind of model, for errors."""
 
     _file: Any  # safetensors' own stubs have no types.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, expected: str) -> None:
+        self._path, self._expected = path, expected
         if not path.is_file():
             raise UserError(f"There is no weights file at {path}. Check the manifest's `source`.")
         size_bytes = path.stat().st_size
@@ -48,7 +47,7 @@ class Checkpoint:
 
     def error(self, finding: str) -> UserError:
         """The error for a readable file that is not the model we expect."""
-        return UserError(f"{self._path} {finding}. {_FIX}")
+        return UserError(f"{self._path} {finding}. Use the model.safetensors of {self._expected}.")
 
     def count(self, prefix: str) -> int:
         """The length of the numbered list `prefix.0`, `prefix.1`, …
