@@ -4,6 +4,8 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+import numpy as np
+
 from amr_trt.core.errors import UserError
 from amr_trt.core.image import Bytes, DeviceImage, DevicePixels, Image
 
@@ -54,6 +56,10 @@ class Frame:
     def decode(self) -> Payload:
         self.payload = self.payload.decoded()
         return self.payload
+
+    def hollow(self) -> "Frame":
+        """Its header and its payload's description, without the bytes."""
+        return replace(self, payload=self.payload.stored_in(np.empty(0, np.uint8)))
 
     def kept(self) -> "Frame":
         """One that outlasts the buffer which its payload may lie in."""

@@ -28,7 +28,6 @@ from amr_trt.ros.middleware.send import BulkPublisher
 from amr_trt.ros.names import camera_info_topic, reading_topic
 
 _LOOK_S = 0.2  # How soon a first subscriber is noticed.
-_NO_BYTES = np.empty(0, np.uint8)
 # These go out as bgr8: few subscribers read YUV, and the fourth byte of BGRx is no alpha.
 _UNUSUAL = (Layout.YUYV, Layout.UYVY, Layout.NV12, Layout.NV21, Layout.BGRA)
 
@@ -72,7 +71,7 @@ class Driver:
 
     def _keep(self, frame: Frame) -> None:
         """On the camera's thread."""
-        self._waiting.append(frame.kept() if self._wants_pixels else _hollow(frame))
+        self._waiting.append(frame.kept() if self._wants_pixels else frame.hollow())
         self._wake.set()
 
     def _run(self) -> None:
@@ -160,14 +159,10 @@ class _CameraTopic:
             self.publisher = None
 
 
-def _hollow(frame: Frame) -> Frame:
-    return replace(frame, payload=frame.payload.stored_in(_NO_BYTES))
-
-
 def _packed(frame: Frame) -> Bytes:
     """As `pack_image` gives it, but NumPy copies the pixels without the GIL."""
     if frame.image.layout in _UNUSUAL:
         frame = replace(frame, payload=Image.from_array(frame.image.to_bgr()))
     pixels = frame.image.data
-    head = pack_image(_hollow(frame))[:-4] + struct.pack("<I", pixels.size)
+    head = pack_image(frame.hollow())[:-4] + struct.pack("<I", pixels.size)
     return np.concatenate([np.frombuffer(head, np.uint8), pixels])

@@ -1,19 +1,45 @@
-"""A result drawn on its picture, on a thread of its own, and only while somebody watches."""
+"""A result drawn on its picture, on a thread of its own, and only while somebody watches.
 
+A frame's pixels are copied only after its result has gone on. The result comes before them from
+the model's thread, or after them from the perceiver's, and whichever is last starts the drawing.
+"""
+
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-import numpy as np
+import cv2
 from rclpy.node import Node
-from sensor_msgs.msg import Image
+from sensor_msgs.msg import CompressedImage, Image
 
 from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes
+from amr_trt.core.observers import Observers
+from amr_trt.core.options import options_of, setting
 from amr_trt.core.results import Result
 from amr_trt.core.task import Task
 from amr_trt.ros.logs import Problems
 from amr_trt.ros.names import topic_name
+from amr_trt.sensors.camera.compressed import CompressedPicture
+from amr_trt.sensors.camera.messages import pack_compressed
+from amr_trt.tasks.boxes.masking import LiveMasking
+
+_FORMAT = "bgr8; jpeg compressed bgr8"  # As image_transport words it.
+_QUALITY = [cv2.IMWRITE_JPEG_QUALITY, 75]
+
+
+@dataclass(frozen=True)
+class OverlayConfig:
+    overlay_max_px: int = setting(
+        960, "The longer side of `overlay/compressed` and the live view.", between=(64, 4096)
+    )
+    overlay_rate_hz: float = setting(
+        10.0, "The most pictures a second that those two show of a camera.", between=(0.1, 60)
+    )
+
+
+OVERLAY_OPTIONS = options_of(OverlayConfig)
 
 
 class Overlay:
@@ -24,49 +50,94 @@ class Overlay:
         node: Node,
         prefix: str,
         task: Task,
+        config: OverlayConfig,
         problems: Problems,
+        masking: LiveMasking | None = None,
         draw_more: Callable[[Bytes, Frame], None] | None = None,
     ) -> None:
         self._node, self._task, self._problems, self._draw_more = node, task, problems, draw_more
-        self._publisher = node.create_publisher(Image, topic_name(prefix, "overlay"), 1)
+        self.config, self.masking = config, masking
+        self.pictures: Observers[[Result, bytes]] = Observers()  # As JPEG, on the drawing thread.
+        self._raw = node.create_publisher(Image, topic := topic_name(prefix, "overlay"), 1)
+        self._compressed = node.create_publisher(CompressedImage, f"{topic}/compressed", 1)
         self._painter = ThreadPoolExecutor(1, "overlay")
         self._painting: Future[None] | None = None
+        self._period_ns, self._due_ns = round(1e9 / config.overlay_rate_hz), 0
+        self._lock = threading.Lock()  # For the next two.
+        self._shown: tuple[Result, Sequence[int]] | None = None
+        self._kept: Frame | None = None
 
     def show(self, result: Result, ids: Sequence[int]) -> None:
-        """A result that comes while the last is being drawn is left out."""
-        if self._wants_one:
-            self._painting = self._painter.submit(self._paint, self.kept(result), ids)
+        """Of each result, once it is published. Its pixels may be gone."""
+        with self._lock:
+            self._shown = result, ids
+            self._start()
 
-    def kept(self, result: Result) -> Result:
-        """One that outlasts its frame's buffer. It has pixels only if they are wanted here."""
-        frame = result.frame
-        if self._wants_one:
-            return replace(result, frame=frame.kept())
-        hollow = frame.payload.stored_in(np.empty(0, np.uint8))
-        return replace(result, frame=replace(frame, payload=hollow))
+    def keep(self, frame: Frame) -> None:
+        """Of each frame, while its pixels last. One that comes during a drawing is left out."""
+        if self._kept or (self._painting and not self._painting.done()):
+            return
+        if self._raw.get_subscription_count() or self._wants_jpeg(frame):
+            kept = frame.kept()
+            with self._lock:
+                self._kept = kept
+                self._start()
 
     def close(self) -> None:
         self._painter.shutdown()
-        self._node.destroy_publisher(self._publisher)
+        self._shown = self._kept = None
+        for publisher in (self._raw, self._compressed):
+            self._node.destroy_publisher(publisher)
 
-    @property
-    def _wants_one(self) -> bool:
-        idle = not self._painting or self._painting.done()
-        return bool(self._publisher.get_subscription_count()) and idle
+    def _wants_jpeg(self, frame: Frame) -> bool:
+        due = frame.arrived_ns >= self._due_ns
+        return due and bool(self.pictures or self._compressed.get_subscription_count())
+
+    def _start(self) -> None:
+        if (frame := self._kept) and self._shown:
+            result, ids = self._shown
+            if result.frame.arrived_ns == frame.arrived_ns:
+                result = replace(result, frame=frame)
+                self._painting = self._painter.submit(self._paint, result, ids)
+            if result.frame.arrived_ns >= frame.arrived_ns:  # The perceiver may have shed its own.
+                self._kept = None
 
     def _paint(self, result: Result, ids: Sequence[int]) -> None:
         try:
-            from cv_bridge import CvBridge
-
-            if not result.frame.payload.data.size:  # Nobody watched when it was kept.
+            frame = result.frame
+            picture = self.masking.masked(frame) if self.masking else frame.payload.to_bgr()
+            if picture is None:
                 return
-            picture = self._task.draw(result.frame.payload.to_bgr(), result, ids)
+            picture = self._task.draw(picture, result, ids)
             if self._draw_more:
-                self._draw_more(picture, result.frame)
-            message = CvBridge().cv2_to_imgmsg(picture, "bgr8")
-            stamp = message.header.stamp
-            stamp.sec, stamp.nanosec = divmod(result.frame.stamp_ns, 10**9)
-            message.header.frame_id = result.frame.frame_id
-            self._publisher.publish(message)
+                self._draw_more(picture, frame)
+            if self._wants_jpeg(frame):
+                self._send_jpeg(picture, result)
+            if self._raw.get_subscription_count():
+                self._send_raw(picture, frame)
         except Exception as error:  # A debugging aid must not stop the detections.
             self._problems.add(f"Cannot draw the overlay: {error!r}. Check that cv_bridge works.")
+
+    def _send_jpeg(self, picture: Bytes, result: Result) -> None:
+        """A frame that jitter made late does not delay the next, so the mean rate is the limit."""
+        arrived_ns, period_ns = result.frame.arrived_ns, self._period_ns
+        on_time = arrived_ns - self._due_ns < period_ns
+        self._due_ns = (self._due_ns if on_time else arrived_ns) + period_ns
+        if (scale := self.config.overlay_max_px / max(picture.shape[:2])) < 1:
+            size = [max(round(side * scale), 1) for side in picture.shape[1::-1]]
+            picture = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+        jpeg = cv2.imencode(".jpg", picture, _QUALITY)[1].ravel()
+        if self._compressed.get_subscription_count():
+            message = pack_compressed(result.frame, CompressedPicture(jpeg, _FORMAT))
+            self._compressed.publish(message)
+        if self.pictures:
+            self.pictures.notify(result, jpeg.tobytes())
+
+    def _send_raw(self, picture: Bytes, frame: Frame) -> None:
+        from cv_bridge import CvBridge
+
+        message = CvBridge().cv2_to_imgmsg(picture, "bgr8")
+        stamp = message.header.stamp
+        stamp.sec, stamp.nanosec = divmod(frame.stamp_ns, 10**9)
+        message.header.frame_id = frame.frame_id
+        self._raw.publish(message)

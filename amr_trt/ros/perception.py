@@ -196,11 +196,10 @@ class Perception:
                 config = self._settings.config()
                 scenes = self._settings.postprocess.scenes(config)
                 tags = self._settings.postprocess.tags(config)
-                infos = self._settings.calibrations(config)
+                infos, search = self._settings.calibrations(config), self._settings.people_search()
+                parts = config, scenes, tags, infos, search, self._stages
                 with self._reporter.starting(config) as startup:
-                    self._wiring = Wiring(
-                        self.nodes, config, scenes, tags, infos, self._stages, startup, self._fail
-                    )
+                    self._wiring = Wiring(self.nodes, *parts, startup, self._fail)
                     self._wirings.notify(self._wiring)
             except UserError as error:
                 raise self._settings.located(error) from None

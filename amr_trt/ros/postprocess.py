@@ -6,6 +6,7 @@ A model's own thread publishes its results. Where a camera has a scene, they go 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from statistics import median
 from typing import TYPE_CHECKING, Any
 
@@ -26,10 +27,11 @@ from amr_trt.pipeline.routes import Counts, Lane, Route
 from amr_trt.ros.logs import Problems
 from amr_trt.ros.names import message_class, topic_name
 from amr_trt.ros.node import ERROR, SILENCE_S, WARN, Diagnosis, Move, StageNode
-from amr_trt.ros.overlay import Overlay
+from amr_trt.ros.overlay import OVERLAY_OPTIONS, Overlay, OverlayConfig
 from amr_trt.ros.parameters import Parameters, values_for
 from amr_trt.ros.scene.settings import SCENE_PARAMETERS, SceneSettings
 from amr_trt.scene.tags.config import TAG_OPTIONS, TagConfig
+from amr_trt.tasks.boxes.masking import LiveMasking, PeopleSearch
 
 if TYPE_CHECKING:
     from amr_trt.ros.scene.scenes import Scenes
@@ -47,6 +49,7 @@ class PostprocessNode(StageNode):
     def __init__(self, move: Move, **options: Any) -> None:
         super().__init__(move, **options)
         self.outlets: dict[tuple[str, str], Outlet] = {}  # By camera and model.
+        self.overlays: dict[tuple[str, str], Overlay] = {}
         self.scenes: Scenes | None = None
         self._tags: Mapping[str, TagTopics] = {}
         self._pipeline: Pipeline | None = None
@@ -60,26 +63,29 @@ class PostprocessNode(StageNode):
         feeds: Mapping[str, Feed],
         scenes: Mapping[str, SceneSettings],
         tags: Mapping[str, "TagTopics"],
+        search: PeopleSearch | None,
     ) -> None:
-        """`stack` closes the topics. `scenes` and `tags` have only the cameras that use them."""
+        """`stack` closes the topics. `scenes` and `tags` have only the cameras that use them.
+
+        With a `search`, every result has its people, and the overlays mask them.
+        """
         stack.callback(self._forget)
-        self._pipeline, self._tags, overlays = pipeline, tags, {}
+        self._pipeline, self._tags = pipeline, tags
         self._numeric = self.get_parameter("numeric_class_id").value
+        if search:
+            pipeline.find_people(search)
         for model, lane in pipeline.lanes.items():
             for camera in (route.camera.name for route in lane.routes):
                 key, prefix, task = (camera, model), topic_name(camera, model), lane.model.task
                 self.outlets[key] = outlet = Outlet(self, prefix, task, self._numeric)
                 stack.callback(outlet.close)
-                draw_tags = tags[camera].draw if camera in tags else None
-                overlays[key] = overlay = Overlay(self, prefix, task, outlet.problems, draw_tags)
-                stack.callback(overlay.close)
-                stack.callback(outlet.results.subscribe(overlay.show))
+                self._open_overlay(stack, key, task, search)
         self._targets = {key: outlet.publish for key, outlet in self.outlets.items()}
         if scenes:
             from amr_trt.ros.scene.scenes import ResultsOut, Scenes  # This loads SciPy.
 
             outs = {
-                key: ResultsOut(outlet.publish, overlays[key].kept)
+                key: ResultsOut(outlet.publish, self.overlays[key].keep)
                 for key, outlet in self.outlets.items()
             }
             self.scenes = Scenes(stack, self, scenes, pipeline, feeds, outs, self._numeric)
@@ -87,7 +93,11 @@ class PostprocessNode(StageNode):
 
     def publish(self, result: Result) -> None:
         """The scheduler calls this with every result."""
-        self._targets[result.camera, result.model](result)
+        self._targets[key := (result.camera, result.model)](result)
+        for (camera, _), overlay in self.overlays.items() if result.people is not None else ():
+            if camera == result.camera and overlay.masking:
+                overlay.masking.add(result)
+        self.overlays[key].keep(result.frame)
 
     def approve(self, name: str, model: Model, selection: Selection) -> None:
         """Raises `UserError` if a scene that the model of that `name` feeds cannot use these.
@@ -113,6 +123,26 @@ class PostprocessNode(StageNode):
                 self.approve(name, lanes[name].model, selection)
             for name, selection in selections.items():
                 lanes[name].selection = selection
+
+    def _open_overlay(
+        self, stack: ExitStack, key: tuple[str, str], task: Task, search: PeopleSearch | None
+    ) -> None:
+        config = OverlayConfig(**{name: self.get_parameter(name).value for name in OVERLAY_OPTIONS})
+        outlet, tags = self.outlets[key], self._tags.get(key[0])
+        masking = LiveMasking(partial(self._explain_grey, key, search)) if search else None
+        self.overlays[key] = overlay = Overlay(
+            self, topic_name(*key), task, config, outlet.problems, masking, tags and tags.draw
+        )
+        stack.callback(overlay.close)
+        stack.callback(outlet.results.subscribe(overlay.show))
+
+    def _explain_grey(self, key: tuple[str, str], search: PeopleSearch) -> None:
+        pipeline = self._pipeline
+        assert pipeline
+        lanes = [pipeline.lanes[model] for camera, model in self.outlets if camera == key[0]]
+        causes = [pipeline.why_no_people(search, lane) for lane in lanes]
+        why = " ".join(causes) if all(causes) else "No detector of people answers its frames."
+        self.outlets[key].problems.add(f"{topic_name(*key, 'overlay')} is grey all over. {why}")
 
     def _examine(self, health: Health) -> Diagnosis:
         assert self._pipeline
@@ -159,7 +189,7 @@ class PostprocessNode(StageNode):
 
     def _forget(self) -> None:
         self.outlets, self.scenes, self._pipeline, self._targets = {}, None, None, {}
-        self._tags = {}
+        self._tags, self.overlays = {}, {}
 
 
 class PostprocessParameters(Parameters):
@@ -172,7 +202,7 @@ class PostprocessParameters(Parameters):
     ) -> None:
         super().__init__(node, origin)
         self._models = models
-        self.declare(_OPTIONS)
+        self.declare(_OPTIONS | OVERLAY_OPTIONS)
         self.declare(SELECTION_OPTIONS, models)
         self.declare(SCENE_PARAMETERS | TAG_OPTIONS, cameras)
 

@@ -219,7 +219,7 @@ class Intake:
                 (end.node_namespace, end.node_name) != us
                 for end in node.get_publishers_info_by_topic(topic)
             )
-            if not topic.endswith(("/overlay", "/mask"))
+            if not topic.endswith(("/overlay", "/overlay/compressed", "/mask"))
         ]
         if not others:
             return f"{message} No image topic exists: start the camera, and check ROS_DOMAIN_ID."

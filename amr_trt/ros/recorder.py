@@ -25,7 +25,6 @@ from amr_trt.sources.bags.incidents import IncidentFolder, NoFrames, Onsets, che
 from amr_trt.sources.bags.masked import mask_people
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.bags.ring import Entry, Ring
-from amr_trt.tasks.boxes.masking import PeopleSearch
 
 SERVICE = "save_incident"
 _LAST_SAVE_S = 10.0  # A disk that hangs must not keep a dead pipeline from restarting.
@@ -40,7 +39,7 @@ class Recorder:
 
     def __init__(self, nodes: StageNodes, settings: Settings) -> None:
         self._nodes, node, values = nodes, nodes.inference, settings.inference.values
-        self._scene_settings, self._masks = settings.postprocess, values["mask_people"]
+        self._settings, self._masks = settings, values["mask_people"]
         folder = Path(values["incident_folder"]).expanduser()
         self._folder = IncidentFolder(
             folder, values["incident_folder_mib"] * 2**20, values["incident_days"]
@@ -61,7 +60,7 @@ class Recorder:
     def watch(self, wiring: Wiring | None) -> None:
         """Each pipeline, before its first frame, and None once that is about to close."""
         if wiring:
-            self._taps = Taps(self._ring, wiring, self._nodes, self._search())
+            self._taps = Taps(self._ring, wiring, self._nodes, self._settings.people_search())
         elif self._taps:
             self._taps.let_go()
 
@@ -110,13 +109,6 @@ class Recorder:
         self._saver.shutdown()
         self._service.close()
         del self._ring, self._taps  # The frames go now, and not at some later collection.
-
-    def _search(self) -> PeopleSearch | None:
-        """What any camera calls a person is masked in all of them."""
-        values = self._scene_settings.values
-        lists = (values[key] for key in values if key.rpartition(".")[2] == "people_classes")
-        names = {name for labels in lists for name in labels}
-        return PeopleSearch(tuple(sorted(names))) if self._masks else None
 
     def _expire(self) -> None:
         self._unexpired = self._folder.expire()

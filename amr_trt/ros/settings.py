@@ -14,6 +14,7 @@ from amr_trt.ros.parameters import Parameters, values_for
 from amr_trt.ros.postprocess import PostprocessParameters
 from amr_trt.ros.preprocess import PreprocessParameters
 from amr_trt.scene.config import SCENE_OPTIONS
+from amr_trt.tasks.boxes.masking import PeopleSearch
 
 _AUTOSTART = {"autostart": Option(bool, True, "Configure and activate without being told to.")}
 
@@ -56,6 +57,13 @@ class Settings:
                 rectified = own["rectified"] is True  # A device has no topic to say so.
                 found[camera.name] = calibration_message(own["calibration"], rectified)
         return found
+
+    def people_search(self) -> PeopleSearch | None:
+        """With `mask_people`. What any camera calls a person is masked in all of them."""
+        values = self.postprocess.values
+        lists = (values[key] for key in values if key.rpartition(".")[2] == "people_classes")
+        names = tuple(sorted({name for labels in lists for name in labels}))
+        return PeopleSearch(names) if self.inference.values["mask_people"] else None
 
     def located(self, error: UserError) -> UserError:
         """An error that starts with a key, with the file that holds that key."""

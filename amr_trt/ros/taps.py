@@ -131,7 +131,6 @@ class Taps:
         for (camera, _), outlet in wiring.outlets.items():
             outlet.messages.subscribe(partial(_add_result, ring, self._images[camera]))
         if self._search:
-            wiring.pipeline.find_people(self._search)
             wiring.pipeline.scheduler.results.subscribe(partial(_add_people, ring, self._images))
 
     def _tap_scenes(self, scenes: "Scenes") -> None:

@@ -18,6 +18,7 @@ from amr_trt.ros.postprocess import PostprocessNode
 from amr_trt.ros.preprocess import Intake, PreprocessNode
 from amr_trt.ros.scene.settings import SceneSettings
 from amr_trt.scene.tags.config import TagConfig
+from amr_trt.tasks.boxes.masking import PeopleSearch
 
 if TYPE_CHECKING:
     from amr_trt.ros.tags import TagTopics
@@ -43,6 +44,7 @@ class Wiring:
         scenes: Mapping[str, SceneSettings],
         tags: Mapping[str, tuple[TagConfig, SceneSettings]],
         calibrations: Mapping[str, CameraInfo],
+        search: PeopleSearch | None,
         stages: Stages,
         startup: Startup,
         fault: Callable[[BaseException], None],
@@ -61,8 +63,9 @@ class Wiring:
             self.intakes = preprocess.open(stack, self.pipeline)
             self.feeds = {intake.config.name: intake.feed for intake in self.intakes}
             self._tags = self._open_tags(stack, postprocess, tags) if tags else {}
-            postprocess.open(stack, self.pipeline, self.feeds, scenes, self._tags)
+            postprocess.open(stack, self.pipeline, self.feeds, scenes, self._tags, search)
             self.outlets, self.scenes = postprocess.outlets, postprocess.scenes
+            self.overlays = postprocess.overlays
             people = {camera: one.scene.people_classes for camera, one in scenes.items()}
             inference.open_updates(stack, startup.is_hot, postprocess.approve, people)
             self._cameras: list[Intake | Driver] = [*self.intakes]

@@ -8,6 +8,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from time import monotonic, monotonic_ns
 from typing import NamedTuple
@@ -39,7 +40,7 @@ class ResultsOut(NamedTuple):
     """Where one camera's results from one model are published."""
 
     publish: Callable[[Result, Sequence[int]], None]  # With each box's track.
-    kept: Callable[[Result], Result]  # One that can be published after its frame's buffer is gone.
+    keep: Callable[[Frame], None]  # For the overlay, which needs the pixels while they last.
 
 
 class Scenes:
@@ -139,7 +140,9 @@ class SceneRoute:
         if self.tracks or self._perceiver.measures(*self._names):
             at_s, age_s = result.frame.arrived_ns / 1e9, self._age_s(result.frame)
             sighting = self._perceiver.sighting(result, self._lane.selection, at_s, age_s)
-            sighting.result = self._out.kept(result) if self.tracks else result
+            sighting.result = (
+                replace(result, frame=result.frame.hollow()) if self.tracks else result
+            )
             self._worker.post(self._camera, sighting)
 
     def stand_in(self, frame: Frame) -> bool:
@@ -149,8 +152,9 @@ class SceneRoute:
         self.inference_ages_ns.append((sighting and sighting.reused_ns) or 0)
         if sighting:
             self.predicted_ns.append(frame.stamp_ns)
-            sighting.result = self._out.kept(sighting.result)
+            sighting.result = replace(sighting.result, frame=frame.hollow())
             self._worker.post(self._camera, sighting)
+            self._out.keep(frame)
         return sighting is not None
 
     def publish_tracked(self, output: Output) -> None:
