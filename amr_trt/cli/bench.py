@@ -13,6 +13,7 @@ from amr_trt.bench.pictures import load_pictures
 from amr_trt.bench.report import PARTS, gap_table, plot_png, table
 from amr_trt.cli.console import log_to_stderr, say
 from amr_trt.cli.flags import RUNNING, add_json, add_options, pipeline_config
+from amr_trt.cli.help import Help
 from amr_trt.core.errors import UserError
 from amr_trt.core.image import Bytes
 from amr_trt.core.options import Option
@@ -24,6 +25,20 @@ _SIZE, _SCENE_SIZE = "1920x1080", (1280, 720)
 _FIGURES, _PLOT = _FILES = ("bench.json", "bench.png")
 _UPDATE_HZ = 200.0  # Faster than a camera, whose period would hide a short stall.
 _LIMITS = {"frames": (8, 10**6), "rate": (0.1, 10**5), "cameras": (1, 16), "soak": (1, 10**9)}
+
+HELP = Help(
+    examples="""
+    # Time the default model.
+    amr-trt bench
+    # Time your model on your pictures, and keep the figures and a plot.
+    amr-trt bench --model best.onnx --images images/ --out results
+    """,
+    common={
+        "The model": "--model --precision --backend",
+        "The load": "--images --size --frames --rate --cameras --parts",
+        "Output": "--out --overwrite --json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,10 +6,25 @@ from pathlib import Path
 
 from amr_trt.cli.console import log_to_stderr, say
 from amr_trt.cli.flags import BUILDER, ENGINE, add_json, add_options, given_options, pipeline_config
+from amr_trt.cli.help import Help
 from amr_trt.core.errors import UserError
 from amr_trt.core.output import check_file
 from amr_trt.pipeline.ahead import build_all
 from amr_trt.pipeline.backends import build_ahead
+
+HELP = Help(
+    examples="""
+    # Build one model's engine, so that the nodes start at once.
+    amr-trt build --model best.onnx
+    # Build every engine that a robot needs, for other boards of its kind.
+    amr-trt build --config robot.yaml --out fleet_cache
+    """,
+    common={
+        "The engine": "--model --precision --optimization-level --fp32-layers --dla-core",
+        "A whole robot": "--config --namespace --also",
+        "Output": "--out --overwrite --json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

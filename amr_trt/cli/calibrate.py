@@ -11,6 +11,7 @@ from pathlib import Path
 
 from amr_trt.cli.console import log_to_stderr, progress, say
 from amr_trt.cli.flags import add_json, add_stated, given_settings
+from amr_trt.cli.help import Help
 from amr_trt.core.errors import UserError
 from amr_trt.core.options import Option
 from amr_trt.core.output import OutFolder, default_file, unfailing_print
@@ -20,6 +21,20 @@ from amr_trt.optimize.calibrate.run import FoundPose, find_pose
 from amr_trt.optimize.calibrate.settings import CALIBRATION_OPTIONS, CalibrationSettings
 
 _LIVE = {"seconds": Option(float, 3.0, "With `--live`: how long to listen.", between=(0.5, 600))}
+
+HELP = Help(
+    examples="""
+    # From a depth camera that is running now.
+    amr-trt calibrate --live --topic /camera/color/image_raw
+    # From a bag in which a tag lies on the floor.
+    amr-trt calibrate floor_tag.mcap --tags tag36h11 --tag-size-m 0.16
+    """,
+    common={
+        "Input": "--live --seconds --topic --depth-topic --start --end --base-frame",
+        "Tags": "--tags --tag-size-m",
+        "Output": "--out --overwrite --json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -17,6 +17,7 @@ from amr_trt.cli.flags import (
     given_settings,
     pipeline_config,
 )
+from amr_trt.cli.help import Help
 from amr_trt.core.options import Option, options_of
 from amr_trt.optimize.compare.run import CompareSettings, compare, reference_for
 from amr_trt.pipeline.config import MODEL_OPTIONS, PROCESS_OPTIONS
@@ -34,6 +35,21 @@ _FINDINGS = {
     "first_diverged": "First to diverge",
     "to_blame": "To blame",
 }
+
+HELP = Help(
+    examples="""
+    # FP16 on the GPU, against FP32 on the CPU.
+    amr-trt compare --model best.onnx --data images/
+    # An INT8 model, against its original.
+    amr-trt compare --model int8/model.yaml --reference best.onnx --data images/
+    """,
+    common={
+        "Data": "--data --topic",
+        "The model": "--model --precision --backend --score",
+        "The reference": "--reference --reference-precision --reference-backend",
+        "Output": "--json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from amr_trt.cli.console import log_to_stderr, say
+from amr_trt.cli.help import Help
 from amr_trt.core.errors import UserError
 from amr_trt.core.files import checked_root
 from amr_trt.core.options import Option
@@ -14,6 +15,21 @@ from amr_trt.core.output import check_file, default_file, unfailing_print, write
 from amr_trt.doctor.parts import SelfTest
 from amr_trt.doctor.report import anonymous, make_report, without_secrets
 from amr_trt.doctor.run import Examination
+
+HELP = Help(
+    examples="""
+    # Check this machine.
+    amr-trt doctor
+    # Also check that a camera's frames arrive.
+    amr-trt doctor --topic /camera/image_raw
+    # Try the GPU too, and write a file for a bug report.
+    amr-trt doctor --self-test
+    """,
+    common={
+        "What to check": "--topic --wait --self-test --model",
+        "Output": "--out --overwrite --json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,9 +6,24 @@ from pathlib import Path
 
 from amr_trt.cli.console import log_to_stderr, progress
 from amr_trt.cli.flags import BUILDER, RUNNING, add_json, add_options, pipeline_config
+from amr_trt.cli.help import Help
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.accuracy import Dataset
 from amr_trt.replay.store import describe
+
+HELP = Help(
+    examples="""
+    # With COCO labels.
+    amr-trt eval --model best.onnx --labels val.json --images val/
+    # With a YOLO data set.
+    amr-trt eval --model best.onnx --labels data.yaml
+    """,
+    common={
+        "Data": "--labels --images",
+        "The model": "--model --score --iou --precision --backend",
+        "Output": "--json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -60,15 +60,20 @@ def _add(parser: argparse.ArgumentParser, key: str, option: Option, default: Any
     kind: dict[str, Any] = {
         "type": _or_auto(option.kind) if option.default == AUTO else option.kind,
         "nargs": "+" if option.many else None,
-        "metavar": "|".join(map(str, option.choices)) or key.upper(),
+        "metavar": "|".join(map(str, option.choices)) or _value_name(key, option),
     }
-    shown = f" Default: {option.default}." if option.default not in ((), "") else ""
+    usual = " ".join(map(str, option.default)) if option.many else str(option.default)
+    usual = {"True": "on", "False": ""}.get(usual, usual)
     parser.add_argument(
         _flag(key),
         default=default,
-        help=option.help + shown,
+        help=(option.help + f" Default: {usual}." * bool(usual)).replace("%", "%%"),
         **({"action": argparse.BooleanOptionalAction} if option.kind is bool else kind),
     )
+
+
+def _value_name(key: str, option: Option) -> str:
+    return "N" if option.kind in (int, float) else key.rpartition("_")[2].upper()
 
 
 def _or_auto(kind: type) -> Callable[[str], Any]:

@@ -4,11 +4,22 @@ import argparse
 import json
 
 from amr_trt.cli.console import say
+from amr_trt.cli.help import Help
 from amr_trt.core.options import Option
 from amr_trt.doctor.health import Checkup, describe_rungs, rung_of
 
 _WAIT = Option(
     float, 10.0, "Seconds to wait for a report. Default: %(default)g.", between=(0.1, 3600)
+)
+
+HELP = Help(
+    examples="""
+    # The exit code is 0 if the nodes in /robot are well.
+    amr-trt health --namespace /robot
+    """,
+    common={
+        "Flags": "--namespace --wait --json",
+    },
 )
 
 

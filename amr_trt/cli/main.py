@@ -3,34 +3,46 @@
 import argparse
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
+from itertools import takewhile
+from types import ModuleType
 from typing import Any, NoReturn
 
 from amr_trt import __version__
 from amr_trt.cli.console import plain_text, say
-from amr_trt.core.errors import GpuFault, UserError, suggest
+from amr_trt.core.errors import GpuFault, UserError, nearest, suggest
 
 BAD_INPUT, GPU_FAULT, INTERRUPTED = 2, 3, 130
-COMMANDS = {
-    "run": "Run the ROS nodes.",
-    "watchdog": "Trade speed against heat, and slow the robot when it cannot see.",
-    "build": "Build a model's TensorRT engine ahead of time.",
-    "sign": "Sign a model's manifest, for robots that trust only signed ones.",
-    "calibrate": "Find a camera's pose on the robot, from depth or tags.",
-    "replay": "Detect in a bag, a video or pictures, and compare with a golden run.",
-    "suite": "Replay a list of bags against their golden runs.",
-    "track": "Give the objects in stored detections stable IDs.",
-    "eval": "Measure a model's mAP on pictures with COCO or YOLO labels.",
-    "quantize": "Make an INT8 model that stays accurate on your pictures.",
-    "compare": "Show where two models, precisions or back ends differ.",
-    "tune": "Search builder settings for the fastest engine that is still accurate.",
-    "profile": "Show an engine's time and precision, layer by layer.",
-    "bench": "Measure latency, beside the bare engine and the usual node.",
-    "doctor": "Check this machine, and give the fix for each fault.",
-    "health": "Ask the running nodes whether they are well.",
-    "power": "On a Jetson's host, change the power mode for the watchdog.",
+_GROUPS = {
+    "Start here": {
+        "doctor": "Check this machine, and give the fix for each fault.",
+    },
+    "On the robot": {
+        "run": "Run the ROS nodes.",
+        "watchdog": "Trade speed against heat, and slow a robot that cannot see.",
+        "health": "Ask the running nodes whether they are well.",
+        "calibrate": "Find a camera's pose on the robot, from depth or tags.",
+        "power": "On a Jetson's host, change the power mode for the watchdog.",
+    },
+    "Test a release": {
+        "replay": "Run a bag, a video or pictures, and compare with a golden run.",
+        "suite": "Replay a list of bags against their golden runs.",
+        "eval": "Measure a model's mAP on pictures with COCO or YOLO labels.",
+        "track": "Give the objects in stored detections stable IDs.",
+    },
+    "Models and engines": {
+        "build": "Build a model's TensorRT engine ahead of time.",
+        "sign": "Sign a model's manifest, for robots that trust only signed ones.",
+        "quantize": "Make an INT8 model that stays accurate on your pictures.",
+        "compare": "Show where two models, precisions or back ends differ.",
+        "tune": "Search for the fastest engine that is still accurate.",
+        "profile": "Show an engine's time and precision, layer by layer.",
+        "bench": "Measure latency, beside the bare engine and the usual node.",
+    },
 }
+COMMANDS = {name: purpose for group in _GROUPS.values() for name, purpose in group.items()}
+_HELP_FLAGS = {"-h", "--help", "--help-all"}
 _INPUTS = ("topic", "data", "images", "coco")  # How the flags end that choose what is read.
 
 
@@ -65,7 +77,9 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: --"):
             flag = message.split()[2].partition("=")[0]
-            raise UserError(f"Unknown flag {flag}. {suggest(flag, self._option_string_actions)}")
+            near = nearest(flag, self._option_string_actions)
+            hint = f"Did you mean `{near}`?" if near else f"See `{self.prog} --help-all`."
+            raise UserError(f"Unknown flag {flag}. {hint}")
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
@@ -86,21 +100,36 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(signal.SIGTERM, before)
 
 
+def module_of(command: str) -> ModuleType:
+    """It has `HELP`, `add_arguments` and `execute`."""
+    return import_module(f"amr_trt.cli.{command.replace('-', '_')}")
+
+
+def _overview() -> Iterator[str]:
+    yield "usage: amr-trt COMMAND [FLAGS]"
+    for title, commands in _GROUPS.items():
+        yield from ("", f"{title}:")
+        yield from (f"  {name:13}{purpose}" for name, purpose in commands.items())
+    yield from ("", "`amr-trt COMMAND --help` shows examples and the common flags.")
+
+
 def _dispatch(argv: list[str]) -> int:
     name = argv[0] if argv else "--help"
     if name == "--version":
         print(__version__)
         return 0
-    if name in ("-h", "--help"):
-        print("usage: amr-trt COMMAND [--help]\n")
-        print("\n".join(f"  {command:10}{purpose}" for command, purpose in COMMANDS.items()))
+    if name in _HELP_FLAGS:
+        print(*_overview(), sep="\n")
         return 0 if argv else BAD_INPUT
     if name not in COMMANDS:
         raise UserError(f"Unknown command `{name}`. {suggest(name, COMMANDS)}")
     # An abbreviation that works today would break when a later flag shares it.
     parser = Parser(prog=f"amr-trt {name}", description=COMMANDS[name], allow_abbrev=False)
-    command = import_module(f"amr_trt.cli.{name}")
+    command = module_of(name)
     command.add_arguments(parser)
+    if asked := _HELP_FLAGS.intersection(takewhile(lambda w: w not in ("--", "--ros-args"), argv)):
+        print(command.HELP.text(parser, everything="--help-all" in asked))
+        return 0
     try:
         return int(command.execute(parser.parse_args(argv[1:])))
     except ModuleNotFoundError as error:

@@ -5,7 +5,18 @@ import logging
 import signal
 from pathlib import Path
 
+from amr_trt.cli.help import Help
 from amr_trt.power.mode_service import ModeService
+
+HELP = Help(
+    examples="""
+    # Let the watchdog switch between two modes. Run it as root.
+    amr-trt power --allow 25W 15W
+    """,
+    common={
+        "Flags": "--allow --root",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,19 @@ import json
 
 from amr_trt.cli.console import log_to_stderr
 from amr_trt.cli.flags import BUILDER, ENGINE, add_json, add_options, pipeline_config
+from amr_trt.cli.help import Help
 from amr_trt.optimize.profile import profile, table
+
+HELP = Help(
+    examples="""
+    # See which layers take the time.
+    amr-trt profile --model best.onnx
+    """,
+    common={
+        "The engine": "--model --precision --optimization-level --no-details",
+        "Output": "--json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

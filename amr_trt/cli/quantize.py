@@ -9,6 +9,7 @@ from typing import Any
 
 from amr_trt.cli.console import log_to_stderr, progress, say
 from amr_trt.cli.flags import add_json, add_options, add_settings, given_settings, pipeline_config
+from amr_trt.cli.help import Help
 from amr_trt.core.errors import UserError
 from amr_trt.core.options import Option, options_of
 from amr_trt.model.load import load_model
@@ -24,6 +25,20 @@ _SETTINGS = {
     **options_of(Gate),
     "max_frames": Option(int, 400, "Spread over the data.", between=(2 * MIN_FRAMES, 10000)),
 }
+
+HELP = Help(
+    examples="""
+    # With labels, which judge the result.
+    amr-trt quantize --model best.onnx --data images/ --labels val.json --out int8
+    # From a bag, for the watchdog to use when the board is hot.
+    amr-trt quantize --model best.onnx --data drive.mcap --register
+    """,
+    common={
+        "Input": "--model --data --topic --labels --max-frames",
+        "Accuracy": "--max-drop --max-recall-drop --critical --fp16-layers",
+        "Output": "--out --register --overwrite --json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

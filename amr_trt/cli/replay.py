@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from amr_trt.cli.console import log_to_stderr, progress, say
 from amr_trt.cli.flags import add_json, add_settings, add_stated, given_settings
+from amr_trt.cli.help import Help
 from amr_trt.core.errors import UserError
 from amr_trt.core.options import Option
 from amr_trt.core.output import unfailing_print
@@ -43,6 +44,24 @@ _LIVE_OPTIONS = {
 }
 
 log = logging.getLogger(__name__)
+
+HELP = Help(
+    examples="""
+    # Record a golden run: results that you have checked.
+    amr-trt replay dock.mcap --model old.yaml --out goldens/dock
+    # Compare a new model with it. The exit code is 1 if it fails.
+    amr-trt replay dock.mcap --model new.yaml --out run --against goldens/dock
+    # Play a bag to the running nodes.
+    amr-trt replay dock.mcap --live
+    """,
+    common={
+        "Input": "--topic --start --end --stride",
+        "The model": "--model --score --classes --backend",
+        "The scene": "--track --detections-3d --obstacles --speed-limit --depth",
+        "Comparing": "--against --update",
+        "Output": "--out --overwrite --video --mcap --mask-people --json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,6 +3,20 @@
 import argparse
 
 from amr_trt.cli.flags import BUILDER, RUNNING, add_options, given_options
+from amr_trt.cli.help import Help
+
+HELP = Help(
+    examples="""
+    # Detect on a camera's topic.
+    amr-trt run --ros-args -r image:=/camera/image_raw
+    # Run with a robot's config, which `amr-trt init` writes.
+    amr-trt run --ros-args --params-file robot/perception.yaml
+    """,
+    common={
+        "The model": "--model --precision --backend --optimization-level",
+        "ROS": "--ros-args",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,6 +16,7 @@ from amr_trt.cli.flags import (
     given_options,
     given_settings,
 )
+from amr_trt.cli.help import Help
 from amr_trt.core.errors import UserError
 from amr_trt.core.options import Option
 from amr_trt.core.output import OutFolder, unfailing_print
@@ -35,6 +36,20 @@ _SWITCHES = {
     "--resume": "Skip each bag that has finished, if nothing that it rests on has changed.",
     "--update": "Make these runs the golden ones.",
 }
+
+HELP = Help(
+    examples="""
+    # Record the golden run of every bag in the list.
+    amr-trt suite suite.yaml --update
+    # Test a new model against them, two bags at a time.
+    amr-trt suite suite.yaml --model candidate.yaml --jobs 2 --overwrite
+    """,
+    common={
+        "What to run": "--only --model --backend --update",
+        "How": "--jobs --timeout --resume",
+        "Output": "--out --overwrite --json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from amr_trt.cli.console import progress, say
 from amr_trt.cli.flags import add_json, add_settings, given_settings
+from amr_trt.cli.help import Help
 from amr_trt.core.errors import UserError
 from amr_trt.core.options import Option
 from amr_trt.core.output import check_file, write_file
@@ -17,6 +18,19 @@ _OPTIONS = {
     "fps": Option(float, 0.0, "Frames a second, for a file without times.", between=(0, 1000)),
     "smooth": Option(bool, True, "In MOTChallenge text, write the tracker's steadier boxes."),
 }
+
+HELP = Help(
+    examples="""
+    # Track the results of a replay.
+    amr-trt track results/detections.jsonl --out tracked.jsonl
+    # Track a MOTChallenge file, which has no times.
+    amr-trt track det.txt --fps 7 --out tracks.txt
+    """,
+    common={
+        "Tracking": "--fps --smooth --track-keep-s --track-confirm",
+        "Output": "--out --overwrite --json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -16,6 +16,7 @@ from amr_trt.cli.flags import (
     given_settings,
     pipeline_config,
 )
+from amr_trt.cli.help import Help
 from amr_trt.core.child import run_child
 from amr_trt.core.errors import UserError
 from amr_trt.core.options import Option, options_of
@@ -40,6 +41,21 @@ _OPTIONS = {
     "budget": Option(float, 0.0, "Seconds for the search; 0 for any.", between=(0, 1e8)),
     "timeout": Option(float, Rules.timeout_s, "Seconds for one route.", between=(1, 1e6)),
 }
+
+HELP = Help(
+    examples="""
+    # Search for an hour at most.
+    amr-trt tune --model best.onnx --data images/ --budget 3600
+    # See what it would try.
+    amr-trt tune --model best.onnx --dry-run
+    """,
+    common={
+        "Input": "--model --data --topic",
+        "The search": "--routes --search --budget --max-mismatch --list-knobs --dry-run",
+        "An earlier search": "--continue --overwrite",
+        "Output": "--json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from amr_trt.cli.console import progress, say
+from amr_trt.cli.help import Help
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.files import checked_root
 from amr_trt.core.options import Option
@@ -17,6 +18,19 @@ from amr_trt.power.sim.module import Module
 
 _AIR = Option(float, None, between=(-40, 100))
 _OF_SIMULATING = ("nvpmodel", "mode", "air", "out", "overwrite", "json")
+
+HELP = Help(
+    examples="""
+    # Watch the nodes in the namespace /robot.
+    amr-trt watchdog --ros-args -r __ns:=/robot
+    # See what it would do on a hot day, with no board.
+    amr-trt watchdog --simulate --air 40
+    """,
+    common={
+        "On a robot": "--config --dry-run --ros-args",
+        "Simulation": "--simulate --nvpmodel --mode --air --out --overwrite --json",
+    },
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,13 +3,12 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from amr_trt.core.backend import STAGES
-from amr_trt.core.errors import UserError, suggest
+from amr_trt.core.errors import UserError, nearest, suggest
 from amr_trt.core.options import read_yaml
 
 _MARKER = "ros__parameters"
@@ -46,11 +45,11 @@ class ParamsFiles:
             strays = [s for s in sections if not any(_matches(s, node) for node in nodes)]
             for section in strays:
                 name = section.rpartition("/")[2]
-                near = get_close_matches(name, short, n=1, cutoff=0.8)
+                near = nearest(name, short)
                 if near and not (name in short and short[name] in served):
-                    meant = short[near[0]].rpartition("/")[2]
+                    meant = short[near].rpartition("/")[2]
                     raise UserError(
-                        f"{path}: the section `{section[1:]}` does not match {short[near[0]]}, so "
+                        f"{path}: the section `{section[1:]}` does not match {short[near]}, so "
                         f"ROS would ignore it. Did you mean `/**/{meant}`?"
                     )
                 if near:
@@ -72,7 +71,7 @@ def _sections(tree: dict[Any, Any], path: Path, name: str = "") -> Iterator[tupl
             yield from _sections(value, path, f"{name}/{str(key).strip('/')}")
         else:
             parent = name.rpartition("/")[2]
-            near = suggest(parent, [_MARKER]) if get_close_matches(parent, [_MARKER]) else ""
+            near = suggest(parent, [_MARKER]) if nearest(parent, [_MARKER]) else ""
             raise UserError(
                 f"{path}: `{key}` is under `{name[1:] or '/'}`, not a node's `{_MARKER}`. "
                 + (near or "Follow config/perception.yaml.")

@@ -2,13 +2,12 @@
 
 import shutil
 import sys
-from importlib import import_module
 
 import cv2
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray
 
-from amr_trt.cli.main import Parser, main
+from amr_trt.cli.main import Parser, main, module_of
 from amr_trt.model.load import DEFAULT_MODEL
 from amr_trt.power.sim.tree import MODES, conf_of
 from replay import drives
@@ -92,7 +91,7 @@ def test_a_pages_commands_run(page, files, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("AMR_TRT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     for name, *words in commands(page, "amr-trt"):
-        import_module(f"amr_trt.cli.{name}").add_arguments(parser := Parser(allow_abbrev=False))
+        module_of(name).add_arguments(parser := Parser(allow_abbrev=False))
         given = vars(parser.parse_args(words))
         if ONLY_PARSED & {name, *words} or "$" in "".join(words):
             continue
