@@ -27,19 +27,19 @@ from launch_ros.substitutions import ExecutableInPackage
 BAD_INPUT = 2
 FIRST_PAUSE_S, LONGEST_PAUSE_S, STABLE_S = 2.0, 30.0, 60.0
 ARGUMENTS = {
-    "model": ("", "A shipped model's name, a manifest or an ONNX file; empty for the config's."),
+    "model": ("", "A shipped model's name, a manifest or an ONNX file. It replaces the config's."),
     "config": (str(Path(__file__).parents[1] / "config/perception.yaml"), "A parameter file."),
-    "namespace": ("", "For the nodes and their topics."),
+    "namespace": ("", "The namespace of the nodes and their topics."),
     "image": ("image", "The Image or CompressedImage topic."),
-    "camera_info": ("", "Its CameraInfo topic; empty for the one beside the image."),
-    "depth": ("", "Its aligned depth topic, or true or false; empty for the config's."),
-    "tf": ("", "The TF topic, such as tf for the namespace's own; empty for /tf."),
-    "use_sim_time": ("", "true to follow /clock; empty for the config's."),
-    "watchdog": ("true", "false for no watchdog."),
-    "watchdog_config": ("", "Your changes to config/watchdog.yaml."),
+    "camera_info": ("", "Its CameraInfo topic. If empty, it is the one beside the image."),
+    "depth": ("", "Its aligned depth topic, which turns depth on; or true or false."),
+    "tf": ("", "The TF topic. If empty, it is /tf. `tf` means the namespace's own."),
+    "use_sim_time": ("", "Whether to follow /clock. If empty, the config decides."),
+    "watchdog": ("true", "Whether to start the watchdog."),
+    "watchdog_config": ("", "A file with your changes to config/watchdog.yaml."),
     "watchdog_root": ("", "The folder that stands in for / for the watchdog, in a container."),
-    "metrics_port": ("", "For Prometheus: the pipeline's port. The watchdog takes the next."),
-    "metrics_address": ("", "Where both listen; empty for loopback."),
+    "metrics_port": ("", "The pipeline's port for Prometheus. The watchdog takes the next."),
+    "metrics_address": ("", "The address that both serve metrics on. If empty, it is loopback."),
     "bag": ("", "A bag to play on the image topic, in simulated time."),
     "bag_topic": ("", "The bag's image topic, if it has several."),
 }
@@ -93,7 +93,7 @@ def read_arguments(context: LaunchContext) -> tuple[dict[str, str], list[str]]:
     alone, found = is_alone(), context.launch_configurations
     for name in (word.partition(":=")[0] for word in context.argv if alone):
         if name.removeprefix(PREFIX) not in (*ARGUMENTS, *LAUNCHS_OWN):
-            near = get_close_matches(name.removeprefix(PREFIX).lower(), ARGUMENTS, n=1)
+            near = get_close_matches(name.removeprefix(PREFIX).lower(), ARGUMENTS, 1, 0.8)
             hint = f"Did you mean `{near[0]}`?" if near else f"Choose from: {', '.join(ARGUMENTS)}."
             raise RuntimeError(f"Unknown launch argument `{name}`. {hint}")
     given, taken, notes = {}, [], []

@@ -21,11 +21,21 @@ REPEATING = Problem(
 class Checks:
     """How long a sensor may misbehave. 0 turns a check off."""
 
-    covered_s: float = setting(2.0, "No picture for this long fails; 0 never.", between=(0, 3600))
-    frozen_s: float = setting(
-        3.0, "Repeated frames for this long fail; 0 never.", between=(0, 3600)
+    covered_s: float = setting(
+        2.0,
+        "A sensor that shows nothing for this long has failed. 0 turns the check off.",
+        between=(0, 3600),
     )
-    max_age_s: float = setting(1.0, "Stamps further off are stale; 0 for any.", between=(0, 3600))
+    frozen_s: float = setting(
+        3.0,
+        "A sensor that repeats itself for this long has failed. 0 turns the check off.",
+        between=(0, 3600),
+    )
+    max_age_s: float = setting(
+        1.0,
+        "Stamps further than this from our clock are stale. 0 turns the check off.",
+        between=(0, 3600),
+    )
 
 
 def judge_age(age_s: float, checks: Checks) -> Problem | None:

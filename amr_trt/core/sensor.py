@@ -21,30 +21,54 @@ from amr_trt.core.results import Tensor
 class RouteSettings:
     """What a camera and a model both have: a share of the GPU, and a watch on their silence."""
 
-    priority: int = setting(0, "Higher goes first, and is shed last.", between=(-100, 100))
-    max_rate_hz: float = setting(0.0, "Frames a second at most; 0 for all.", between=(0, 1e5))
-    deadline_ms: float = setting(0.0, "Drop a frame older than this; 0 never.", between=(0, 1e6))
-    required: bool = setting(True, "Whether the robot is blind without it.")
-    timeout_s: float = setting(2.0, "Stale after this long with nothing.", between=(0.2, 3600))
+    priority: int = setting(
+        0, "A higher priority is served first, and paused last.", between=(-100, 100)
+    )
+    max_rate_hz: float = setting(
+        0.0, "The most frames a second to take from each camera, or 0 for all.", between=(0, 1e5)
+    )
+    deadline_ms: float = setting(
+        0.0,
+        "Drop a frame whose result is not ready this soon after it came; 0 never does.",
+        between=(0, 1e6),
+    )
+    required: bool = setting(True, "Whether the robot counts as blind without it.")
+    timeout_s: float = setting(
+        2.0,
+        "It is stale after this long with no frame or result. Keep this above its period.",
+        between=(0.2, 3600),
+    )
 
 
 @dataclass(frozen=True)
 class CameraConfig(RouteSettings):
     name: str = ""
-    topic: str = setting("", "Image or CompressedImage topic; empty for [CAMERA/]image.")
+    topic: str = setting(
+        "", "The Image or CompressedImage topic. If empty, it is `image`, under the camera's name."
+    )
     source: str = setting("", "A camera to open in this process, instead of a topic.")
-    frame_id: str = setting("", "The header's frame for a `source`; empty for its name.")
-    width: int = setting(0, "Asked of a `source`; 0 for its own.", between=(0, 16384))
-    height: int = setting(0, "Asked of a `source`; 0 for its own.", between=(0, 16384))
-    fps: float = setting(0.0, "Asked of a `source`; 0 for its own.", between=(0, 1000))
-    publish: bool = setting(True, "Offer a `source` on `image` and `camera_info`.")
+    frame_id: str = setting(
+        "", "The `frame_id` of a `source`'s images. If empty, it is the camera's name."
+    )
+    width: int = setting(
+        0, "The width to ask a `source` for, or 0 to keep its own.", between=(0, 16384)
+    )
+    height: int = setting(
+        0, "The height to ask a `source` for, or 0 to keep its own.", between=(0, 16384)
+    )
+    fps: float = setting(
+        0.0, "The frame rate to ask a `source` for, or 0 to keep its own.", between=(0, 1000)
+    )
+    publish: bool = setting(True, "Whether a `source` is published on `image` and `camera_info`.")
     rotation: int | Auto = setting(  # noqa: RUF009
-        AUTO, "Degrees clockwise that turn the image upright; else by its pose or EXIF.", ROTATIONS
+        AUTO,
+        "Degrees clockwise that turn the image upright. `auto` follows its pose or EXIF tag.",
+        ROTATIONS,
     )
     bit_depth: int = setting(
-        0, "The bits that a 16-bit encoding uses; 0 if unknown.", (0, *range(8, 17))
+        0, "How many bits a 16-bit encoding uses, or 0 if that is not known.", (0, *range(8, 17))
     )
-    models: tuple[str, ...] = setting((), "The models that see this camera; empty for all.")
+    models: tuple[str, ...] = setting((), "The models that run on this camera. If empty, all do.")
     frozen_s: float = Checks.frozen_s
     covered_s: float = Checks.covered_s
     max_age_s: float = Checks.max_age_s

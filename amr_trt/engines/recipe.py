@@ -19,14 +19,24 @@ _NOT_IN_SETTINGS = ("precision", "optimization_level", "timing_cache", "tuned", 
 class BuildSettings:
     """One model's own settings for the builder."""
 
-    fp32_layers: tuple[str, ...] = setting((), "ONNX nodes to keep in FP32; * is a wildcard.")
+    fp32_layers: tuple[str, ...] = setting((), "The ONNX nodes to keep in FP32. `*` is a wildcard.")
     strongly_typed: bool = setting(False, "Take types from the graph, as TensorRT 11 always does.")
-    shapes: tuple[str, ...] = setting((), "Dynamic axes: the least, usual and largest NxCxHxW.")
-    workspace_mib: int = setting(0, "A layer's scratch memory; 0 for any.", between=(0, 2**20))
-    aux_streams: int = setting(-1, "Extra streams at most; -1 for any.", between=(-1, 32))
-    sparsity: str = setting("auto", "Kernels for 2:4 weights.", ("auto", "require", "never"))
-    plugins: tuple[str, ...] = setting((), "Plugin libraries to load.")
-    dla_core: int = setting(-1, "The DLA to run on; -1 for the GPU.", between=(-1, 7))
+    shapes: tuple[str, ...] = setting(
+        (), "For dynamic axes: the least, usual and largest input shape, each as NxCxHxW."
+    )
+    workspace_mib: int = setting(
+        0, "The most scratch memory that a layer may use, or 0 for no limit.", between=(0, 2**20)
+    )
+    aux_streams: int = setting(
+        -1, "The most extra streams that the engine may use, or -1 for no limit.", between=(-1, 32)
+    )
+    sparsity: str = setting(
+        "auto",
+        "Whether weights that are pruned 2:4 may use sparse kernels.",
+        ("auto", "require", "never"),
+    )
+    plugins: tuple[str, ...] = setting((), "TensorRT plugin libraries to load.")
+    dla_core: int = setting(-1, "The DLA core to run on, or -1 for the GPU.", between=(-1, 7))
     build_route: str = setting("", "TensorRT 11.1's compiler knobs, as -knob=value.")
     timing_cache: bool = setting(True, "Reuse the layer timings of earlier builds.")
     tuned: bool = setting(True, "Use the winner of `amr-trt tune`, if there is one.")

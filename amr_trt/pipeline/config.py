@@ -17,12 +17,25 @@ from amr_trt.model.trust import Trust
 @dataclass(frozen=True)
 class ModelConfig(BuildSettings, RouteSettings):
     name: str = ""
-    model: str = setting(DEFAULT_MODEL, "A shipped model's name, a manifest, ONNX or an engine.")
-    precision: str = setting(Recipe.precision, "Of the TensorRT engine.", ("fp16", "fp32"))
+    model: str = setting(
+        DEFAULT_MODEL, "A shipped model's name, or a manifest, ONNX or engine file."
+    )
+    precision: str = setting(
+        Recipe.precision,
+        "The precision of the TensorRT engine. A quantized model keeps its INT8 layers.",
+        ("fp16", "fp32"),
+    )
     score: float = setting(Selection.score, "Keep scores above this.", between=(0, 1), live=True)
-    iou: float = setting(Selection.iou, "NMS's overlap limit.", between=(0, 1), live=True)
-    classes: tuple[str, ...] = setting((), "The labels to keep; empty for all.", live=True)
-    int8_model: str = setting("", "The manifest of its quantized variant, for the watchdog.")
+    iou: float = setting(
+        Selection.iou,
+        "NMS drops a box that overlaps a better one of its class by more than this.",
+        between=(0, 1),
+        live=True,
+    )
+    classes: tuple[str, ...] = setting((), "The labels to keep. If empty, all are kept.", live=True)
+    int8_model: str = setting(
+        "", "The manifest of its INT8 variant, which the watchdog may swap in."
+    )
     require_cheaper: bool = setting(True, "Use that variant only if it is measured to be faster.")
 
 
@@ -30,22 +43,48 @@ class ModelConfig(BuildSettings, RouteSettings):
 class PipelineConfig:
     cameras: tuple[CameraConfig, ...] = (CameraConfig(),)
     models: tuple[ModelConfig, ...] = (ModelConfig(),)
-    backend: str = setting("auto", "auto is cpu only with no GPU.", ("auto", "tensorrt", "cpu"))
-    memory: str = setting("auto", "How pixels reach the GPU.", ("auto", "mapped", "copy"))
-    optimization_level: int = setting(
-        Recipe.optimization_level, "Higher builds longer, runs faster.", between=(0, 5)
+    backend: str = setting(
+        "auto",
+        "Where the model runs. `auto` takes the CPU only where there is no NVIDIA GPU.",
+        ("auto", "tensorrt", "cpu"),
     )
-    jpeg_decoder: str = setting("auto", "auto is nvJPEG, where it can.", ("auto", "cpu"))
-    cpu_affinity: tuple[int, ...] = setting((), "Cores for this process.", between=(0, 4095))
-    realtime_priority: int = setting(0, "SCHED_FIFO priority; 0 for none.", between=(0, 99))
-    hang_timeout_s: float = setting(10.0, "A frame this long has hung.", between=(0.2, 3600))
+    memory: str = setting(
+        "auto",
+        "Whether the GPU reads frames where they lie, or gets a copy.",
+        ("auto", "mapped", "copy"),
+    )
+    optimization_level: int = setting(
+        Recipe.optimization_level,
+        "At a higher level, TensorRT takes longer to build a faster engine.",
+        between=(0, 5),
+    )
+    jpeg_decoder: str = setting(
+        "auto", "`auto` decodes JPEG on the GPU where it can.", ("auto", "cpu")
+    )
+    cpu_affinity: tuple[int, ...] = setting(
+        (), "The cores that this process may use. If empty, it uses all.", between=(0, 4095)
+    )
+    realtime_priority: int = setting(
+        0,
+        "The SCHED_FIFO priority of the threads that carry frames, or 0 for none.",
+        between=(0, 99),
+    )
+    hang_timeout_s: float = setting(
+        10.0, "A frame that takes this long means that the GPU has hung.", between=(0.2, 3600)
+    )
     watchdog_timeout_s: float = setting(
-        2.0, "A watchdog that is silent this long is dead.", between=(0.2, 3600)
+        2.0, "A watchdog that is silent for this long counts as dead.", between=(0.2, 3600)
     )
     never_build: bool = setting(False, "Refuse a model whose engine is not in the cache.")
-    trusted_keys: tuple[str, ...] = setting((), "Public keys; with any, only signed models load.")
-    model_folder: str = setting("", "Where updates may come from; empty for no updates.")
-    model_state: str = setting("", "The file that remembers updates; empty for the state folder.")
+    trusted_keys: tuple[str, ...] = setting(
+        (), "Public keys. If any are given, only the models that they signed load."
+    )
+    model_folder: str = setting(
+        "", "The folder that model updates may come from. If empty, there are no updates."
+    )
+    model_state: str = setting(
+        "", "The file that remembers updates. If empty, it is in the state folder."
+    )
 
     @classmethod
     def stated(cls, given: Mapping[str, Any]) -> "PipelineConfig":

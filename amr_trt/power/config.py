@@ -28,36 +28,70 @@ class Rung:
     above_c: float = required_setting(
         "the temperature at which the rung is taken.", between=(0, 150)
     )
-    battery_below_percent: float = setting(0.0, between=(0, 90))
-    precision: str = setting("", choices=("fp32", "fp16", "int8"))
-    max_rate_hz: float = setting(0.0, between=(0, 1000))
-    pause_below_priority: int = setting(-100, between=(-100, 100))
-    gpu_clock_percent: float = setting(100.0, between=_PERCENT)
-    modes_down: int = setting(0, between=(0, 100))
-    speed_percent: float = setting(100.0, between=_PERCENT)
+    battery_below_percent: float = setting(
+        0.0, "The rung is also taken when the battery falls below this.", between=(0, 90)
+    )
+    precision: str = setting(
+        "", "With `int8`, each model that has an INT8 variant runs it.", ("fp32", "fp16", "int8")
+    )
+    max_rate_hz: float = setting(
+        0.0, "The most frames a second from each camera, or 0 for no limit.", between=(0, 1000)
+    )
+    pause_below_priority: int = setting(
+        -100, "Models of a lower `priority` pause, but never a camera's last.", between=(-100, 100)
+    )
+    gpu_clock_percent: float = setting(
+        100.0, "The GPU's clock limit, as a share of its original limit.", between=_PERCENT
+    )
+    modes_down: int = setting(
+        0, "How many of `power_modes` to go down from the original mode.", between=(0, 100)
+    )
+    speed_percent: float = setting(100.0, "The robot's speed limit.", between=_PERCENT)
 
 
 @dataclass(frozen=True)
 class Config:
-    """Its defaults, and what each setting means, are in config/watchdog.yaml."""
+    """Its defaults are in config/watchdog.yaml."""
 
     rungs: tuple[Rung, ...]
-    power_modes: tuple[str, ...] = required_setting()
-    power_budget_w: float = required_setting(between=(0, 10_000))
-    emergency_c: float = required_setting(between=(1, 150))
-    hysteresis_c: float = required_setting(between=(1, 30))
-    filter_s: float = required_setting(between=(0.01, 60))
-    lookahead_s: float = required_setting(between=(0, 120))
-    down_dwell_s: float = required_setting(between=(0, 600))
-    up_dwell_s: float = required_setting(between=(0, 3600))
-    sensor_timeout_s: float = required_setting(between=(0.5, 60))
-    pipeline_timeout_s: float = required_setting(between=(0.3, 60))
-    nvpmodel_timeout_s: float = required_setting(between=(0.1, 60))
-    blind_speed_percent: float = required_setting(between=_PERCENT)
-    degraded_speed_percent: float = required_setting(between=_PERCENT)
-    speed_sources: tuple[str, ...] = required_setting()
-    periodic_sources: tuple[str, ...] = required_setting()
-    max_speed_mps: float = required_setting(between=(0, 100))
+    power_modes: tuple[str, ...] = required_setting("The `nvpmodel` modes that it may use.")
+    power_budget_w: float = required_setting(
+        "The most power that the whole module may draw, or 0 for no limit.", (0, 10_000)
+    )
+    emergency_c: float = required_setting(
+        "One reading of this temperature takes the lowest rung at once.", (1, 150)
+    )
+    hysteresis_c: float = required_setting(
+        "How far the board must cool below a rung's temperature to leave it.", (1, 30)
+    )
+    filter_s: float = required_setting(
+        "The time constant by which temperature and power are smoothed.", (0.01, 60)
+    )
+    lookahead_s: float = required_setting("How far ahead a rise in heat is projected.", (0, 120))
+    down_dwell_s: float = required_setting("The least time between two steps down.", (0, 600))
+    up_dwell_s: float = required_setting(
+        "How long there must be room to spare before a step up.", (0, 3600)
+    )
+    sensor_timeout_s: float = required_setting(
+        "A sensor that is silent for this long takes the lowest rung.", (0.5, 60)
+    )
+    pipeline_timeout_s: float = required_setting(
+        "A pipeline that is silent for this long counts as blind.", (0.3, 60)
+    )
+    nvpmodel_timeout_s: float = required_setting("The limit on each call of `nvpmodel`.", (0.1, 60))
+    blind_speed_percent: float = required_setting(
+        "The speed limit while the robot cannot see.", _PERCENT
+    )
+    degraded_speed_percent: float = required_setting(
+        "The speed limit while a required part has a fault, but still gives results.", _PERCENT
+    )
+    speed_sources: tuple[str, ...] = required_setting("The topics of other speed limits.")
+    periodic_sources: tuple[str, ...] = required_setting(
+        "Those of them that repeat their limit. A start waits to hear each."
+    )
+    max_speed_mps: float = required_setting(
+        "The controller's top speed. It is needed only for a source's absolute limits.", (0, 100)
+    )
 
 
 _RUNG = options_of(Rung)

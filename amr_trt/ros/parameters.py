@@ -16,7 +16,7 @@ from amr_trt.ros.middleware.lifecycle import given_parameters
 from amr_trt.ros.names import check_names
 
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
-_NAMES = Option(str, (), "Names, where there are several.", many=True)
+_NAMES = Option(str, (), "A name for each, if there are several.", many=True)
 
 
 class Parameters:

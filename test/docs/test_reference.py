@@ -1,17 +1,16 @@
 """The manual's lists of names and defaults, held against the code."""
 
 import argparse
-import ast
 import re
+import runpy
 from contextlib import ExitStack
-from importlib import import_module
 
 import pytest
 import rclpy
 import yaml
 
 import amr_trt
-from amr_trt.cli.main import COMMANDS
+from amr_trt.cli.main import COMMANDS, module_of
 from amr_trt.core.backend import STAGES
 from amr_trt.ros.middleware.start import private_context
 from amr_trt.ros.settings import Settings
@@ -39,8 +38,14 @@ def parameters():
 
 
 def flags_of(command):
-    import_module(f"amr_trt.cli.{command}").add_arguments(parser := argparse.ArgumentParser())
-    return set(parser._option_string_actions)
+    module_of(command).add_arguments(parser := argparse.ArgumentParser())
+    return {"--help-all", *parser._option_string_actions}
+
+
+@pytest.mark.node
+def test_the_reference_is_what_the_declarations_give():
+    """To renew it, run tools/reference.py."""
+    assert runpy.run_path(str(ROOT / "tools/reference.py"))["page"]() == prose("reference.md")
 
 
 @pytest.mark.node
@@ -79,12 +84,8 @@ def test_every_flag_that_a_table_or_a_mention_gives_exists():
         assert listed <= set().union(*known.values()), page
 
 
-def test_the_launch_arguments_are_listed():
-    source = ast.parse((ROOT / "launch/perception.launch.py").read_text())
-    (table,) = (n for n in source.body if ast.unparse(n).startswith("ARGUMENTS = "))
-    declared = {key.value for key in table.value.keys}
-    listed = {q for r in rows("configuration.md") for q in quoted(r.get("Launch argument", ""))}
-    assert listed == declared
+def test_the_launch_arguments_that_pages_use_exist():
+    declared = {q for r in rows("reference.md") for q in quoted(r.get("Launch argument", ""))}
     launch = "ros2 launch amr_trt perception.launch.py"
     words = [word for page in PAGES for line in commands(page, launch) for word in line]
     assert words and {word.partition(":=")[0] for word in words} <= declared

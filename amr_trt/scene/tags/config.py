@@ -45,16 +45,22 @@ _ENTRY = re.compile(r"\s*([0-9]{1,6})(?:-([0-9]{1,6}))?\s*=(.*)", re.DOTALL)
 
 @dataclass(frozen=True)
 class TagConfig:
-    tags: str = setting("", "The family of tags to find, such as tag36h11; empty for none.")
-    tag_size_m: float = setting(
-        0.0, "The side of a tag's black square; 0 if unknown.", between=(0, _SIZES_M[1])
+    tags: str = setting(
+        "", "The family of tags to find, such as tag36h11. If empty, none are looked for."
     )
-    tag_sizes_m: tuple[str, ...] = setting((), "Sizes that differ: each 'ID=size' or 'ID-ID=size'.")
+    tag_size_m: float = setting(
+        0.0,
+        "The side of a tag's black square, or 0 if that is not known.",
+        between=(0, _SIZES_M[1]),
+    )
+    tag_sizes_m: tuple[str, ...] = setting(
+        (), "The sizes of tags that differ, each as 'ID=size' or 'ID-ID=size'."
+    )
     dock_tags: tuple[str, ...] = setting(
         (), "The dock's tags: each 'ID=x y z', then roll, pitch and yaw if it is turned."
     )
     tag_rate_hz: float = setting(
-        10.0, "How often to look for tags; 0 for every frame.", between=(0, 1000)
+        10.0, "How often to look for tags, or 0 for every frame.", between=(0, 1000)
     )
     tags_at_start: bool = setting(True, "Look for tags before any service asks for it.")
 
