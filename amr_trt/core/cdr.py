@@ -36,8 +36,15 @@ class CdrReader:
         value: int = struct.unpack_from(self.order + kind, self._message, self._take(4))[0]
         return value
 
+    def real(self) -> float:
+        """A float32."""
+        return self.word("f")
+
+    def byte(self) -> int:
+        return self._message[self._take(1)]
+
     def flag(self) -> bool:
-        return self._message[self._take(1)] != 0
+        return self.byte() != 0
 
     def text(self) -> str:
         size = self.word()
@@ -49,8 +56,8 @@ class CdrReader:
         start = self._take(size)
         return str(self._message[start : start + max(size - 1, 0)], "utf-8", "surrogateescape")
 
-    def data(self) -> Bytes:
-        size = self.word()
+    def data(self, item_bytes: int = 1) -> Bytes:
+        size = self.word() * item_bytes
         return np.frombuffer(self._message, np.uint8, size, self._take(size))
 
     def header(self) -> tuple[int, str]:

@@ -47,8 +47,9 @@ from sensor_msgs.msg import PointCloud2
 from std_msgs.msg import Bool
 from tf2_msgs.msg import TFMessage
 
-from amr_trt.ros.scene.messages import cloud_message, stamped
+from amr_trt.ros.scene.messages import stamped
 from amr_trt.scene.records import MARK_HEIGHT_M
+from amr_trt.sensors.lidar.messages import pack_cloud
 from support.checkout import ROOT
 
 BASE_FRAME, BASE_TOPIC = "base_footprint", "/base/cmd_vel"
@@ -306,7 +307,7 @@ class Nav2(Simulation):
     def publish(self, topic, points_m, frame_id=BASE_FRAME, stamp_ns=None):
         """A cloud of N x 3, on /obstacles, /wipe or /clearing."""
         points = np.asarray(points_m, np.float32).reshape(-1, 3)
-        cloud = cloud_message(points, stamp_ns or self.now_ns, frame_id)
+        cloud = pack_cloud(points, stamp_ns or self.now_ns, frame_id)
         self._publisher(topic, PointCloud2).publish(cloud)
 
     def show(self, marks_m=()):

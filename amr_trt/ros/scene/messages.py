@@ -2,24 +2,22 @@
 
 import array
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import Point, TransformStamped
 from nav_msgs.msg import OccupancyGrid
-from sensor_msgs.msg import LaserScan, PointField
+from sensor_msgs.msg import LaserScan
 from visualization_msgs.msg import Marker, MarkerArray
 
-from amr_trt.core.cdr import CdrWriter, join_pieces, numbers_packer
 from amr_trt.scene.records import Floats, Grid, Objects, Scan, Transform
+from amr_trt.sensors.lidar.messages import POINT, pack_cloud
 from amr_trt.tasks.boxes.messages import pack_3d
 
 _COLOURS = {"depth": (0.1, 0.8, 0.3, 0.5), "ground": (1.0, 0.6, 0.0, 0.5)}
 _WHITE = (1.0, 1.0, 1.0, 1.0)
 _LEAST_M = 0.05  # RViz refuses a scale of 0.
 _STILL_MPS = 0.1
-_pack_sizes, _IS_DENSE = numbers_packer("II"), b"\1"
 
 Triple = tuple[float, float, float]
 
@@ -31,8 +29,7 @@ def pack_objects(objects: Objects, stamp_ns: int) -> bytes:
     return pack_3d(stamp_ns, objects.frame_id, rows)
 
 
-_POINT = "x", "y", "z"
-_MOVING_POINT = *_POINT, "vx", "vy", "vz", "id"
+_MOVING_POINT = *POINT, "vx", "vy", "vz", "id"
 
 
 def stamped(message: Any, stamp_ns: int, frame_id: str) -> Any:
@@ -61,32 +58,13 @@ def grid_message(grid: Grid, stamp_ns: int) -> OccupancyGrid:
     return message
 
 
-def cloud_message(
-    points: Floats, stamp_ns: int, frame_id: str, fields: tuple[str, ...] = _POINT
-) -> bytes:
-    """As a `sensor_msgs/PointCloud2`. Each field has four bytes."""
-    writer = CdrWriter().header(stamp_ns, frame_id).numbers("II", 1, len(points))
-    sizes = _pack_sizes(points.nbytes, points.nbytes)
-    return join_pieces([writer.piece(), _layout(fields), sizes, points.tobytes(), _IS_DENSE])
-
-
-@cache
-def _layout(fields: tuple[str, ...]) -> bytes:
-    """From a cloud's `fields` to its `point_step`."""
-    writer = CdrWriter().numbers("I", len(fields))
-    for at, name in enumerate(fields):
-        kind = PointField.INT32 if name == "id" else PointField.FLOAT32
-        writer.text(name).numbers("IB", 4 * at, kind).numbers("I", 1)
-    return writer.numbers("?", False).numbers("I", 4 * len(fields)).piece()
-
-
 def velocities_message(objects: Objects, velocities_mps: Floats, stamp_ns: int) -> bytes:
     """Detection3D has no field for a velocity, so they go out as a radar's do."""
     points = np.empty((len(objects.ids), 7), np.float32)
     points[:, :3], points[:, 3:6] = objects.centres_m, velocities_mps
     points.view(np.int32)[:, 6] = objects.ids
     known = np.isfinite(points[:, :6]).all(1)
-    return cloud_message(points[known], stamp_ns, objects.frame_id, _MOVING_POINT)
+    return pack_cloud(points[known], stamp_ns, objects.frame_id, _MOVING_POINT)
 
 
 def transform_message(transform: Transform, stamp_ns: int) -> TransformStamped:

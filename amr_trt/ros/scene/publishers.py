@@ -15,7 +15,6 @@ from visualization_msgs.msg import MarkerArray
 from amr_trt.core.observers import Observers
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.scene.messages import (
-    cloud_message,
     grid_message,
     markers_message,
     pack_objects,
@@ -24,6 +23,7 @@ from amr_trt.ros.scene.messages import (
 )
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.events import Outputs
+from amr_trt.sensors.lidar.messages import pack_cloud
 
 _MARKERS_PERIOD_S = 0.2  # They are typed, and so take longer than all the rest.
 
@@ -81,7 +81,7 @@ class Publishers:
         if found := outputs.obstacles:
             clouds = found.points_m, found.ring_m, found.ray_ends_m
             for name, cloud in zip(("obstacles", "wipe", "clearing"), clouds, strict=True):
-                yield name, cloud_message(found.in_frame(cloud), stamp_ns, found.frame_id)
+                yield name, pack_cloud(found.in_frame(cloud), stamp_ns, found.frame_id)
         if outputs.scan:
             yield "floor_scan", scan_message(outputs.scan, stamp_ns)
         if outputs.grid:

@@ -1,0 +1,1 @@
+"""2D and 3D lidars: their messages, their settings and their health."""

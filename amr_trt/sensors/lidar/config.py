@@ -1,0 +1,54 @@
+"""One lidar's settings. The robot's frames, outline and heights are the scene's."""
+
+from dataclasses import dataclass
+
+from amr_trt.core.checks import Checks
+from amr_trt.core.errors import UserError
+from amr_trt.core.options import options_of, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class LidarConfig:
+    name: str = ""
+    topic: str = setting("", "The lidar's PointCloud2 or LaserScan topic.")
+    required: bool = setting(True, "Whether the robot is blind without this lidar.")
+    timeout_s: float = setting(
+        1.0, "The lidar is stale after this long with no sweep.", between=(0.2, 3600)
+    )
+    frozen_s: float = setting(
+        1.0, "Sweeps that repeat for this long fail; 0 for never.", between=(0, 3600)
+    )
+    covered_s: float = setting(
+        1.0, "Sweeps with no returns for this long fail; 0 for never.", between=(0, 3600)
+    )
+    max_age_s: float = Checks.max_age_s
+    xyz_m: tuple[float, ...] = setting(
+        (), "The lidar's place in `base_frame`; empty to read it from TF.", between=(-100, 100)
+    )
+    rpy_deg: tuple[float, ...] = setting(
+        (), "Its roll, pitch (down) and yaw (left), with `xyz_m`.", between=(-360, 360)
+    )
+    nearest_m: float = setting(0.1, "Returns nearer than this are dropped.", between=(0.01, 10))
+    farthest_m: float = setting(50.0, "Returns farther than this are dropped.", between=(1, 300))
+    voxel_m: float = setting(
+        0.1, "The filter keeps one point in each cube of this side.", between=(0.01, 1)
+    )
+    deskew: bool = setting(
+        True, "Undo the robot's motion during a sweep. Turn it off if the driver has done so."
+    )
+
+    def __post_init__(self) -> None:
+        for key, parts in (("xyz_m", "x, y, z"), ("rpy_deg", "roll, pitch, yaw")):
+            if (count := len(getattr(self, key))) not in (0, 3):
+                raise UserError(f"A lidar's `{key}` has {count} numbers; expected [{parts}].")
+        if self.rpy_deg and not self.xyz_m:
+            raise UserError("A lidar's `rpy_deg` is set without its `xyz_m`. Set both.")
+        if self.nearest_m >= self.farthest_m:
+            raise UserError("A lidar's `nearest_m` is not below its `farthest_m`. Correct one.")
+
+    @property
+    def checks(self) -> Checks:
+        return Checks(self.covered_s, self.frozen_s, self.max_age_s)
+
+
+LIDAR_OPTIONS = options_of(LidarConfig)
