@@ -9,7 +9,7 @@ Report = dict[str, Any]
 
 PARTS = ("process", "overload", "memory", "topics", "jpeg", "scene")
 PATHS = {
-    "floor": "floor: bare engine",
+    "floor": "bare engine",
     "slot": "ours: slot to bytes",
     "memory": "ours: memory to bytes",
     "usual": "usual: memory to bytes",
@@ -20,7 +20,7 @@ PATHS = {
     "topic_usual": "usual: topic to topic",
     "jpeg_cpu": "ours: JPEG topic, on CPU",
     "jpeg_gpu": "ours: JPEG topic, on GPU",
-    "floor_flat_out": "floor: flat out",
+    "floor_flat_out": "bare engine: flat out",
     "overlapped": "ours: flat out",
     "float_engine": "float engine: flat out",
     "int8_engine": "INT8 engine: flat out",
@@ -128,7 +128,8 @@ def table(report: Report) -> str:
         )
     on_gpu = report["hardware"]["backend"] != "cpu"
     for name, ratio in report["ratios"].items():
-        lines.append(f"{name:28}{ratio:10.2f}{_verdict(name, ratio) if on_gpu else ''}")
+        title = name.replace("over_floor", "over_bare")  # The stored keys keep their names.
+        lines.append(f"{title:28}{ratio:10.2f}{_verdict(name, ratio) if on_gpu else ''}")
     return "\n".join(lines)
 
 

@@ -130,7 +130,7 @@ def test_ratios_are_the_right_way_up_and_a_miss_is_named():
         "obstacle_less_hop_over_floor": 4,
     }
     missed = [line.split()[0] for line in table(report).splitlines() if line.endswith("missed")]
-    assert missed == ["slot_p50_over_floor", "jpeg_cpu_time_cpu_over_gpu"]
+    assert missed == ["slot_p50_over_bare", "jpeg_cpu_time_cpu_over_gpu"]
 
 
 def test_latency_counts_from_when_a_frame_was_due():
