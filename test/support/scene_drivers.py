@@ -11,7 +11,6 @@ from tf2_msgs.msg import TFMessage
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.scene.messages import stamped, transform_message
 from support.robot import image_message
-from support.scenes import OPTICAL
 
 _RANDOM = np.random.default_rng(0)
 
@@ -40,7 +39,7 @@ class Drivers:
         depth.step, depth.data = values[0].nbytes, array.array("B", values.tobytes())
         image = image_message(shot.picture if picture is None else picture)
         for topic, message in ((self.info, calibration), (self.image, image), (self.depth, depth)):
-            topic.publish(stamped(message, shot.stamp_ns, OPTICAL))
+            topic.publish(stamped(message, shot.stamp_ns, info.frame_id))
 
 
 def points_in(cloud):

@@ -92,13 +92,14 @@ class Camera:
     height: int = 480
     xyz_m: tuple = (0.2, 0.0, 1.0)
     rpy_deg: tuple = (0.0, 15.0, 0.0)
+    frame: str = OPTICAL
 
     @cached_property
     def info(self):
         f, cx, cy = 0.62 * self.width, 0.505 * self.width, 0.49 * self.height
         k, p = (f, 0.0, cx, 0.0, f, cy, 0.0, 0.0, 1.0), (f, 0, cx, 0, 0, f, cy, 0, 0, 0, 1, 0)
         model, d = LENSES[self.lens]
-        return CameraInfo(self.width, self.height, k, d, model, tuple(map(float, p)), OPTICAL)
+        return CameraInfo(self.width, self.height, k, d, model, tuple(map(float, p)), self.frame)
 
     @cached_property
     def turn(self):
@@ -107,7 +108,7 @@ class Camera:
 
     @property
     def mount(self):
-        return Transform(BASE, OPTICAL, self.xyz_m, tuple(self.turn.as_quat().tolist()))
+        return Transform(BASE, self.frame, self.xyz_m, tuple(self.turn.as_quat().tolist()))
 
     @cached_property
     def rays(self):
