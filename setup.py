@@ -22,6 +22,7 @@ setup(
         "amr_trt": ["py.typed"],
         "": ["*.cu"],
         "amr_trt.replay": ["*.j2"],
+        "amr_trt.ros.telemetry": ["*.html"],
     },
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/amr_trt"]),

@@ -40,15 +40,17 @@ ARGUMENTS = {
     "watchdog_root": ("", "The folder that stands in for / for the watchdog, in a container."),
     "metrics_port": ("", "The pipeline's port for Prometheus. The watchdog takes the next."),
     "metrics_address": ("", "The address that both serve metrics on. If empty, it is loopback."),
+    "view_port": ("", "The port of the live view's page; empty for the config's."),
+    "view_address": ("", "Where it listens; empty for the config's, which is loopback."),
     "bag": ("", "A bag to play on the image topic, in simulated time."),
     "bag_topic": ("", "The bag's image topic, if it has several."),
 }
 SWITCH = {"true": True, "1": True, "false": False, "0": False}
 # Launch cannot tell what an includer passed to us from what it declared for itself. So any argument
 # may have this prefix, and under an includer these need it: each could play a bag into a robot, or
-# leave it without its watchdog.
+# leave it without its watchdog, or open a port.
 PREFIX = "amr_trt_"
-GUARDED = ("watchdog", "bag", "metrics")  # As the first word of a name.
+GUARDED = ("watchdog", "bag", "metrics", "view")  # As the first word of a name.
 LAUNCHS_OWN = ("launch-prefix", "launch-prefix-filter")
 
 
@@ -61,7 +63,7 @@ def start(context: LaunchContext) -> list[object]:
     clock = ["-p", f"use_sim_time:={sim_time}"] if sim_time else []
     # launch_ros would skip a missing parameter file with a warning, where we must stop.
     ros_arguments = ["--params-file", str(Path(given["config"]).expanduser()), *clock]
-    ros_arguments += metrics(given, 0)
+    ros_arguments += served(given, "metrics") + served(given, "view")
     ros_arguments += ["-p", "expect_watchdog:=true"] if watched else []
     if given["image"] != "image":  # The first rule wins, so this would hide an includer's.
         ros_arguments += ["-r", f"image:={given['image']}"]
@@ -82,7 +84,7 @@ def start(context: LaunchContext) -> list[object]:
     processes = [node("amr-trt", ["run", *flags(model=given["model"])], ros_arguments)]
     if watched:
         own = flags(config=given["watchdog_config"], root=given["watchdog_root"])
-        processes.append(node("watchdog", ["watchdog", *own], [*clock, *metrics(given, 1)]))
+        processes.append(node("watchdog", ["watchdog", *own], clock + served(given, "metrics", 1)))
     if given["bag"]:
         processes.append(player(context, given))
     return [*(LogInfo(msg=note) for note in notes), *processes]
@@ -114,12 +116,12 @@ def read_arguments(context: LaunchContext) -> tuple[dict[str, str], list[str]]:
     return given, notes
 
 
-def metrics(given: dict[str, str], offset: int) -> list[str]:
-    port, address = given["metrics_port"], given["metrics_address"]
+def served(given: dict[str, str], name: str, offset: int = 0) -> list[str]:
+    port, address = given[f"{name}_port"], given[f"{name}_address"]
     if port and not (port.isdecimal() and int(port) < 65535):
-        raise RuntimeError(f"`metrics_port` is {port!r}; expected 1 to 65534, or 0 for none.")
-    arguments = ["-p", f"metrics_port:={int(port) and int(port) + offset}"] if port else []
-    return [*arguments, "-p", f"metrics_address:='{address}'"] if address else arguments
+        raise RuntimeError(f"`{name}_port` is {port!r}; expected 1 to 65534, or 0 for none.")
+    arguments = ["-p", f"{name}_port:={int(port) and int(port) + offset}"] if port else []
+    return [*arguments, "-p", f"{name}_address:='{address}'"] if address else arguments
 
 
 def scene_inputs(camera_info: str, depth: str, tf: str) -> list[str]:

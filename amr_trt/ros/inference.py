@@ -41,21 +41,28 @@ from amr_trt.ros.middleware.unspun import LateService
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.node import ERROR, WARN, Diagnosis, Move, StageNode
 from amr_trt.ros.parameters import Parameters, values_for
-from amr_trt.ros.telemetry.settings import METRICS_OPTIONS
+from amr_trt.ros.telemetry.settings import METRICS_OPTIONS, VIEW_OPTIONS
 from amr_trt.tasks.boxes.masking import MASK_OPTIONS
 
 UPDATE_SERVICE, ROLLBACK_SERVICE = "update_model", "roll_back_model"
 
 _MODEL = MODEL_OPTIONS | MODEL_HEALTH_OPTIONS
 _PROCESS = PROCESS_OPTIONS | PROCESS_HEALTH_OPTIONS | FLEET_OPTIONS
-_WATCHDOG = {"expect_watchdog": Option(bool, False, "A watchdog that never speaks is dead.")}
+_WATCHDOG = {
+    "expect_watchdog": Option(bool, False, "Send the blind speed limit if no watchdog ever speaks.")
+}
 # These are not with the recorder, which is loaded only when it is on.
 _INCIDENTS = {
-    "incident_folder": Option(str, "", "Where incidents are saved; empty to record none."),
+    "incident_folder": Option(str, "", "The folder for incidents; empty to record none."),
     "incident_s": Option(float, 20.0, "The seconds that an incident holds.", between=(1, 3600)),
-    "incident_mib": Option(int, 256, "Frames are thinned out to fit in this.", between=(1, 2**16)),
+    "incident_mib": Option(
+        int, 256, "Frames are thinned out to fit this much memory.", between=(1, 2**16)
+    ),
     "incident_folder_mib": Option(
-        int, 2048, "Past this, the oldest incidents are deleted.", between=(1, 2**24)
+        int,
+        2048,
+        "Past this size of the folder, the oldest incidents are deleted.",
+        between=(1, 2**24),
     ),
     "incident_days": Option(
         float, 0.0, "Older incidents are deleted; 0 to keep them.", between=(0, 36500)
@@ -158,7 +165,7 @@ class InferenceParameters(Parameters):
         self.names = self.declare_names("models")
         self.declare(_MODEL, self.names, fixed=_TRUST)
         self.declare(_PROCESS, fixed=_TRUST)
-        for options in (_WATCHDOG, METRICS_OPTIONS, _INCIDENTS):
+        for options in (_WATCHDOG, METRICS_OPTIONS, VIEW_OPTIONS, _INCIDENTS):
             self.declare(options, fixed=options)
 
     def of_model(self, name: str) -> dict[str, Any]:

@@ -3,9 +3,10 @@
 Each side sends every `PERIOD_S`, by a steady clock, so silence means that it is dead.
 """
 
+import json
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.exceptions import InvalidTopicNameException
@@ -37,6 +38,17 @@ class Fallback:
     topic: str = LIMIT_TOPIC
     percent: float = 10.0
     sources: tuple[str, ...] = ()  # Topics whose limit may be lower still.
+
+
+@dataclass(frozen=True)
+class BoardNews:
+    """What the watchdog tells only so that the live view can show it. `reason` is the rung's."""
+
+    speed_percent: float
+    cause: str
+    temp_c: float | None = None
+    watts: float | None = None
+    reason: str = ""
 
 
 def pack_health(health: Health) -> DiagnosticArray:
@@ -86,8 +98,10 @@ def unpack_report(message: DiagnosticArray) -> Report:
     )
 
 
-def pack_order(order: Order, fallback: Fallback | None = None) -> DiagnosticArray:
-    values = asdict(order)
+def pack_order(
+    order: Order, fallback: Fallback | None = None, news: BoardNews | None = None
+) -> DiagnosticArray:
+    values = asdict(order) | ({"news": json.dumps(astuple(news))} if news else {})
     if fallback:
         values["fallback_topic"], values["fallback_percent"] = fallback.topic, fallback.percent
         values["fallback_sources"] = " ".join(fallback.sources)
@@ -118,6 +132,17 @@ def unpack_fallback(message: DiagnosticArray) -> Fallback:
         raise ValueError(f"it has no {error}") from None
     except InvalidTopicNameException:
         raise ValueError("it names no valid topic") from None
+
+
+def unpack_news(message: DiagnosticArray) -> BoardNews | None:
+    """None if it has none that can be read, as from an older watchdog."""
+    try:
+        percent, cause, temp_c, watts, reason = json.loads(_values(message, _RUNG)["news"])
+        temp_c, watts = (None if n is None or not math.isfinite(n) else n for n in (temp_c, watts))
+        known = 0 <= percent <= 100
+        return BoardNews(percent, str(cause), temp_c, watts, str(reason)) if known else None
+    except (KeyError, TypeError, ValueError):
+        return None
 
 
 def part_status(part: Part) -> DiagnosticStatus:

@@ -33,6 +33,7 @@ class Orders:
         self._inbox = Inbox(node, DiagnosticArray, link.RUNG_TOPIC, link.QOS)
         self._limit: _BlindLimit | None = None
         self._stop = Stop(node)
+        self._message: DiagnosticArray | None = None
 
     def poll(self, now_s: float, timeout_s: float) -> str:
         """Why the watchdog is missed, if it is. `now_s` counts from the start."""
@@ -40,6 +41,7 @@ class Orders:
             try:
                 both = link.unpack_order(message), link.unpack_fallback(message)
                 (self.order, self._fallback), self._heard_s = both, now_s
+                self._message = message
             except ValueError as error:
                 self._problems.add(
                     f"Ignored a message on {self._inbox.topic}: {error}. Only the watchdog may "
@@ -47,6 +49,7 @@ class Orders:
                 )
         if loss := self._loss(now_s, timeout_s):
             self._problems.add(loss)
+            self._message = None
             self._stop.publish(locked=True)  # twist_mux locks by itself on that silence.
             if self._limit is None:
                 with suppress(ImportError):  # Without nav2_msgs, nothing obeys a limit.
@@ -56,6 +59,12 @@ class Orders:
         else:
             self._hand_back()
         return loss
+
+    def board(self) -> link.BoardNews | None:
+        """From any thread. None without a watchdog."""
+        if limit := self._limit:
+            return link.BoardNews(limit.percent, "no_watchdog")
+        return link.unpack_news(message) if (message := self._message) else None
 
     def is_hot(self) -> bool:
         """A watchdog that started along with us gets the time to speak first."""
@@ -94,16 +103,16 @@ class _BlindLimit:
     def __init__(self, node: Node, fallback: link.Fallback) -> None:
         from nav2_msgs.msg import SpeedLimit
 
-        self._node, self._percent = node, fallback.percent
+        self._node, self.percent = node, fallback.percent
         self._sources = [Inbox(node, SpeedLimit, topic, link.QOS) for topic in fallback.sources]
         self._publisher = UnspunPublisher(node, SpeedLimit, fallback.topic, link.LIMIT_QOS)
 
     def send(self) -> None:
         """A source can lower it, and only the watchdog raises it again."""
         for heard, _ in (each for source in self._sources for each in source.take()):
-            if heard.percentage and 0 < heard.speed_limit < self._percent:
-                self._percent = heard.speed_limit
-        message = self._publisher.kind(percentage=True, speed_limit=self._percent)
+            if heard.percentage and 0 < heard.speed_limit < self.percent:
+                self.percent = heard.speed_limit
+        message = self._publisher.kind(percentage=True, speed_limit=self.percent)
         message.header.frame_id = link.FROM_PIPELINE
         message.header.stamp = self._node.get_clock().now().to_msg()
         self._publisher.publish(message)

@@ -77,6 +77,7 @@ class Perception:
             self._reporter.start()
             stack.callback(self._reporter.close)
             self._serve_metrics(stack)
+            self._serve_view(stack)
             nodes.preprocess.serve_standby(self._stand_by)
             nodes.inference.serve_updates(stack, settings.inference.names, self._lock)
             for parameters in settings.all:
@@ -148,6 +149,20 @@ class Perception:
                 raise self._settings.located(error) from None
             self._wirings.subscribe(metrics.watch)
             self._reporter.reports.subscribe(metrics.hear)
+
+    def _serve_view(self, stack: ExitStack) -> None:
+        values = self._settings.inference.values
+        if port := values["view_port"]:
+            from amr_trt.ros.telemetry.server import listening
+            from amr_trt.ros.telemetry.view import LiveView
+
+            view = LiveView(self.nodes.inference.get_namespace(), self._reporter)
+            try:
+                stack.enter_context(listening("view", values["view_address"], port, view))
+            except UserError as error:
+                raise self._settings.located(error) from None
+            stack.callback(self._wirings.subscribe(view.watch))
+            stack.callback(self._reporter.reports.subscribe(view.hear))
 
     def _open_recorder(self, stack: ExitStack) -> "Recorder | None":
         if not self._settings.inference.values["incident_folder"]:

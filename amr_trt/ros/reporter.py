@@ -88,6 +88,9 @@ class Reporter:
         """From now on every report names it."""
         self._error = error
 
+    def board(self) -> link.BoardNews | None:
+        return self._orders.board()
+
     def close(self) -> None:
         self._closed.set()
         self._thread.join()
@@ -105,7 +108,7 @@ class Reporter:
             last, pacer = False, Pacer()
             while not last:  # One more after `close`, so that no one is left believing us well.
                 last = self._closed.wait(pacer.wait_s(monotonic(), link.PERIOD_S))
-                self._wait_for_a_gap()
+                self.wait_for_a_gap()
                 self._alive(self._config.hang_timeout_s)
                 with self._lock:
                     self._report()
@@ -117,7 +120,7 @@ class Reporter:
             if self._nodes.preprocess.context.ok():  # Else the host is shutting ROS down under us.
                 self._fault(error)
 
-    def _wait_for_a_gap(self) -> None:
+    def wait_for_a_gap(self) -> None:
         """A report takes about as long as a frame, which would have to share the GIL with it."""
         lanes = watched[0].pipeline.scheduler.lanes if (watched := self._watched) else []
         for _ in range(_GAP_TRIES):

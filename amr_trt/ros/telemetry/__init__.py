@@ -1,1 +1,1 @@
-"""Prometheus metrics. Each process serves its own, so the watchdog's outlive the pipeline."""
+"""The live view, and Prometheus metrics. The watchdog serves its own, to outlive the pipeline."""

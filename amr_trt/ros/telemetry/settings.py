@@ -1,8 +1,20 @@
-"""The two parameters that turn telemetry on. While it is off, nothing else of it is imported."""
+"""The parameters that turn the metrics and the live view on. Until then, neither is imported."""
 
 from amr_trt.core.options import Option
 
 METRICS_OPTIONS = {
-    "metrics_port": Option(int, 0, "For Prometheus to scrape; 0 for none.", between=(0, 65535)),
-    "metrics_address": Option(str, "127.0.0.1", "To listen on; 0.0.0.0 for every network."),
+    "metrics_port": Option(
+        int, 0, "The port that Prometheus scrapes; 0 for none.", between=(0, 65535)
+    ),
+    "metrics_address": Option(
+        str, "127.0.0.1", "The IP address of the metrics; 0.0.0.0 serves every network."
+    ),
+}
+VIEW_OPTIONS = {
+    "view_port": Option(
+        int, 0, "The port of the live view's page; 0 for none.", between=(0, 65535)
+    ),
+    "view_address": Option(
+        str, "127.0.0.1", "The IP address of the live view; 0.0.0.0 lets every network watch."
+    ),
 }

@@ -86,13 +86,14 @@ class Watchdog:
         # The time is read anew, so that a stall earlier in this tick cannot give an old verdict.
         sight = self._pipelines.sight(monotonic(), publishers)
         self._brakes.publish(sight.healthy, min(sight.speed_percent, governor.step.speed_percent))
-        self._orders.publish(link.pack_order(governor.order, self._brakes.fallback()))
+        health = "degraded" if sight.healthy else "blind"
+        own = {health: sight.speed_percent, "rung": governor.step.speed_percent}
+        limit = self._brakes.percent, self._brakes.cause(own)
+        board = (governor.state.temp_c, sample.watts) if now_s - sampled_s < 1 else (None, None)
+        news = link.BoardNews(*limit, *board, governor.state.reason)
+        self._orders.publish(link.pack_order(governor.order, self._brakes.fallback(), news))
         self._status.publish(sight, self._pipelines.warnings(), now_s)
-        if self.ticks:
-            health = "degraded" if sight.healthy else "blind"
-            own = {health: sight.speed_percent, "rung": governor.step.speed_percent}
-            limit = self._brakes.percent, self._brakes.cause(own)
-            self.ticks.notify(governor, sampled_s, sight.healthy, *limit)
+        self.ticks.notify(governor, sampled_s, sight.healthy, *limit)
 
     def _hear_health(self, message: DiagnosticArray, sent_ns: int) -> None:
         """A report may have waited in a queue, or come through a bridge or from a bag."""
