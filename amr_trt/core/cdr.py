@@ -7,8 +7,11 @@ order, the alignment and how texts and stamps are laid out.
 
 import struct
 from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from amr_trt.core.encodings import ENCODINGS
 from amr_trt.core.errors import FrameError
@@ -156,3 +159,32 @@ def pack_image(frame: Frame) -> bytes:
     writer = CdrWriter().header(frame.stamp_ns, frame.frame_id)
     writer.numbers("II", image.height, image.width).text(encoding).numbers("?", image.big_endian)
     return writer.numbers("I", image.step).finish(image.data)
+
+
+def pack_pixels(frame: Frame, pixels: NDArray[Any]) -> bytes:
+    """A result that has a byte or a float32 for each pixel, as a `sensor_msgs/Image`."""
+    stamp = pack_stamp(frame.stamp_ns)
+    start = _PREAMBLE + stamp + _image_fields(frame.frame_id, pixels.shape, pixels.itemsize)
+    ready = pixels.base
+    if (
+        type(ready) is bytes
+        and len(ready) == len(start) + pixels.nbytes
+        and ready.startswith(start)
+    ):
+        return ready
+    return b"".join((start, np.ascontiguousarray(pixels).data))
+
+
+def copy_for_message(frame: Frame, pixels: NDArray[Any]) -> NDArray[Any]:
+    """A read-only copy that lies in its own message, so that `pack_pixels` need not copy again."""
+    message = pack_pixels(frame, pixels)
+    return np.ndarray(pixels.shape, pixels.dtype, message, len(message) - pixels.nbytes)
+
+
+@lru_cache(maxsize=64)
+def _image_fields(frame_id: str, shape: tuple[int, int], pixel_bytes: int) -> bytes:
+    """What is between an image's stamp and its pixels."""
+    height, width = shape
+    writer = CdrWriter().text(frame_id).numbers("II", height, width)
+    writer.text({1: "mono8", 4: "32FC1"}[pixel_bytes]).numbers("?", False)
+    return writer.numbers("II", width * pixel_bytes, height * width * pixel_bytes).piece()

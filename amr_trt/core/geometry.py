@@ -1,13 +1,33 @@
 """Where an image lands in the network's input, and the way back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 ROTATIONS = (0, 90, 180, 270)
 RESIZE_MODES = ("letterbox", "letterbox_center", "stretch")
+
+
+class MapAxis(NamedTuple):
+    """The cells of a network's map that lie under an image, along the image's x or its y.
+
+    In the flattened map they are at `start`, and then `stride` apart. In the image the first
+    begins at `low`, and each is `step` pixels long.
+    """
+
+    start: int
+    stride: int
+    cells: int
+    low: float
+    step: float
+
+    @property
+    def offsets(self) -> NDArray[np.intp]:
+        return self.start + self.stride * np.arange(self.cells)
 
 
 @dataclass(frozen=True)
@@ -34,13 +54,32 @@ class Placement:
 
     def to_image(self, box_network: NDArray[np.float32]) -> NDArray[np.float32]:
         """N x 4 corners in the pixels of the image as it was sent, clipped to it."""
-        corners = box_network.reshape(-1, 2, 2) - np.array([self.left, self.top], np.float32)
-        unit = np.clip(corners / np.array([self.width, self.height], np.float32), 0, 1)
+        return np.sort(self.points_to_image(box_network.reshape(-1, 2, 2)), axis=1).reshape(-1, 4)
+
+    def points_to_image(self, points: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The same for points, whose last axis holds x and y."""
+        within = points - np.array([self.left, self.top], np.float32)
+        unit = np.clip(within / np.array([self.width, self.height], np.float32), 0, 1)
         if self.sideways:
             unit = unit[..., ::-1]
-        unit = np.sort(np.where(self.flips, 1 - unit, unit), axis=1)
         size = np.array([self.image_width, self.image_height], np.float32)
-        return np.asarray(unit * size, np.float32).reshape(-1, 4)
+        return np.asarray(np.where(self.flips, 1 - unit, unit) * size, np.float32)
+
+    def map_axes(self, network_size: tuple[int, int], map_size: tuple[int, int]) -> list[MapAxis]:
+        """For a map that covers the network's input, and is read between its cells' centres."""
+        axes = []
+        for axis, length in enumerate((self.image_width, self.image_height)):
+            on = axis ^ self.sideways
+            start, placed = (self.left, self.top)[on], (self.width, self.height)[on]
+            cells, side, stride = map_size[on], network_size[on], (1, map_size[0])[on]
+            first, end = start * cells // side, -(-(start + placed) * cells // side)
+            step = side * length / (cells * placed)
+            low = first * step - start * length / placed
+            count = end - first
+            if self.flips[axis]:
+                first, stride, low = 1 - end, -stride, length - low - count * step
+            axes.append(MapAxis(first * stride, stride, count, low, step))
+        return axes
 
     def cells(
         self, network_size: tuple[int, int], map_size: tuple[int, int]
@@ -83,3 +122,16 @@ def place(
     if resize == "letterbox_center":
         left, top = (network_size[0] - width) // 2, (network_size[1] - height) // 2
     return Placement(*image_size, rotation, left, top, width, height)
+
+
+def interpolated(
+    cells: NDArray[np.float32], xs: ArrayLike, ys: ArrayLike, extent: Sequence[float]
+) -> NDArray[np.float32]:
+    """A map's values on a grid of places, bilinearly. `extent` is its x1, y1, x2, y2."""
+    for at, low, high in zip((xs, ys), extent[:2], extent[2:], strict=True):
+        cells, last = np.ascontiguousarray(cells.T), cells.shape[1] - 1
+        place = ((np.asarray(at) - low) * (len(cells) / max(high - low, 1e-6)) - 0.5).clip(0, last)
+        first = place.astype(np.intp)
+        before, after = cells[first], cells[np.minimum(first + 1, last)]
+        cells = before + (after - before) * (place - first).astype(np.float32)[:, None]
+    return cells

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from amr_trt.core.geometry import interpolated
+
 MAX_INSTANCES = 255  # Their numbers fit a mono8 image.
 
 
@@ -39,10 +41,8 @@ class InstanceMasks:
         The answer has a row for each of `ys`. A pixel's centre is half past its number.
         """
         start, width, height = self.patches[row].tolist()
-        x1, y1, x2, y2 = self.extents[row].tolist()
         patch = self.logits[start : start + width * height].reshape(height, width)
-        wide = _interpolated(patch.T.astype(np.float32), xs, x1, x2)
-        return _interpolated(wide.T, ys, y1, y2) > 0
+        return interpolated(patch.astype(np.float32), xs, ys, self.extents[row].tolist()) > 0
 
     def cropped(self, row: int, box: ArrayLike) -> tuple[tuple[slice, slice], NDArray[np.bool_]]:
         """The image's rows and columns that the box holds, and which of those are its object."""
@@ -61,15 +61,3 @@ class InstanceMasks:
         if len(boxes) == self.painted_count:
             return self.painted
         return np.asarray(cv2.threshold(self.painted, len(boxes), 0, cv2.THRESH_TOZERO_INV)[1])
-
-
-def _interpolated(
-    cells: NDArray[np.float32], at: ArrayLike, low: float, high: float
-) -> NDArray[np.float32]:
-    """Linearly between the centres of rows that together reach from `low` to `high`."""
-    last = len(cells) - 1
-    place = ((np.asarray(at) - low) * (len(cells) / max(high - low, 1e-6)) - 0.5).clip(0, last)
-    first = place.astype(np.intp)
-    share = (place - first).astype(np.float32)[:, None]
-    before: NDArray[np.float32] = cells[first]
-    return before + (cells[np.minimum(first + 1, last)] - before) * share  # type: ignore[no-any-return]

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, SupportsFloat
 
 import numpy as np
+from numpy.typing import NDArray
 
 from amr_trt.core.backend import Slot
 from amr_trt.core.errors import FrameError
-from amr_trt.core.geometry import Placement
-from amr_trt.core.image import Bytes
+from amr_trt.core.frame import Frame
+from amr_trt.core.geometry import MapAxis, Placement
+from amr_trt.core.image import Bytes, Image
 from amr_trt.core.results import Detections, not_finite, unknown_class
 
 BLOCK_THREADS = 256
@@ -26,11 +28,23 @@ PLACEMENT_FIELDS = [
         *("left", "top", "placed_width", "placed_height"),
     )
 ]
+# A `MapAxis` for the image's x and one for its y, and where a result of the image's size goes.
+MAP_BLOCK = np.dtype(
+    [
+        ("target", "u8"),
+        *((name, "i4", (2,)) for name in ("size", "start", "stride", "cells")),
+        *((name, "f4", (2,)) for name in ("low", "step")),
+    ]
+)
+# For `DecodeKernels.rehearse`.
+EXAMPLE_FRAME = Frame(Image.from_array(np.zeros((1, 1, 3), np.uint8)), 2**60)
+EXAMPLE_PLACEMENT = Placement(8, 8, 0, 0, 0, 8, 8)
 _C_TYPES = {
     "uint64": "unsigned long long",
     "int64": "long long",
     "bool": "bool",
     "uint8": "unsigned char",
+    "int16": "short",
     "int32": "int",
     "float32": "float",
     "float64": "double",
@@ -146,6 +160,36 @@ class DecodeKernels(Kernels):
         """While the GPU works. A core that has slept since the last frame has lost its caches,
         and a dry run of what follows `read` brings that code back at no cost in latency."""
         return None
+
+
+class ImageMemory:
+    """Mapped memory for a result of the image's size. It moves as it grows, so kernels must read
+    its `address` from memory: a graph would freeze it as an argument."""
+
+    host: Bytes
+    address: int
+
+    def __init__(self, memory: KernelMemory, pixel_bytes: int = 1, header_bytes: int = 0) -> None:
+        self._memory, self._pixel_bytes, self._header_bytes = memory, pixel_bytes, header_bytes
+        self._pixels = 0
+        self.make_room(1920 * 1080)
+
+    def make_room(self, pixels: int) -> None:
+        """The old memory stays, as freeing it would stall the GPU."""
+        if pixels > self._pixels:
+            capacity = 1 << (pixels - 1).bit_length()
+            size = self._header_bytes + capacity * self._pixel_bytes
+            (self.host, self.address), self._pixels = self._memory.mapped(size), capacity
+
+    def pixels(self, at: Placement, kind: type = np.uint8) -> NDArray[Any]:
+        """A view, which the slot's next frame overwrites."""
+        return np.ndarray((at.image_height, at.image_width), kind, self.host, self._header_bytes)
+
+    def map_block(self, at: Placement, axes: Sequence[MapAxis]) -> bytes:
+        """A `MAP_BLOCK` that points here, with room for that image."""
+        self.make_room(at.image_width * at.image_height)
+        fields = self.address, (at.image_width, at.image_height), *zip(*axes, strict=True)
+        return np.array(fields, MAP_BLOCK).tobytes()
 
 
 def placement_values(at: Placement) -> tuple[int, ...]:

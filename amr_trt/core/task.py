@@ -34,6 +34,7 @@ class Task(ABC):
     has_boxes = False
     has_instances = False  # Whether each box has a mask.
     has_metric_depth = False
+    keypoint_names: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()  # Of its boxes.
     mask_labels: Mapping[str, tuple[str, ...]] = MappingProxyType({})  # By each mask's name.
     topics: Sequence[ResultTopic]  # Each gets a message for every result.

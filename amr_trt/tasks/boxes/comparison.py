@@ -1,6 +1,6 @@
 """Which detections of two runs are the same object. Every comparison of runs asks here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from amr_trt.core.results import Detections, Named, Tensor
 from amr_trt.core.task import Tensors
+from amr_trt.core.trial import TrialFrame
 from amr_trt.tasks.boxes.decode import decode
 from amr_trt.tasks.boxes.head import Head
 
@@ -109,8 +110,7 @@ def boxes_mismatch(head: Head, pairs: Sequence[tuple[Tensors, Tensors]], quantiz
             for rank, row in enumerate(np.argsort(-scores, kind="stable")[:_MOST_SURE]):
                 if rank >= _BEST and scores[row] < _SURE:
                     break
-                reach = 1 + 0.2 * np.tile(boxes[row, 2:] - boxes[row, :2], 2)
-                there = (np.abs(other_boxes - boxes[row]) <= reach).all(axis=1)
+                there = _near(other_boxes, boxes[row])
                 twins = other_scores[there & (other_classes == classes[row])]
                 if scores[row] >= _SURE:
                     sure.append(bool((np.abs(twins - scores[row]) <= slack.score).any()))
@@ -125,6 +125,32 @@ def boxes_mismatch(head: Head, pairs: Sequence[tuple[Tensors, Tensors]], quantiz
             f"{best.count(False)} of the {len(best)} best candidates differ from the known answer"
         )
     return ""
+
+
+def best_twins(
+    head: Head, known: Tensors, given: Tensors
+) -> Iterator[tuple[int, Tensor, NDArray[np.intp]]]:
+    """The known answer's best rows, each with its box and the rows of `given` that may be it."""
+    (boxes, scores, _), (others, _, _) = decode(known, head), decode(given, head)
+    for row in np.argsort(-scores, kind="stable")[:_BEST].tolist():
+        if len(twins := np.flatnonzero(_near(others, boxes[row]))):
+            apart = np.abs(others[twins] - boxes[row]).max(axis=1)
+            yield row, boxes[row], twins[np.lexsort((apart, twins != row))[:_BEST]]
+
+
+def same_objects(
+    samples: Sequence[TrialFrame], found: Sequence[Detections]
+) -> Iterator[tuple[Detections, Detections]]:
+    """For an update's trial: the old model's box and the new one's, wherever both have one."""
+    for sample, new in zip(samples, found, strict=True):
+        old = sample.found
+        for i, j, _ in pair_up(old, new, overlaps(old, new, by_class=False), TWIN_IOU):
+            yield old[i : i + 1], new[j : j + 1]
+
+
+def _near(boxes: Tensor, box: Tensor) -> NDArray[np.bool_]:
+    reach = 1 + 0.2 * np.tile(box[2:] - box[:2], 2)
+    return np.asarray((np.abs(boxes - box) <= reach).all(axis=1))
 
 
 def _log(scores: Tensor) -> NDArray[np.floating]:

@@ -8,8 +8,12 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, repeat
 from math import trunc
+from typing import Any
+
+from numpy.typing import NDArray
 
 from amr_trt.core.cdr import CdrWriter, join_pieces, numbers_packer, pack_stamp
+from amr_trt.core.frame import Frame
 from amr_trt.core.results import Result
 
 DETECTIONS = "vision_msgs/msg/Detection2DArray"
@@ -30,6 +34,21 @@ def pack(result: Result, ids: Sequence[int] = ()) -> bytes:
     for (x1, y1, x2, y2, score, label), (ending, after) in zip(rows, _endings(ids), strict=False):
         numbers = _pack_2d(score, 1.0, (x1 + x2) * 0.5, (y1 + y2) * 0.5, x2 - x1, y2 - y1)
         pieces += stamp, _names(frame_id, labels[trunc(label)], offset), numbers, ending
+        offset = after
+    return join_pieces(pieces)
+
+
+def pack_ready(
+    frame: Frame, names: Sequence[str], blocks: NDArray[Any], ids: Sequence[int]
+) -> bytes:
+    """As a `Detection2DArray` in which every detection has a hypothesis for each of `names`.
+
+    A row of `blocks` holds one detection's bytes, from its first score to the end of its box.
+    """
+    stamp, (opening, offset) = pack_stamp(frame.stamp_ns), _opening(frame.frame_id, len(blocks))
+    pieces: list[Any] = [stamp, opening]
+    for block, (ending, after) in zip(blocks, _endings(ids), strict=False):
+        pieces += stamp, _names(frame.frame_id, names[0], offset, len(names)), block, ending
         offset = after
     return join_pieces(pieces)
 
@@ -55,9 +74,9 @@ def _opening(frame_id: str, count: int) -> tuple[bytes, int]:
 
 
 @lru_cache(maxsize=4096)
-def _names(frame_id: str, label: str, offset: int) -> bytes:
-    """What is between a detection's stamp and the score of its one hypothesis."""
-    return CdrWriter(offset).text(frame_id).numbers("I", 1).text(label).align(8).piece()
+def _names(frame_id: str, label: str, offset: int, count: int = 1) -> bytes:
+    """What is between a detection's stamp and the score of its first hypothesis."""
+    return CdrWriter(offset).text(frame_id).numbers("I", count).text(label).align(8).piece()
 
 
 @lru_cache(maxsize=4096)

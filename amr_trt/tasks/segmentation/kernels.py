@@ -15,6 +15,7 @@ from amr_trt.core.kernels import (
     PLACEMENT_FIELDS,
     UNKNOWN_CLASS,
     DecodeKernels,
+    ImageMemory,
     KernelMemory,
     KernelSource,
     Launch,
@@ -27,7 +28,6 @@ from amr_trt.tasks.segmentation.heads import MaskHead
 _PAINT_THREADS = 128 * BLOCK_THREADS
 _FRAME_BLOCK = np.dtype(PLACEMENT_FIELDS)
 _MASK_OFFSET = 128  # The bits that spoil a frame come first, and the mask on a line of its own.
-_SMALLEST_MASK = 2**21  # Holds 1080p.
 
 
 class MaskKernels(DecodeKernels):
@@ -63,29 +63,24 @@ class _MaskMemory:
     """A mask has the image's size, so it is behind a pointer that a graph does not freeze."""
 
     def __init__(self, head: MaskHead, memory: KernelMemory) -> None:
-        self._name, self._labels, self._memory = head.name, head.labels, memory
+        self._name, self._labels = head.name, head.labels
         block = _scratch_block(head)
         self.scratch = memory.device(np.zeros(block.itemsize, np.uint8))
         fields: Any = block.fields
         self._on_gpu = tuple(self.scratch + fields[n][1] for n in ("columns", "rows", "classes"))
         pointer, self.pointer = memory.mapped(8)
         self._target = pointer.data.cast("Q")
-        self._capacity = 0
-        self.make_room(_SMALLEST_MASK)
+        self._mask = ImageMemory(memory, header_bytes=_MASK_OFFSET)
+        self._target[0] = self._mask.address
 
     def make_room(self, pixels: int) -> None:
-        """The old memory stays, as freeing it would stall the GPU."""
-        if pixels > self._capacity:
-            capacity = 1 << (pixels - 1).bit_length()
-            self._host, self._target[0] = self._memory.mapped(_MASK_OFFSET + capacity)
-            self._capacity = capacity
+        self._mask.make_room(pixels)
+        self._target[0] = self._mask.address
 
     def read(self, at: Placement) -> Mask:
-        if spoilt := int(self._host[0]):
+        if spoilt := int(self._mask.host[0]):
             raise spoilt_frame(spoilt, len(self._labels))
-        pixels = self._host[_MASK_OFFSET : _MASK_OFFSET + at.image_width * at.image_height]
-        classes = pixels.reshape(at.image_height, -1).copy()
-        return Mask(self._name, self._labels, classes, self._on_gpu)
+        return Mask(self._name, self._labels, self._mask.pixels(at).copy(), self._on_gpu)
 
 
 def mask_source(head: MaskHead, input_size: tuple[int, int]) -> KernelSource:
