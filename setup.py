@@ -62,6 +62,7 @@ setup(
         "safetensors",
         "scipy>=1.11",
         "simplejpeg",
+        "tokenizers<1",  # Version 1 has another API, and needs Python 3.11.
         "tqdm",
         "zstandard",
     ],

@@ -28,6 +28,7 @@ BAD_INPUT = 2
 FIRST_PAUSE_S, LONGEST_PAUSE_S, STABLE_S = 2.0, 30.0, 60.0
 ARGUMENTS = {
     "model": ("", "A shipped model's name, a manifest or an ONNX file. It replaces the config's."),
+    "prompts": ("", "What owlvit looks for, with commas between. It replaces the config's."),
     "config": (str(Path(__file__).parents[1] / "config/perception.yaml"), "A parameter file."),
     "namespace": ("", "The namespace of the nodes and their topics."),
     "image": ("image", "The Image or CompressedImage topic."),
@@ -81,7 +82,9 @@ def start(context: LaunchContext) -> list[object]:
             on_exit=partial(exited, name, FIRST_PAUSE_S, monotonic()),
         )
 
-    processes = [node("amr-trt", ["run", *flags(model=given["model"])], ros_arguments)]
+    prompts = [word.strip() for word in given["prompts"].split(",") if word.strip()]
+    chosen = [*flags(model=given["model"]), *(["--prompts", *prompts] if prompts else [])]
+    processes = [node("amr-trt", ["run", *chosen], ros_arguments)]
     if watched:
         own = flags(config=given["watchdog_config"], root=given["watchdog_root"])
         processes.append(node("watchdog", ["watchdog", *own], clock + served(given, "metrics", 1)))

@@ -3,6 +3,7 @@
 import argparse
 import math
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
@@ -23,14 +24,15 @@ _HEIGHT = 400
 _SCORE = 0.7
 
 
-def demo(model: str, out: Path | None, overwrite: bool) -> None:
+def demo(model: str, out: Path | None, overwrite: bool, prompts: Sequence[str] = ()) -> None:
     out = out or default_file("demo.jpg", overwrite)
     check_file(out, overwrite)
     pictures = {name: _fitted(picture) for name, picture in photographs().items()}
     messages = {name: serialized(image_message(picture)) for name, picture in pictures.items()}
     drawn = []
     print("Starting the nodes. The first run downloads the model, and on a GPU builds its engine.")
-    with linked("ours", {"model": model, "score": _SCORE}, quiet=False) as link:
+    chosen = {"prompts": prompts} if prompts else {"score": _SCORE}
+    with linked("ours", {"model": model, **chosen}, quiet=False) as link:
         link.ask(next(iter(messages.values())), patience_s=math.inf)
         for name, message in messages.items():
             reply, latency_ms = link.ask(message)
@@ -61,6 +63,7 @@ def _fitted(picture: Bytes) -> Bytes:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="./dev demo", description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--prompts", nargs="+", default=(), help="What owlvit is to look for.")
     parser.add_argument("--out", type=Path, help="Default: demo.jpg.")
     parser.add_argument("--overwrite", action="store_true", help="Replace a picture that is there.")
     try:

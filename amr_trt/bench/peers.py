@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from amr_trt.core.process import keep_freed_memory
-from amr_trt.pipeline.config import ModelConfig, PipelineConfig
+from amr_trt.pipeline.config import PipelineConfig
 
 Process = subprocess.Popen[bytes]
 _OF_THE_PROCESS = ("backend", "memory", "jpeg_decoder", "optimization_level")
@@ -31,6 +31,7 @@ def settings_of(config: PipelineConfig) -> dict[str, Any]:
     (model,) = config.models
     return {
         **{key: getattr(model, key) for key in ("model", "precision", "score", "iou")},
+        **({"prompts": model.prompts} if model.prompts else {}),
         **{key: getattr(config, key) for key in _OF_THE_PROCESS},
     }
 
@@ -77,8 +78,8 @@ def _serve(kind: str, namespace: str, settings: Any) -> None:
     elif kind == "listener":
         baselines.spin_listener(namespace, settings)
     else:
-        wanted = ModelConfig(**{k: settings.pop(k) for k in ("model", "precision", "score", "iou")})
-        config = PipelineConfig(**settings)
+        config = PipelineConfig.stated(settings)
+        (wanted,) = config.models
         model = load_for(config, wanted)
         with closing(open_backend(config)) as backend:
             engine = backend.plain_engine(model, wanted.precision)

@@ -21,6 +21,7 @@ from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes, Image
 from amr_trt.core.sensor import CameraConfig
+from amr_trt.model.load import takes_prompts
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.scheduler import Listener
@@ -76,7 +77,8 @@ def beside(
     With no rate it runs faster than a camera where it can, and for as long as a camera would.
     """
     (model,) = config.models
-    models = (replace(model, name="high", priority=1), replace(model, name="low", model=other))
+    lower = replace(model, name="low", model=other, prompts=model.prompts * takes_prompts(other))
+    models = (replace(model, name="high", priority=1), lower)
     cameras = (CameraConfig("", models=("high",)), CameraConfig("flood", models=("low",)))
     with Rig(replace(config, models=models, cameras=cameras), pictures) as rig:
         low = rig.lanes["low"].routes[0].counts

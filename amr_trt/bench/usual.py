@@ -20,7 +20,7 @@ class UsualDetector:
     def __init__(self, model: Model, engine: PlainEngine, selection: Selection) -> None:
         self._model, self._engine, self._selection = model, engine, selection
         self._size, self._preprocess = model.picture.size, model.picture.preprocess
-        self._head = model.require_boxes().head
+        self._task = model.require_boxes()
         self._canvas = np.full((*self._size[::-1], 3), self._preprocess.pad, np.uint8)
         self._gain = self._preprocess.gain[:, None, None]
         self._offset = self._preprocess.offset[:, None, None]
@@ -42,7 +42,7 @@ class UsualDetector:
             planes += self._offset
         boxes, scores, classes = self._decode(self._engine.run())
         kept = np.argsort(-scores)
-        if self._head.nms and len(scores):
+        if self._task.head.nms and len(scores):
             # Classes are moved apart, since OpenCV before 4.7 has no NMS by class.
             apart = boxes.astype(np.float64)
             apart[:, 0] += classes * 1e5
@@ -54,7 +54,8 @@ class UsualDetector:
 
     def _decode(self, outputs: Any) -> tuple[Floats, Floats, NDArray[np.intp]]:
         """Left, top, width, height. Objectness goes first, as it rules out nearly every row."""
-        head, threshold = self._head, self._selection.score
+        head, outputs = self._task.candidates(outputs, self._selection)
+        threshold = self._selection.score
         rows: NDArray[np.intp] = np.arange(head.rows)
         objectness: Floats = np.ones(head.rows, np.float32)
         if head.objectness:

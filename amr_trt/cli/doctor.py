@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--root", type=Path, metavar="DIR", help="Stands in for /, in a container or a test.")
     add("--self-test", action="store_true", help="Also try the GPU, sensors and levers.")
     add("--model", help="The self-test's detector. Default: the nodes' own.")
+    add("--prompts", nargs="+", help="What that detector looks for, if it is owlvit.")
     add("--precision", choices=("fp16", "fp32"), help="Of its engine. Default: the nodes' own.")
     add(
         "--optimization-level",
@@ -82,7 +83,7 @@ def _say(*lines: str) -> None:
 
 
 def _examination(arguments: argparse.Namespace) -> Examination:
-    for key in ("model", "precision", "optimization_level", "images"):
+    for key in ("model", "prompts", "precision", "optimization_level", "images"):
         if getattr(arguments, key) is not None and not arguments.self_test:
             raise UserError(f"`--{key.replace('_', '-')}` does nothing without `--self-test`.")
     wait_s = Option(float, None, between=(0, 600)).check(arguments.wait, "`--wait`")
@@ -90,7 +91,7 @@ def _examination(arguments: argparse.Namespace) -> Examination:
         raise UserError("`--topic` does nothing with `--wait 0`.")
     root = checked_root(arguments.root)
     given = arguments.model, arguments.precision, arguments.optimization_level, arguments.images
-    test = SelfTest(*given) if arguments.self_test else None
+    test = SelfTest(*given, tuple(arguments.prompts or ())) if arguments.self_test else None
     return Examination(root, arguments.topic or (), wait_s, test)
 
 

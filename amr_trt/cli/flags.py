@@ -15,7 +15,7 @@ from amr_trt.pipeline.config import (
     PipelineConfig,
 )
 
-ENGINE = ("model", "precision", "optimization_level")
+ENGINE = ("model", "prompts", "precision", "optimization_level")
 BUILDER = tuple(BUILDER_OPTIONS)
 RUNNING = (*ENGINE, "backend", "memory")
 _OPTIONS = {**CAMERA_OPTIONS, **MODEL_OPTIONS, **SELECTION_OPTIONS, **PROCESS_OPTIONS}

@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="If it passes, the watchdog swaps it in on this robot.",
     )
     parser.add_argument("--overwrite", action="store_true", help="Replace a model that is there.")
-    add_options(parser, "model", "score", "iou", "rotation", "bit_depth")
+    add_options(parser, "model", "prompts", "score", "iou", "rotation", "bit_depth")
     add_settings(parser, _SETTINGS)
     parser.add_argument(
         "--critical",
@@ -96,7 +96,8 @@ def execute(arguments: argparse.Namespace) -> int:
         raise UserError("The INT8 model needs a place. Give `--out FOLDER`, `--register`, or both.")
     with ExitStack() as stack:
         folder = out and stack.enter_context(store.out_folder(out, settings.model, overwrite))
-        model = load_model(settings.model)
+        model = load_model(settings.model, prompts=settings.prompts)
+        model.select(settings.score, settings.iou)  # It refuses one that lacks its prompts.
         home = arguments.register and stack.enter_context(store.registered(model, overwrite))
         critical = critical_classes(model, arguments.critical)
         gate = Gate(

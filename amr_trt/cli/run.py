@@ -20,7 +20,7 @@ HELP = Help(
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_options(parser, *RUNNING, "jpeg_decoder", *BUILDER)
+    add_options(parser, *RUNNING, "class_scores", "jpeg_decoder", *BUILDER)
     parser.add_argument(
         "--ros-args",
         nargs=argparse.REMAINDER,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from amr_trt.core.errors import FrameError
+from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.frame import Frame
 from amr_trt.core.instances import InstanceMasks
 
@@ -25,13 +25,73 @@ class Named(NamedTuple):
     box: Sequence[float]
 
 
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """What a model that detects by name looks for: a class number and a vector for each prompt."""
+
+    classes: tuple[int, ...]
+    vectors: Tensor
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The score that a detection must be above: its label's `own`, or else `score`."""
+
+    score: float
+    own: Mapping[str, float] = field(default_factory=dict)
+
+
+def threshold(scores: float | Thresholds, label: str) -> float:
+    return scores.own.get(label, scores.score) if isinstance(scores, Thresholds) else scores
+
+
+def parse_class_scores(entries: Iterable[str]) -> dict[str, float]:
+    """The setting `class_scores`, by label."""
+    scores: dict[str, float] = {}
+    for entry in entries:
+        label, _, number = (part.strip() for part in entry.rpartition("="))
+        try:
+            score = float(number)
+        except ValueError:
+            score = -1.0
+        if not (label and 0 <= score <= 1):
+            raise UserError(
+                f"`class_scores` has {entry[:60]!r}; expected a label and a score from 0 to 1, "
+                "such as person=0.1."
+            )
+        if scores.setdefault(label, score) != score:
+            raise UserError(f"`class_scores` gives `{label}` two scores. Remove one.")
+    return scores
+
+
 @dataclass(frozen=True)
 class Selection:
-    """Keep scores above `score`, of `classes` (None for all); suppress overlaps above `iou`."""
+    """Keep scores above `score`, of `classes` (None for all); suppress overlaps above `iou`.
+
+    `class_scores` has the number and the threshold of each class that has its own.
+    """
 
     score: float = 0.25
     iou: float = 0.65
     classes: frozenset[int] | None = None
+    class_scores: tuple[tuple[int, float], ...] = ()
+    queries: Queries | None = None
+
+    @property
+    def lowest_score(self) -> float:
+        return min([self.score, *(score for _, score in self.class_scores)])
+
+    def by_number(self, count: int) -> Tensor:
+        """The threshold of each of `count` classes. It is infinite for one that is not wanted."""
+        scores = np.full(count, self.score, np.float32)
+        for number, score in self.class_scores:
+            scores[number] = score
+        if self.classes is not None:
+            scores[~np.isin(np.arange(count), [*self.classes])] = np.inf
+        return scores
+
+    def by_label(self, labels: Sequence[str]) -> Thresholds:
+        return Thresholds(self.score, {labels[n]: score for n, score in self.class_scores})
 
 
 @dataclass(slots=True)

@@ -15,3 +15,4 @@ class SelfTest(NamedTuple):
     precision: str | None = None
     optimization_level: int | None = None
     images: Path | None = None
+    prompts: tuple[str, ...] = ()

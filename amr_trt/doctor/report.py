@@ -118,6 +118,7 @@ def _own_names(
         yield from {pwd.getpwuid(os.getuid()).pw_name} - {"root"}
     yield from map(str, (root, cache_folder(), state_folder()))
     yield from (os.environ.get(name, "") for name in _PATH_VARIABLES)
+    yield from test.prompts if test else ()
     given = [test.images] if test and test.images else []
     if test and test.model and not os.path.isfile(shipped_folder("models") / f"{test.model}.yaml"):
         given.append(Path(test.model))

@@ -67,7 +67,9 @@ def run_part(check: str, test: SelfTest) -> tuple[list[Finding], dict[str, Any]]
 
 def _part(check: str, test: SelfTest, report: dict[str, Any]) -> list[Finding]:
     settings = ModelConfig(
-        model=test.model or ModelConfig.model, precision=test.precision or ModelConfig.precision
+        model=test.model or ModelConfig.model,
+        precision=test.precision or ModelConfig.precision,
+        prompts=test.prompts,
     )
     config = PipelineConfig(models=(settings,))
     if test.optimization_level is not None:

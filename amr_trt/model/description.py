@@ -1,15 +1,16 @@
 """A model as data, which both back ends read."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from amr_trt.core.errors import UserError, suggest
-from amr_trt.core.results import Selection
+from amr_trt.core.results import Selection, parse_class_scores
 from amr_trt.core.sensor import ModelInput
 from amr_trt.core.task import Shapes, Task
 from amr_trt.sensors.camera.input import PictureInput
+from amr_trt.tasks.boxes.prompted import Perform, PromptedBoxes, in_place
 from amr_trt.tasks.boxes.task import Boxes
 
 
@@ -74,13 +75,47 @@ class Model:
             raise UserError(f"{self.name} gives {gives}, and this works on boxes. Give a detector.")
         return self.task
 
-    def select(self, score: float, iou: float, classes: Iterable[str] = ()) -> Selection:
-        """A selection by class names, where none means all. Only boxes are selected by class."""
-        wanted = {name for name in classes if name and self.task.has_boxes}
-        for name in sorted(wanted.difference(self.labels)):
+    @property
+    def takes_prompts(self) -> bool:
+        return isinstance(self.task, PromptedBoxes)
+
+    @property
+    def prompts(self) -> tuple[str, ...]:
+        return self.task.prompts if isinstance(self.task, PromptedBoxes) else ()
+
+    def prompted(self, prompts: Sequence[str], perform: Perform = in_place) -> "Model":
+        """The same graph, looking for these, or with none for its manifest's."""
+        if isinstance(self.task, PromptedBoxes):
+            return replace(self, task=self.task.asking(prompts, perform))
+        if prompts and self.task.has_boxes:
             raise UserError(
-                f"`classes` names `{name}`, which {self.name} does not detect. "
-                + suggest(name, self.labels)
+                f"`prompts` is set, and {self.name} knows only the classes that it was trained on. "
+                "Use the model `owlvit`. Among several models, set `NAME.prompts` for that one."
             )
+        return self
+
+    def select(
+        self,
+        score: float,
+        iou: float,
+        classes: Iterable[str] = (),
+        class_scores: Iterable[str] = (),
+    ) -> Selection:
+        """A selection by class names, where none means all. Only boxes are selected by class."""
+        queries = self.task.queries if isinstance(self.task, PromptedBoxes) else None
+        if self.takes_prompts and not queries:
+            raise UserError(
+                f"{self.name} finds only what you name, and `prompts` is empty. "
+                "Give some, such as `--prompts forklift person`."
+            )
+        wanted = {name for name in classes if name and self.task.has_boxes}
+        scores = parse_class_scores(class_scores) if self.task.has_boxes else {}
+        for key, names in (("classes", wanted), ("class_scores", set(scores))):
+            for name in sorted(names.difference(self.labels)):
+                raise UserError(
+                    f"`{key}` names `{name}`, which {self.name} does not detect. "
+                    + suggest(name, self.labels)
+                )
         chosen = frozenset(i for i, label in enumerate(self.labels) if label in wanted)
-        return Selection(score, iou, chosen or None)
+        own = tuple((i, scores[label]) for i, label in enumerate(self.labels) if label in scores)
+        return Selection(score, iou, chosen or None, own, queries)

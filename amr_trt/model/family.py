@@ -4,6 +4,7 @@ import importlib
 import runpy
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,11 +18,12 @@ from amr_trt.model.trust import ANYTHING, Trust
 from amr_trt.sensors.camera.input import PictureInput, Preprocess
 from amr_trt.sensors.camera.sensor import CameraSensor
 from amr_trt.tasks.boxes.head import Head
+from amr_trt.tasks.boxes.prompted import OUTPUTS, Encode, PromptedBoxes, stored_vectors
 from amr_trt.tasks.boxes.task import Boxes
 from amr_trt.tasks.segmentation.heads import HeadLabels, mask_heads
 from amr_trt.tasks.segmentation.task import Segmentation
 
-SEGMENTATION = "segmentation"
+SEGMENTATION, OWLVIT = "segmentation", "owlvit"
 
 
 class Family(ABC):
@@ -67,6 +69,28 @@ class SegmentationFamily(TaskFamily):
     def task(self, facts: EngineFacts, labels: tuple[str, ...]) -> Task:
         heads = mask_heads(self._heads, facts.outputs, self._manifest)
         return Segmentation(heads, facts.input_size)
+
+
+class OwlVitFamily(TaskFamily):
+    """With no `encode`, it knows only the prompts that `quantize` left in its graph."""
+
+    preprocess = Preprocess(
+        "stretch",
+        "rgb",
+        1 / 255,
+        mean=(0.48145466, 0.4578275, 0.40821073),
+        std=(0.26862954, 0.26130258, 0.27577711),
+    )
+
+    def __init__(self, prompts: tuple[str, ...] = (), encode: Encode | None = None) -> None:
+        self._prompts, self._encode = prompts, encode
+
+    def task(self, facts: EngineFacts, labels: tuple[str, ...]) -> Task:
+        first, *rest = (facts.outputs.get(name, ()) for name in OUTPUTS)
+        if len(first) != 3 or rest != [(1, first[1], columns) for columns in (1, 1, 4)]:
+            raise UserError(f"Expected: {', '.join(OUTPUTS)}. Give the safetensors as `source`.")
+        encode = self._encode or partial(stored_vectors, dict(facts.metadata))
+        return PromptedBoxes(facts.outputs, facts.input_size, encode, self._prompts)
 
 
 def family_file(name: str, manifest: Path) -> Path | None:

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,14 +13,17 @@ from typing import Any
 
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.files import shipped_folder
+from amr_trt.core.options import read_yaml
 from amr_trt.core.sensor import Sensor
+from amr_trt.model import owlvit
 from amr_trt.model.clues import Clues
 from amr_trt.model.description import EngineFacts, Model
 from amr_trt.model.families import FAMILIES
+from amr_trt.model.family import OWLVIT, OwlVitFamily
 from amr_trt.model.fetch import checked_sha256, downloads, fetch
 from amr_trt.model.labels import check_order
 from amr_trt.model.manifest import Manifest, is_manifest, manifest_beside, read_manifest
-from amr_trt.model.reading import GraphFile, GraphSummary
+from amr_trt.model.reading import BuildGraph, GraphFile, GraphSummary
 from amr_trt.model.recognise import recognise
 from amr_trt.model.trust import ANYTHING, Trust
 from amr_trt.sensors.camera.input import Preprocess
@@ -38,6 +43,7 @@ def load_model(
     inspect_engine: InspectEngine | None = None,
     trust: Trust = ANYTHING,
     perform: Callable[[Callable[[], Any]], Any] = lambda call: call(),
+    prompts: Sequence[str] = (),
 ) -> Model:
     """`inspect_engine` comes from a back end that can open a built engine. `perform` makes the
     calls that hold the GIL for long, which pickle."""
@@ -53,6 +59,11 @@ def load_model(
     else:
         source, sha256 = path, checked_sha256(path)
         manifest = manifest_beside(path, sha256) or _shipped_manifest(sha256)
+    fetched = downloads(manifest, source) if manifest and is_manifest(path) else {}
+    if manifest and manifest.family == OWLVIT:
+        own = manifest if is_manifest(path) else replace(manifest, source=str(source.absolute()))
+        tower = _text_tower(own, source, trust, fetched)
+        manifest = replace(manifest, reader=OwlVitFamily(manifest.prompts, tower))
     is_engine = source.suffix.lower() in ENGINE_SUFFIXES
     if is_engine:
         trust.allow_code(f"{source}, a built engine,")
@@ -96,17 +107,24 @@ def load_model(
         quantized=summary.quantized,
         accuracy=manifest.accuracy if manifest else {},
         engine_path=source if is_engine else None,
-        downloads=downloads(manifest, source) if manifest and is_manifest(path) else {},
+        downloads=fetched,
         manifest_sha256=manifest.own_sha256 if manifest else "",
         size_bytes=sum((source.parent / n).stat().st_size for n in (source.name, *summary.weights)),
         file_sha256=sha256,
-    )
+    ).prompted(prompts, perform)
 
 
 def sensor_of(name: str, trust: Trust = ANYTHING) -> type[Sensor]:
     """What a model reads, which is known without its weights."""
     path = locate(name)
     return read_manifest(path, trust).sensor if is_manifest(path) else CameraSensor
+
+
+def takes_prompts(name: str) -> bool:
+    """As far as a manifest tells, without its weights or its code."""
+    with suppress(UserError):  # Loading it says what is wrong.
+        return is_manifest(path := locate(name)) and read_yaml(path).get("family") == OWLVIT
+    return False
 
 
 def locate(name: str) -> Path:
@@ -137,7 +155,7 @@ def _check_orders(
     """Against the other places where a model names its classes."""
     for tensor, given in manifest.heads.items():
         check_order(given, names, f"{manifest.path}: `heads.{tensor}`")
-    if manifest.source.endswith(".safetensors"):
+    if manifest.source.endswith(".safetensors") and manifest.family == "detr":
         from amr_trt.model.detr.config import class_names
 
         own = class_names(source.with_name("config.json"))
@@ -201,12 +219,47 @@ def _graph_file(source: Path, manifest: Manifest | None, sha256: str) -> GraphFi
     size = manifest.input_size if manifest else None
     if manifest is None or not manifest.source.endswith(".safetensors"):
         takes_picture = manifest is None or manifest.sensor is CameraSensor
-        return GraphFile(source, size, False, sha256, takes_picture)
-    if manifest.family != "detr" or size is None:
+        return GraphFile(source, size, None, sha256, takes_picture)
+    if size is None or not (build := _builder(manifest, source)):
         raise UserError(
-            f"{manifest.path}: a safetensors `source` needs `family: detr` and an `input_size`. "
-            "Export any other family to ONNX."
+            f"{manifest.path}: a safetensors `source` needs an `input_size`, and `family: detr` or "
+            "`owlvit`. Export any other family to ONNX."
         )
+    return GraphFile(source, size, build, sha256)
+
+
+def _builder(manifest: Manifest, source: Path) -> BuildGraph | None:
+    """Of the families whose graph we make from a checkpoint."""
+    if manifest.family == OWLVIT:
+        return owlvit.build_graph
+    if manifest.family != "detr":
+        return None
+    from amr_trt.model.detr.graph import build_graph
+
     if not source.with_name("config.json").exists():
         log.warning("%s has no config.json beside it, so assuming 8 heads and no dilation.", source)
-    return GraphFile(source, size, True, sha256)
+    return build_graph
+
+
+def _text_tower(
+    manifest: Manifest, source: Path, trust: Trust, fetched: dict[Path, Path]
+) -> owlvit.TextTower | None:
+    """Its tokenizer lies beside the `source`. What is downloaded is added to `fetched`."""
+    if not manifest.source.endswith(".safetensors"):
+        return None
+    if manifest.tokenizer_sha256.keys() != set(owlvit.TOKENIZER_FILES):
+        raise UserError(
+            f"{manifest.path}: `tokenizer_sha256` needs the hashes of "
+            f"{' and '.join(owlvit.TOKENIZER_FILES)}, which lie beside the `source`. Add them."
+        )
+    files = [source]
+    for name in owlvit.TOKENIZER_FILES:
+        beside = os.path.join(os.path.dirname(manifest.source), name)
+        trust.confine(manifest.path.parent / beside, f"{manifest.path}: {name}")
+        part = replace(manifest, source=beside, sha256=manifest.tokenizer_sha256[name])
+        try:
+            files.append(fetch(part))
+        except UserError as error:
+            raise UserError(str(error).replace("`sha256`", "`tokenizer_sha256`")) from None
+        fetched |= downloads(part, files[-1])
+    return owlvit.TextTower.of(*(file.absolute() for file in files))

@@ -16,17 +16,26 @@ from amr_trt.core.geometry import RESIZE_MODES
 from amr_trt.core.options import Option, check_section, read_small, read_yaml
 from amr_trt.core.sensor import Sensor
 from amr_trt.model.families import FAMILIES
-from amr_trt.model.family import SEGMENTATION, Family, SegmentationFamily, TaskFamily, import_family
+from amr_trt.model.family import (
+    OWLVIT,
+    SEGMENTATION,
+    Family,
+    OwlVitFamily,
+    SegmentationFamily,
+    TaskFamily,
+    import_family,
+)
 from amr_trt.model.labels import LABEL_SETS
 from amr_trt.model.trust import ANYTHING, Trust
 from amr_trt.sensors.camera.input import Preprocess
 from amr_trt.sensors.camera.sensor import CameraSensor
+from amr_trt.tasks.boxes.prompted import parse_prompts
 from amr_trt.tasks.segmentation.heads import HeadLabels, checked_heads
 
 VERSION = 1
 MAX_INPUT_SIDE = 8192
 
-_FAMILY_NAMES = (*FAMILIES, SEGMENTATION)
+_FAMILY_NAMES = (*FAMILIES, OWLVIT, SEGMENTATION)
 _SIDE = Option(int, None, "in pixels.", between=(1, MAX_INPUT_SIDE))
 _KEYS = {
     "version": Option(int, None, f"`version: {VERSION}`.", choices=(VERSION,)),
@@ -38,6 +47,8 @@ _KEYS = {
     "preprocess": Option(dict, {}),
     "accuracy": Option(dict, {}),
     "heads": Option(dict, {}),
+    "prompts": Option(str, (), many=True),
+    "tokenizer_sha256": Option(dict, {}),
 }
 # Other programs list hashes in YAML too, but say nothing of how to read a model.
 _OUR_KEYS = ("family", "labels", "heads", "preprocess", "input_size")
@@ -64,6 +75,8 @@ class Manifest:
     heads: HeadLabels
     own_sha256: str
     weights_sha256: dict[str, str]
+    prompts: tuple[str, ...]
+    tokenizer_sha256: dict[str, str]
 
     @property
     def sensor(self) -> type[Sensor]:
@@ -116,12 +129,18 @@ def read_manifest(path: Path, trust: Trust = ANYTHING, named: bool = True) -> Ma
     else:
         Option(str, None, choices=_FAMILY_NAMES).check(family, f"{file}: `family`")
     segments = family == SEGMENTATION
-    unread, read = ("labels", "heads") if segments else ("heads", "labels")
-    if values[unread]:
+    read = {SEGMENTATION: "heads", OWLVIT: "prompts"}.get(family, "labels")
+    for unread in (key for key in ("labels", "heads", "prompts") if key != read and values[key]):
         raise UserError(f"{file}: the {family} family has no `{unread}`. Use `{read}`.")
     heads = checked_heads(values["heads"], file) if segments else {}
     if segments:
         reader = SegmentationFamily(heads, path)
+    if family == OWLVIT:
+        reader = OwlVitFamily()
+        try:
+            parse_prompts(values["prompts"])
+        except UserError as error:
+            raise UserError(f"{file}: {error}") from None
     usual = (reader or FAMILIES[family]).preprocess
     return Manifest(
         path,
@@ -136,6 +155,8 @@ def read_manifest(path: Path, trust: Trust = ANYTHING, named: bool = True) -> Ma
         heads,
         hashlib.sha256(text).hexdigest(),
         {str(name): str(value).lower() for name, value in values["weights_sha256"].items()},
+        values["prompts"],
+        {str(name): str(value).lower() for name, value in values["tokenizer_sha256"].items()},
     )
 
 

@@ -1,7 +1,7 @@
 """All the work on a graph's weights, which holds the GIL, as calls that a child can make."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,9 @@ from amr_trt.model import graph
 from amr_trt.model.clues import Clues
 from amr_trt.model.description import EngineFacts
 from amr_trt.model.fetch import MAX_MODEL_BYTES, checked_sha256
+
+# From a checkpoint, and the input's height and width. It pickles.
+BuildGraph = Callable[[Path, int, int], onnx.ModelProto]
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class GraphFile:
 
     path: Path
     size: tuple[int, int] | None
-    is_checkpoint: bool
+    build: BuildGraph | None  # For a checkpoint.
     sha256: str = ""
     takes_picture: bool = True
 
@@ -58,10 +61,8 @@ class GraphFile:
 
     def _read(self) -> tuple[onnx.ModelProto, list[str]]:
         """The static graph, and the other files that its weights came from."""
-        if self.is_checkpoint and self.size:
-            from amr_trt.model.detr.graph import build_graph
-
-            proto = build_graph(self.path, self.size[1], self.size[0])
+        if self.build and self.size:
+            proto = self.build(self.path, self.size[1], self.size[0])
             if self.sha256:
                 self._check(sha256_of(self.path), self.sha256)
             return proto, []

@@ -48,7 +48,7 @@ def load_for(
             return opened.inspect(engine, sha256, settings, size)
 
     trust = config.trust if trust is None else trust
-    return load_model(settings.model, inspect, trust, perform)
+    return load_model(settings.model, inspect, trust, perform, settings.prompts)
 
 
 def build_ahead(config: PipelineConfig, out: Path | None = None) -> dict[str, Any]:

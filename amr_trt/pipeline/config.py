@@ -33,6 +33,14 @@ class ModelConfig(BuildSettings, RouteSettings):
         live=True,
     )
     classes: tuple[str, ...] = setting((), "The labels to keep. If empty, all are kept.", live=True)
+    class_scores: tuple[str, ...] = setting(
+        (), "Thresholds that replace `score` for some labels, each as LABEL=SCORE.", live=True
+    )
+    prompts: tuple[str, ...] = setting(
+        (),
+        "What a model such as owlvit looks for, in English, each as NAME or LABEL=NAME.",
+        live=True,
+    )
     int8_model: str = setting(
         "", "The manifest of its INT8 variant, which the watchdog may swap in."
     )
@@ -111,7 +119,7 @@ MODEL_OPTIONS = {
     **BUILDER_OPTIONS,
     **options_of(ModelConfig, *_SHARING),
 }
-SELECTION_OPTIONS = options_of(ModelConfig, "score", "iou", "classes")
+SELECTION_OPTIONS = options_of(ModelConfig, "score", "iou", "classes", "class_scores", "prompts")
 PROCESS_OPTIONS = options_of(
     PipelineConfig,
     *("backend", "memory", "jpeg_decoder", "optimization_level"),

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -11,6 +11,7 @@ from typing import Any
 
 from amr_trt.backends.protocol import Backend, RunnerRequest
 from amr_trt.core.backend import Stages
+from amr_trt.core.child import ChildTimedOut, run_child
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.process import check_realtime, pin_process, raise_thread
 from amr_trt.core.results import Selection
@@ -76,6 +77,42 @@ class Pipeline(ExitStack):
         return "int8+" * lane.model.quantized + (
             "fp32" if self.backend.name == "cpu" else str(floats)
         )
+
+    def select(
+        self,
+        wanted: Mapping[str, Mapping[str, Any]],
+        approve: Callable[[str, Model, Selection], None],
+    ) -> None:
+        """Each model's `SELECTION_OPTIONS`, from its next frame. All apply, or none.
+
+        `approve` raises `UserError` if the model with that name may not become this one.
+        """
+        with self.selecting:
+            changes = []
+            for name, lane in self.lanes.items():
+                settings = replace(lane.config, **wanted[name])
+                models = {variant: variant.model for variant in lane.variants.values()}
+                if settings.prompts != lane.config.prompts:
+                    models = {v: self._prompted(v.model, settings.prompts) for v in models}
+                selection = _selection(model := models[lane.configured], settings)
+                approve(name, model, selection)
+                changes.append((lane, settings, models, selection))
+            for lane, settings, models, selection in changes:
+                lane.config = replace(lane.config, prompts=settings.prompts)
+                self.scheduler.select(lane, models, selection)
+
+    def _prompted(self, model: Model, prompts: Sequence[str]) -> Model:
+        """In a child, since to read a tokenizer holds the GIL for longer than a frame."""
+        if model.takes_prompts and "postprocess" in self._stages:
+            raise UserError("`prompts` cannot change under your own `postprocess` stage. Restart.")
+        limit_s = 0.8 * self.config.hang_timeout_s  # Our caller may be the nodes' executor.
+        try:
+            return model.prompted(prompts, lambda call: run_child("new prompts", call, limit_s))
+        except ChildTimedOut:
+            raise UserError(
+                f"To read the new `prompts` took over {limit_s:g} s. Add a few at a time, or raise "
+                "`hang_timeout_s`."
+            ) from None
 
     def find_people(self, search: PeopleFinder) -> None:
         """Before the first frame. A user's own stage is given no `score` that could be lowered."""
@@ -276,7 +313,7 @@ def _close_variants(lane: Lane) -> None:
 
 
 def _selection(model: Model, settings: ModelConfig) -> Selection:
-    return model.select(settings.score, settings.iou, settings.classes)
+    return model.select(settings.score, settings.iou, settings.classes, settings.class_scores)
 
 
 def _feeds(config: PipelineConfig) -> dict[CameraConfig, list[ModelConfig]]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from amr_trt.core.backend import Runner, Slot, Stopwatch
 from amr_trt.core.results import Selection
 from amr_trt.core.sensor import CameraConfig, Sensor
+from amr_trt.core.task import Task
 from amr_trt.engines.plans import CachedPlan
 from amr_trt.model.description import Model
 from amr_trt.pipeline.buffers import SharedFrame
@@ -108,9 +109,10 @@ class Variant:
 
 @dataclass(eq=False, slots=True)
 class Flight:
-    """A frame keeps the variant that it started with."""
+    """A frame keeps the variant that it started with, and that variant's labels of the time."""
 
     variant: Variant
+    task: Task
     route: Route
     shared: SharedFrame
     slot: Slot

@@ -18,6 +18,7 @@ from amr_trt.core.observers import Observers
 from amr_trt.core.results import Result, Selection, check_scores
 from amr_trt.core.sensor import Sensor, Staging
 from amr_trt.core.task import PeopleFinder
+from amr_trt.model.description import Model
 from amr_trt.pipeline.buffers import BufferPool, SharedFrame
 from amr_trt.pipeline.routes import (
     Counts,
@@ -105,6 +106,13 @@ class Scheduler:
                     self._shed(route)  # It is placed for the old model's input.
                 self._moved_on(lane)
             return old
+
+    def select(self, lane: Lane, models: Mapping[Variant, Model], selection: Selection) -> None:
+        """From the next frame to start. A variant's new model differs only in its prompts."""
+        with self._lock:
+            lane.selection = selection
+            for variant, model in models.items():
+                variant.model = model
 
     def find_people(self, search: PeopleFinder) -> None:
         """Before the first frame. Results then have their `people`, and are otherwise the same."""
@@ -279,7 +287,8 @@ class Scheduler:
                     self._tell_watchers()
                     slot = variant.free.pop()
                     slot.selection = lane.selection  # Here, since an update changes both at once.
-                    flight, task = Flight(variant, route, shared, slot, now_ns), variant.model.task
+                    task = variant.model.task
+                    flight = Flight(variant, task, route, shared, slot, now_ns)
                     if self._search and not self._search.hindrance(task, lane.selection):
                         flight.narrower = lane.selection
                         slot.selection = self._search.widened(task, lane.selection)
@@ -293,13 +302,12 @@ class Scheduler:
     def _finish(self, lane: Lane, flight: Flight) -> None:
         route, frame, counts = flight.route, flight.shared.frame, flight.route.counts
         failed = late = False
-        names = route.camera.name, lane.config.name, flight.variant.model.labels
+        names = route.camera.name, lane.config.name, flight.task.labels
         try:
             found, people = flight.variant.runner.wait(flight.slot), None
             check_scores(found)
             if flight.narrower and self._search:
-                task = flight.variant.model.task
-                found, people = self._search.split(found, task, flight.narrower)
+                found, people = self._search.split(found, flight.task, flight.narrower)
             late = route.is_late(flight.shared, monotonic_ns())
             if not late:
                 self.listener.result(result := Result(frame, *names, found, people))

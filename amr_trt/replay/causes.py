@@ -33,6 +33,8 @@ _MEANINGS = {
     "model.preprocess.": "The model's preprocessing changed",
     "model.input_size.": "The model's input size changed",
     "settings.classes": "Other classes are kept",
+    "settings.prompts": "The prompts changed",
+    "settings.class_scores": "A class's threshold changed",
     "settings.score": "The score threshold changed",
     "settings.iou": "NMS's limit changed",
     "settings.rotation": "The rotation changed",

@@ -9,7 +9,7 @@ import numpy as np
 
 from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes
-from amr_trt.core.results import Named
+from amr_trt.core.results import Named, Thresholds, threshold
 from amr_trt.core.task import Task
 from amr_trt.replay.golden import Golden, StoredFrame
 from amr_trt.replay.scene.comparison import Moment, SceneComparison
@@ -68,16 +68,17 @@ class Comparison:
         self,
         golden: Golden | None,
         task: Task,
-        score: float,
+        score: float | Thresholds,
         tolerances: Tolerances,
         scene: SceneComparison,
     ) -> None:
         self.golden, self.task, self.tolerances, self.scene = golden, task, tolerances, scene
         self.data_changes = 0
         self.first_data_change: tuple[str, StoredFrame] | None = None
-        before = golden.about["settings"] if golden else {"score": score, "iou": 1.0}
+        before = golden.about["settings"] if golden else {"iou": 1.0}
+        old = Thresholds(before["score"], before.get("class_scores", {})) if golden else score
         self.limits = ChangeLimits(
-            (before["score"], score), before["iou"], tolerances.score_margin, tolerances.min_iou
+            (old, score), before["iou"], tolerances.score_margin, tolerances.min_iou
         )
         self.total = Tally()
         self.classes: dict[str, Tally] = defaultdict(Tally)
@@ -138,7 +139,7 @@ class Comparison:
         self.classes[label].add(change)
         self.flicker.seen += bool(old)
         if kind == "flicker" and not (old and new):
-            self.flicker.add(score, self.limits.scores[not old], went=bool(old))
+            self.flicker.add(score, threshold(self.limits.scores[not old], label), went=bool(old))
         # The robot does not slow down for a person who has another label.
         lost = kind == "missing" or (kind == "relabelled" and is_person(label, self.scene.people))
         if lost and score > self.tolerances.sure_score:

@@ -15,8 +15,8 @@ from amr_trt.core.cdr import unpack_header
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.files import shipped_folder
 from amr_trt.core.options import Option, read_yaml
-from amr_trt.core.results import Named
-from amr_trt.model.load import load_model, locate
+from amr_trt.core.results import Named, Thresholds, threshold
+from amr_trt.model.load import load_model, locate, takes_prompts
 from amr_trt.model.manifest import is_manifest
 from amr_trt.replay.golden import StoredFrame
 from amr_trt.replay.scene.settings import REPLAY_OPTIONS, ReplayedScene
@@ -37,7 +37,7 @@ from amr_trt.tasks.segmentation.comparison import as_stored, same_numbers
 # but a model that has its hash, and nothing that decides a verdict.
 _TAKEN = {"topic", "rotation", "bit_depth", "covered_s", "frozen_s", "score", "iou", "classes"}
 _TAKEN |= {"model", "precision", "optimization_level", "fp32_layers", "strongly_typed", "shapes"}
-_TAKEN |= {"backend", *REPLAY_OPTIONS} - {"calibration"}
+_TAKEN |= {"class_scores", "prompts", "backend", *REPLAY_OPTIONS} - {"calibration"}
 _PLACING = ("detections_3d", "obstacles", "speed_limit")
 _MASKED = "People are masked in this incident, so a replay cannot see what the robot saw."
 
@@ -82,6 +82,8 @@ def with_recorded(
         for key, value in setup.settings.items()
         if key in _TAKEN and key not in given
     }
+    if "model" in given and not takes_prompts(given["model"]):
+        recorded.pop("prompts", None)
     if recorded.get("backend") != "cpu":  # This machine may have no GPU.
         recorded.pop("backend", None)
     if "people_stale_s" in recorded:  # A gap that the robot never had is no fault.
@@ -217,7 +219,9 @@ def compare_with_robot(path: Path, run: Mapping[str, Any], out: Path) -> Likenes
     # A box this close to the threshold may come and go with a GPU's rounding.
     exact = setup.settings.get("backend") == run["hardware"]["backend"] == "cpu"
     scores = run["settings"]["score"], setup.settings.get("score")
-    score = min(s for s in scores if isinstance(s, float)) + (1e-3 if exact else SCORE_SLACK)
+    slack = 1e-3 if exact else SCORE_SLACK
+    own = {label: n + slack for label, n in run["settings"].get("class_scores", {}).items()}
+    score = Thresholds(min(s for s in scores if isinstance(s, float)) + slack, own)
     skipped, alike = {*setup.earlier_ns, *setup.predicted_ns}, []
     with (out / "detections.jsonl").open("rb") as lines:
         for line in map(json.loads, lines):
@@ -252,16 +256,17 @@ def compare_with_robot(path: Path, run: Mapping[str, Any], out: Path) -> Likenes
 
 
 def _checks(
-    line: Line, robots: Mapping[str, Message], setup: Setup, score: float
+    line: Line, robots: Mapping[str, Message], setup: Setup, score: Thresholds
 ) -> Iterator[bool]:
     """For each result that both have, whether they differ only as two back ends may."""
     ours = StoredFrame.of(line)
     with suppress(FrameError):
         if message := robots.get(setup.detections):
-            first, second = numbered(_boxes(message), ours.found)
+            first, second = numbered(*(sides := ([*_boxes(message)], ours.found)))
             pairs = pair_up(first, second, twins(first, second), Tolerances.min_iou)
-            alone = left_over(first, second, pairs, score)
-            yield not any(map(len, alone))
+            rows = zip(sides, left_over(first, second, pairs), strict=True)
+            alone = (side[row] for side, left in rows for row in left)
+            yield all(one.score <= threshold(score, one.label) for one in alone)
         for mask in ours.scene.masks:
             if message := robots.get(str(setup.masks.get(mask.name))):
                 image = unpack_image(message.cdr(), "", 0).image

@@ -39,6 +39,7 @@ def describe(pipeline: SerialPipeline) -> dict[str, Any]:
     """All that decides the results, besides the frames."""
     (settings,), (camera,), model = pipeline.config.models, pipeline.config.cameras, pipeline.model
     hardware = pipeline.describe()
+    own = pipeline.lanes[settings.name].selection.by_label(model.labels).own
     return {
         "amr_trt": __version__,
         "model": {
@@ -52,6 +53,8 @@ def describe(pipeline: SerialPipeline) -> dict[str, Any]:
             "score": settings.score,
             "iou": settings.iou,
             "classes": list(settings.classes),
+            **({"prompts": list(model.prompts)} if model.prompts else {}),
+            **({"class_scores": dict(own)} if own else {}),
             "rotation": pipeline.sensor.config.turn_deg,
             **{
                 key: getattr(camera, key)

@@ -107,22 +107,16 @@ class PostprocessNode(StageNode):
         running = self._pipeline.lanes[name].model if self._pipeline else model
         if self._numeric and model.labels != running.labels:
             raise UserError(
-                f"{model.name} numbers its classes otherwise than {running.name}, and with "
-                "`numeric_class_id` no subscriber could tell. Set `model` and restart."
+                f"{model.name} numbers its classes otherwise than the model that runs, and with "
+                "`numeric_class_id` no subscriber could tell. Set `model` or `prompts` and restart."
             )
         if self.scenes:
             self.scenes.check(name, model, selection)
 
     def select(self, wanted: Mapping[str, Mapping[str, Any]]) -> None:
-        """Each model's `score`, `iou` and `classes`, from its next frame. All apply, or none."""
+        """Each model's thresholds, classes and prompts, from its next frame."""
         assert self._pipeline
-        lanes = self._pipeline.lanes
-        with self._pipeline.selecting:
-            selections = {name: lanes[name].model.select(**wanted[name]) for name in lanes}
-            for name, selection in selections.items():
-                self.approve(name, lanes[name].model, selection)
-            for name, selection in selections.items():
-                lanes[name].selection = selection
+        self._pipeline.select(wanted, self.approve)
 
     def _open_overlay(
         self, stack: ExitStack, key: tuple[str, str], task: Task, search: PeopleSearch | None

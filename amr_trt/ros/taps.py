@@ -203,6 +203,8 @@ def _running(wiring: Wiring, lane: Lane) -> dict[str, Any]:
         "score": selection.score,
         "iou": selection.iou,
         "classes": [labels.get(number, "") for number in sorted(selection.classes or ())],
+        "class_scores": [f"{labels.get(n, '')}={score}" for n, score in selection.class_scores],
+        "prompts": list(model.prompts),
     }
 
 

@@ -57,11 +57,12 @@ class CameraSetup:
 
 @dataclass
 class _RouteState:
-    """One model on one camera. The first three belong to the model's thread."""
+    """One model on one camera. The first four belong to the model's thread."""
 
     reuse: Reuse
     repeats: PictureRepeats
     selection: Selection | None = None
+    labels: tuple[str, ...] = ()  # Of the last result.
     tracked_as: object = None
     waiting: deque[tuple[Sighting, Ints | None, float]] = field(
         default_factory=lambda: deque(maxlen=_MOST_WAITING)
@@ -187,6 +188,7 @@ class Perceiver:
         sighting = Sighting(result, at_s, selection.classes, age_s=age_s)
         if scene.config.track and result.detections.has_boxes:
             route.reuse.inferred(frame)
+            route.labels = result.labels
         if self.measures(result.camera, result.model):
             sighting.glance, sighting.floor = glance(frame.image), scene.sample_floor(result)
             if camera.checks.frozen_s:
@@ -198,7 +200,7 @@ class Perceiver:
     ) -> Sighting | None:
         """A sighting by which the tracks answer for this frame, if it need not be inferred."""
         route = self._cameras[camera].routes[model]
-        if route.selection not in (None, selection):
+        if route.selection not in (None, selection) or route.labels not in ((), names):
             route.reuse.reset()
         route.selection = selection
         if (age_ns := route.reuse.reusable_age_ns(frame)) is None:

@@ -20,6 +20,7 @@ from amr_trt.scene.depth_kernels import depth_source
 from amr_trt.scene.floor_kernels import FLOOR_SOURCE
 from support.models import brightest_channel, build_plan, kernel_sources, tiny_detr, tiny_yolox
 from support.networks import any_size, chain
+from support.owl import tiny_owl
 
 needs_rtx = pytest.mark.skipif(
     has_gpu() or not importlib.util.find_spec("tensorrt_rtx"),
@@ -32,7 +33,7 @@ def test_every_kernel_compiles_for_orin(tmp_path):
     from amr_trt.backends.cuda.huffman import JPEG_KERNELS
 
     sources = [depth_source(), FLOOR_SOURCE, JPEG_KERNELS]
-    for make in (tiny_yolox, tiny_detr, brightest_channel):
+    for make in (tiny_yolox, tiny_detr, brightest_channel, tiny_owl):
         sources += kernel_sources(load_model(make(tmp_path)))
     for source in sources:
         cubin = compiler.compile_cubin(source, "sm_87")

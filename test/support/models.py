@@ -113,6 +113,8 @@ def build_plan(name, graph, precision, level):
 def kernel_sources(model):
     """The camera's, and then the task's."""
     task, size = model.task, model.picture.size
+    if model.takes_prompts:
+        return [model.picture.kernel_source, task.kernel_source]
     if task.has_boxes:
         return [model.picture.kernel_source, box_source(task.head, model.outputs)]
     return [model.picture.kernel_source, *(mask_source(head, size) for head in task.heads)]

@@ -14,6 +14,7 @@ from amr_trt.core.options import setting
 from amr_trt.core.progress import Progress, silent
 from amr_trt.core.results import Detections, Named, Result, Selection
 from amr_trt.engines.recipe import BuildSettings
+from amr_trt.model.load import takes_prompts
 from amr_trt.optimize.compare.layers import Side, compare_layers
 from amr_trt.optimize.sampling import spread
 from amr_trt.pipeline.config import PipelineConfig
@@ -62,9 +63,13 @@ def compare(
     sides: list[Side] = []
     outcomes = []
     about: dict[str, dict[str, Any]] = {}
+    prompted = [takes_prompts(side.models[0].model) for side in (reference, candidate)]
     for name, asked in (("reference", reference), ("model", candidate)):
         # The very engine that was asked for, even one that its own check would replace.
-        config = replace(asked, models=(replace(asked.models[0], checked=False),))
+        own = replace(asked.models[0], checked=False)
+        if any(prompted) and not prompted[len(sides)]:  # It may be trained on the other's boxes.
+            own = replace(own, prompts=())
+        config = replace(asked, models=(own,))
         lenient = replace(config, models=(replace(config.models[0], score=score / 2),))
         with SerialPipeline(lenient) as pipeline:
             pipeline.model.require_boxes()

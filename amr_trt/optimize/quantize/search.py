@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,6 @@ from amr_trt.optimize.quantize.layers import QuantizableLayer
 from amr_trt.optimize.quantize.qdq import Variants
 from amr_trt.optimize.quantize.samples import CalibrationSample, detect
 from amr_trt.tasks.boxes.comparison import overlaps
-from amr_trt.tasks.boxes.task import Boxes
 
 _CANDIDATES = Selection(score=0.02)
 _OTHER_ODDS = (0.7, 0.85, 1.2, 1.4)  # Times those of the threshold.
@@ -36,8 +36,9 @@ def sensitivities(
 
     It is taken before NMS and is smooth, since one layer's effect on mAP is lost in mAP's noise.
     """
-    head = replace(model.require_boxes().head, nms=False)
-    raw = replace(model, task=Boxes(head, model.outputs, model.labels))
+    task = copy(model.require_boxes())
+    task.head = replace(task.head, nms=False)
+    raw = replace(model, task=task)
     reference = detect(raw, variants.graph(()), samples, _CANDIDATES)
     mass = max(sum(float(np.square(one.scores).sum()) for one in reference), 1e-9)
     damage = {}

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
+import onnx
 import yaml
 
 from amr_trt.core.errors import UserError
@@ -15,6 +16,7 @@ from amr_trt.model.labels import LABEL_SETS
 from amr_trt.model.manifest import VERSION, is_manifest, read_manifest
 from amr_trt.optimize.quantize.run import FORMAT_VERSION, Quantized
 from amr_trt.pipeline.variants import registered_variant
+from amr_trt.tasks.boxes.prompted import PromptedBoxes
 
 MANIFEST, GRAPH, REPORT, HELD_OUT, FAMILY = FILES = (
     "model.yaml",
@@ -47,6 +49,10 @@ def store(folder: OutFolder, model: Model, outcome: Quantized) -> None:
     family, (code, _, class_name) = model.family, model.family.rpartition(":")
     if code.endswith(".py"):  # It goes along, so that the folder can be copied to a robot.
         family = f"{FAMILY}:{class_name}"
+    if isinstance(model.task, PromptedBoxes):
+        graph = onnx.load_from_string(outcome.graph)
+        onnx.helper.set_model_props(graph, model.task.metadata())
+        outcome = replace(outcome, graph=graph.SerializeToString())
     contents = {
         MANIFEST: _manifest(model, family, outcome).encode(),
         GRAPH: outcome.graph,
@@ -64,13 +70,14 @@ def store(folder: OutFolder, model: Model, outcome: Quantized) -> None:
 
 def _manifest(model: Model, family: str, outcome: Quantized) -> str:
     named = [name for name, labels in LABEL_SETS.items() if labels == model.labels]
+    labels = named[0] if named else model.labels
     content = {
         "version": VERSION,
         "source": GRAPH,
         "sha256": hashlib.sha256(outcome.graph).hexdigest(),
         "family": family,
         "preprocess": asdict(model.picture.preprocess),
-        "labels": named[0] if named else model.labels,
+        **({"prompts": model.prompts} if model.prompts else {"labels": labels}),
         "accuracy": outcome.report["accuracy"],
     }
     return yaml.safe_dump(content, sort_keys=False, default_flow_style=None, allow_unicode=True)

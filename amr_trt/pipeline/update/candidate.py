@@ -12,6 +12,7 @@ from amr_trt.model.trust import Trust
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.pipeline.update.state import Update, Updates
 from amr_trt.pipeline.variants import check_int8, registered_variant
+from amr_trt.tasks.boxes.prompted import Perform, in_place
 
 Load = Callable[[ModelConfig, Trust], Model]
 
@@ -32,6 +33,7 @@ class Shelf:
     config: PipelineConfig
     load: Load
     takes_refused_models: bool = False
+    perform: Perform = in_place
 
     def check(self) -> None:
         if self.config.model_folder and not os.path.isdir(self._folder):
@@ -77,8 +79,15 @@ class Shelf:
         trust.confine(path, f"`{key}`, {name},")
         return str(path)
 
+    def _prompted(self, settings: ModelConfig, trust: Trust) -> Model:
+        """An update may bring a model that was trained on what the prompts found."""
+        model = self.load(replace(settings, prompts=()), trust)
+        if trust.folder and not model.takes_prompts:
+            return model
+        return model.prompted(settings.prompts, self.perform)
+
     def _pair(self, settings: ModelConfig, trust: Trust) -> tuple[Model, Model | None]:
-        model = self.load(settings, trust)
+        model = self._prompted(settings, trust)
         if model.accuracy.get("passed") is False:
             refused = f"{settings.model} failed its accuracy gate (`accuracy.passed`)."
             if not self.takes_refused_models:
@@ -101,7 +110,7 @@ class Shelf:
     def _int8(self, settings: ModelConfig, model: Model, trust: Trust) -> Model:
         key = f"`{settings.name}.int8_model`" if settings.name else "`int8_model`"
         try:
-            int8 = self.load(replace(settings, model=settings.int8_model), trust)
+            int8 = self._prompted(replace(settings, model=settings.int8_model), trust)
         except UserError as error:
             raise UserError(f"{key}: {error}") from None
         check_int8(key, settings, int8, model)

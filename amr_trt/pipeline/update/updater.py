@@ -69,7 +69,7 @@ class Updater:
         """`people` has the `people_classes` of each camera that has a scene."""
         self._pipeline, self._approve = pipeline, approve
         load = partial(load_for, pipeline.config, backend=pipeline.backend, perform=_in_child)
-        self._shelf = Shelf(pipeline.config, load)
+        self._shelf = Shelf(pipeline.config, load, perform=_in_child)
         self._recent = RecentFrames(pipeline.scheduler, people or {})
         self._cancelled, self._busy = threading.Event(), threading.Lock()
         # A new model's plan keeps this call. With a method, or a strong hold on the scheduler, that
@@ -212,8 +212,14 @@ class Updater:
             )
         now = lane.selection
         classes = [lane.model.labels[i] for i in now.classes or ()]
+        scores = [f"{lane.model.labels[i]}={score}" for i, score in now.class_scores]
+        if (
+            model.takes_prompts
+            and model.prompted(lane.config.prompts, _in_child).task is not model.task
+        ):
+            raise UserError("`prompts` changed meanwhile. Try again.")
         try:
-            selection = model.select(now.score, now.iou, classes)
+            selection = model.select(now.score, now.iou, classes, scores)
             self._approve(lane.config.name, model, selection)
         except UserError as error:
             raise _Unfit(str(error)) from None

@@ -18,7 +18,7 @@ from rclpy.node import Node
 from amr_trt.core.errors import UserError
 from amr_trt.core.frame import Frame
 from amr_trt.core.options import AUTO
-from amr_trt.core.results import Result, Selection
+from amr_trt.core.results import Result, Selection, threshold
 from amr_trt.model.description import Model
 from amr_trt.pipeline.health.camera import Sight
 from amr_trt.pipeline.health.feed import Feed
@@ -131,7 +131,11 @@ class SceneRoute:
 
     def check(self, model: Model, selection: Selection) -> None:
         self._perceiver.check(*self._names, model, selection)
-        self._perceiver.check_score(*self._names, self._lane.selection.score, selection.score)
+        old = self._lane.selection.by_label(self._lane.model.labels)
+        new = selection.by_label(model.labels)
+        for label in self._perceiver.scene(self._camera).config.people_classes:
+            scores = threshold(old, label), threshold(new, label)
+            self._perceiver.check_score(*self._names, *scores)
 
     def publish(self, result: Result) -> None:
         """Boxes that get tracks go out from the perceiver's thread, and all else from here."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amr_trt.core.results import Detections, Named
+from amr_trt.core.results import Detections, Named, Thresholds, threshold
 from amr_trt.tasks.boxes.comparison import (
     NMS_MARGIN,
     left_over,
@@ -41,7 +41,7 @@ class ChangeLimits:
     A box flickers within `score_margin` above those, and has moved if it overlaps under `min_iou`.
     """
 
-    scores: tuple[float, float]
+    scores: tuple[float | Thresholds, float | Thresholds]
     nms_iou: float
     score_margin: float
     min_iou: float
@@ -51,12 +51,14 @@ def changes_between(
     old: Sequence[Named], new: Sequence[Named], limits: ChangeLimits
 ) -> list[Change]:
     first, second = numbered(old, new)
-    clear_old, clear_new = (score + limits.score_margin for score in limits.scores)
     changes = []
 
     def add(kind: str, i: int | None, j: int | None) -> None:
         before, after = None if i is None else old[i], None if j is None else new[j]
-        clear = (before and before.score > clear_old) or (after and after.score > clear_new)
+        clear = any(
+            one and one.score > threshold(scores, one.label) + limits.score_margin
+            for one, scores in zip((before, after), limits.scores, strict=True)
+        )
         changes.append(Change(kind if clear or kind == "same" else "flicker", before, after))
 
     least_iou = min(_SAME_OBJECT_IOU, limits.min_iou)

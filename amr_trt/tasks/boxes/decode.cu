@@ -46,7 +46,7 @@ extern "C" __global__ void decode(const FrameBlock* frame, const float* boxes, c
                                   const float* objectness, const float* class_ids,
                                   const float* grid, Scratch* scratch) {
   const int row = (blockIdx.x * blockDim.x + threadIdx.x) / WARP, lane = threadIdx.x % WARP;
-  if (row >= ROWS) return;
+  if (row >= frame->rows) return;
   scores += row * SCORES_STRIDE;
   boxes += row * BOXES_STRIDE;
 
@@ -94,8 +94,8 @@ extern "C" __global__ void decode(const FrameBlock* frame, const float* boxes, c
     }
     label = (int)named;
   }
-  const unsigned char* wanted = (const unsigned char*)(frame + 1);
-  if (!wanted[label]) return;
+  const float* thresholds = (const float*)(frame + 1);
+  if (!(score > thresholds[label])) return;
 
   float x = boxes[0], y = boxes[BOXES_STEP];
   float width = boxes[2 * BOXES_STEP], height = boxes[3 * BOXES_STEP];  // Or the far corner.

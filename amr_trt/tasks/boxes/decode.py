@@ -28,11 +28,10 @@ def postprocess(
     outputs: Tensors, head: Head, placement: Placement, selection: Selection
 ) -> Detections:
     box_network, scores, classes = decode(outputs, head)
-    rows = np.flatnonzero(scores > np.float32(selection.score))
+    rows = np.flatnonzero(scores > np.float32(selection.lowest_score))
     if head.class_ids and (classes[rows] < 0).any():
         raise unknown_class(head.classes)
-    if selection.classes is not None:
-        rows = rows[np.isin(classes[rows], list(selection.classes))]
+    rows = rows[scores[rows] > selection.by_number(head.classes)[classes[rows]]]
     if _scaled_already(head.boxes.of(outputs)[rows, :4], head):
         raise not_fractions()
     box_image = placement.to_image(box_network[rows])

@@ -20,7 +20,14 @@ from amr_trt.core.kernels import (
     placement_values,
     spoilt_frame,
 )
-from amr_trt.core.results import MAX_CANDIDATES, MAX_DETECTIONS, Detections, Result, check_scores
+from amr_trt.core.results import (
+    MAX_CANDIDATES,
+    MAX_DETECTIONS,
+    Detections,
+    Result,
+    Selection,
+    check_scores,
+)
 from amr_trt.core.task import Shapes
 from amr_trt.tasks.boxes.head import (
     MAX_FRACTION,
@@ -34,8 +41,8 @@ from amr_trt.tasks.boxes.messages import pack
 
 _WARP = 32
 _NOT_FRACTIONS = 4  # Spoils a frame whose boxes are in pixels, where they should be from 0 to 1.
-# One byte for each class follows it, which says whether that class is wanted.
-_FRAME_BLOCK = np.dtype([*PLACEMENT_FIELDS, ("score", "f4"), ("iou", "f4")])
+# Each class's threshold follows it. `score` is the lowest, and `rows` counts the rows in use.
+_FRAME_BLOCK = np.dtype([*PLACEMENT_FIELDS, ("score", "f4"), ("iou", "f4"), ("rows", "i4")])
 _RESULT_BLOCK = np.dtype(
     [("count", "i4"), ("truncated", "i4"), ("not_finite", "i4"), ("rows", "f4", 6 * MAX_DETECTIONS)]
 )
@@ -45,16 +52,20 @@ _EXAMPLE_FRAME = Frame(Image.from_array(np.zeros((1, 1, 3), np.uint8)), 2**60)
 
 
 class BoxKernels(DecodeKernels):
+    _extra_bytes = 0  # For a subclass's own data, at the end of the frame block.
+
     def __init__(self, head: Head, outputs: Shapes, memory: KernelMemory) -> None:
         def at(columns: Columns | None) -> int:
             if columns is None:
                 return 0
             _, step = columns.steps(outputs)
-            return memory.tensor(columns.tensor) + 4 * columns.first * step
+            return self._tensor(columns.tensor) + 4 * columns.first * step
 
-        self._classes, self._memory = head.classes, memory
+        self._head, self._memory = head, memory
         self._described: object = None
-        block = memory.frame_block(_FRAME_BLOCK.itemsize + head.classes)
+        size = _FRAME_BLOCK.itemsize + 4 * head.classes
+        block = memory.frame_block(size + self._extra_bytes)
+        self._extra_address = block + size
         grid = 0 if head.grid is None else memory.device(head.grid.ravel().view(np.uint8))
         scratch = memory.device(np.zeros(_scratch_block(head.rows).itemsize, np.uint8))
         host, result = memory.mapped(_RESULT_BLOCK.itemsize)
@@ -74,13 +85,18 @@ class BoxKernels(DecodeKernels):
     def prepare(self, slot: Slot) -> None:
         selection = slot.selection
         if (facts := (slot.placement, selection)) != self._described:
-            fields = (*placement_values(slot.placement), selection.score, selection.iou)
-            wanted = np.full(self._classes, selection.classes is None)
-            wanted[list(selection.classes or ())] = True
-            self._memory.set_frame_block(
-                np.array(fields, _FRAME_BLOCK).tobytes() + wanted.tobytes()
-            )
+            rows, extra = self._rows_and_extra(selection)
+            limits = selection.lowest_score, selection.iou, rows
+            fields = np.array((*placement_values(slot.placement), *limits), _FRAME_BLOCK)
+            thresholds = selection.by_number(self._head.classes)
+            self._memory.set_frame_block(fields.tobytes() + thresholds.tobytes() + extra)
             self._described = facts
+
+    def _tensor(self, name: str) -> int:
+        return self._memory.tensor(name)
+
+    def _rows_and_extra(self, selection: Selection) -> tuple[int, bytes]:
+        return self._head.rows, b""
 
     def read(self, slot: Slot) -> Detections:
         count, truncated, spoilt = self._counts.tolist()
@@ -88,7 +104,7 @@ class BoxKernels(DecodeKernels):
             return Detections(self._rows[:count].copy(), bool(truncated))
         if spoilt == _NOT_FRACTIONS:
             raise not_fractions()
-        raise spoilt_frame(spoilt, self._classes)
+        raise spoilt_frame(spoilt, self._head.classes)
 
     def rehearse(self) -> None:
         found = Detections(_EXAMPLE_ROWS[: len(self._counts.tolist())].copy())

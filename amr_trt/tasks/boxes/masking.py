@@ -8,7 +8,7 @@ import threading
 from array import array
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -56,11 +56,8 @@ class PeopleSearch:
         self, found: Detections, task: Task, selection: Selection
     ) -> tuple[Detections, Tensor | None]:
         """What `selection` alone would have given; and the people, unless some may be missing."""
-        classes, sure = found.classes, found.scores > np.float32(selection.score)
-        wanted = (
-            sure if selection.classes is None else sure & np.isin(classes, [*selection.classes])
-        )
-        selected = found[wanted]
+        classes, sure = found.classes, found.scores > np.float32(selection.lowest_score)
+        selected = found[found.scores > _thresholds(selection, len(task.labels))[classes]]
         selected.truncated = found.truncated and bool(sure.all())
         if found.truncated:
             return selected, None
@@ -149,4 +146,8 @@ def _people(labels: tuple[str, ...], names: tuple[str, ...]) -> frozenset[int]:
 @lru_cache(maxsize=32)
 def _widened(selection: Selection, people: frozenset[int]) -> Selection:
     classes = selection.classes and selection.classes | people
-    return Selection(min(selection.score, _SCORE), selection.iou, classes)
+    own = tuple((number, min(score, _SCORE)) for number, score in selection.class_scores)
+    return replace(selection, score=min(selection.score, _SCORE), classes=classes, class_scores=own)
+
+
+_thresholds = lru_cache(maxsize=32)(Selection.by_number)

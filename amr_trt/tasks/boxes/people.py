@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.core.results import Named, Selection
+from amr_trt.core.results import Named, Selection, Thresholds, threshold
 from amr_trt.tasks.boxes.comparison import NMS_MARGIN, SCORE_SLACK, numbered, overlaps
 
 MOST_ONE_WAY = 2.0  # Percent of the objects.
@@ -34,8 +34,8 @@ class Flicker:
     went: int = 0
     came: int = 0
 
-    def add(self, score: float, threshold: float, went: bool) -> None:
-        if score > threshold + _ROUNDING:
+    def add(self, score: float, least: float, went: bool) -> None:
+        if score > least + _ROUNDING:
             self.went += went
             self.came += not went
 
@@ -58,7 +58,7 @@ class LostPeople:
 
     def __init__(
         self,
-        scores: tuple[float, float],
+        scores: tuple[float | Thresholds, float | Thresholds],
         nms_iou: float = Selection.iou,
         margin: float = SCORE_SLACK,
     ) -> None:
@@ -72,8 +72,8 @@ class LostPeople:
     ) -> list[Named]:
         """Those who are lost in this frame."""
         old, new = (
-            [one for one in side if one.score >= score and is_person(one.label, people)]
-            for side, score in zip((before, after), self._scores, strict=True)
+            [p for p in side if p.score >= threshold(least, p.label) and is_person(p.label, people)]
+            for side, least in zip((before, after), self._scores, strict=True)
         )
         if not (old or new):
             return []
@@ -82,14 +82,14 @@ class LostPeople:
             [one for one, paired in zip(side, np.ravel(same.any(axis)), strict=True) if not paired]
             for side, axis in ((old, 1), (new, 0))
         )
-        for alone, threshold in zip((gone, gained), self._scores, strict=True):
-            for _, score, _ in alone:
-                if score <= threshold + self._margin:
-                    self.flicker.add(score, threshold, went=alone is gone)
-        clear = self._scores[0] + self._margin
-        lost = [one for one in gone if one.score > clear]
+        for alone, least in zip((gone, gained), self._scores, strict=True):
+            for label, score, _ in alone:
+                if score <= threshold(least, label) + self._margin:
+                    self.flicker.add(score, threshold(least, label), went=alone is gone)
+        clear = [p for p in old if p.score > threshold(self._scores[0], p.label) + self._margin]
+        lost = [one for one in gone if any(one is p for p in clear)]
         self.flicker.seen += len(old)
-        self.clear += sum(one.score > clear for one in old)
+        self.clear += len(clear)
         self.lost += len(lost)
         self.kept += len(old) - len(gone)
         return lost

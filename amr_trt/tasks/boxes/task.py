@@ -28,7 +28,12 @@ class Boxes(Task):
         self.head, self._outputs, self.labels = head, outputs, labels
 
     def decode(self, outputs: Tensors, placement: Placement, selection: Selection) -> Detections:
-        return postprocess(outputs, self.head, placement, selection)
+        head, tensors = self.candidates(outputs, selection)
+        return postprocess(tensors, head, placement, selection)
+
+    def candidates(self, outputs: Tensors, selection: Selection) -> tuple[Head, Tensors]:
+        """The tensors that have a row for each candidate, and how to read them."""
+        return self.head, outputs
 
     def kernels(self, memory: KernelMemory) -> BoxKernels:
         return BoxKernels(self.head, self._outputs, memory)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from amr_trt.core.errors import UserError
-from amr_trt.core.results import Detections, Named, Result, Selection
+from amr_trt.core.results import Detections, Named, Result, Selection, threshold
 from amr_trt.core.trial import TrialFrame, TrialNotes, TrialRules, TriedModel
 from amr_trt.tasks.boxes.comparison import SCORE_SLACK
 from amr_trt.tasks.boxes.people import LostPeople, is_person
@@ -62,8 +62,11 @@ class BoxTrial(TrialRules):
 def _shows_a_person(
     found: Detections, labels: Sequence[str], selection: Selection, people: Collection[str]
 ) -> bool:
-    clear = found.classes[found.scores > selection.score + SCORE_SLACK]
-    return any(is_person(labels[number], people) for number in clear.tolist())
+    own = dict(selection.class_scores)
+    return any(
+        score > own.get(number, selection.score) + SCORE_SLACK and is_person(labels[number], people)
+        for number, score in zip(found.classes.tolist(), found.scores.tolist(), strict=True)
+    )
 
 
 def _wanted(model: TriedModel, selection: Selection) -> set[str]:
@@ -74,9 +77,11 @@ def _check_sure(
     new: TriedModel, selection: Selection, samples: Sequence[TrialFrame], now: Sequence[list[Named]]
 ) -> None:
     # `classes` and `score` may have been set since the samples were taken.
-    wanted, least = _wanted(new, selection), max(_SURE, selection.score)
+    wanted, least = _wanted(new, selection), selection.by_label(new.labels)
     earlier = (one for sample in samples for one in sample.found.named(sample.labels))
-    sure = [label for label, score, _ in earlier if label in wanted and score >= least]
+    sure = [
+        n for n, score, _ in earlier if n in wanted and score >= max(_SURE, threshold(least, n))
+    ]
     seen = {label for frame in now for label, _, _ in frame}
     if len(sure) >= _LEAST_SURE and seen.isdisjoint(sure):
         raise UserError(
@@ -93,7 +98,8 @@ def _check_people(
     wanted = _wanted(new, selection)
     if not any(is_person(label, sample.people) for sample in samples for label in wanted):
         return ""
-    losses, near = LostPeople((selection.score, selection.score), selection.iou), False
+    scores = selection.by_label(new.labels)
+    losses, near = LostPeople((scores, scores), selection.iou), False
     for sample, after in zip(samples, now, strict=True):
         before = [
             one
