@@ -104,6 +104,17 @@ class Placement:
         return sampled[::-1] if self.flips[1] else sampled
 
 
+def turned_boxes(
+    boxes: NDArray[np.float32], size: tuple[int, ...], rotation: int
+) -> NDArray[np.float32]:
+    """N x 4 corners in a picture of that width and height, once it is turned clockwise."""
+    width, height = size
+    for _ in range(rotation // 90):
+        x1, y1, x2, y2 = boxes.T
+        boxes, width, height = np.column_stack([height - y2, x1, height - y1, x2]), height, width
+    return boxes
+
+
 @lru_cache(maxsize=256)
 def place(
     image_size: tuple[int, int], network_size: tuple[int, int], resize: str, rotation: int = 0

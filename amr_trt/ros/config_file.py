@@ -12,8 +12,8 @@ from rclpy.parameter import Parameter
 from amr_trt.core.backend import STAGES
 from amr_trt.core.errors import UserError
 from amr_trt.pipeline.config import PipelineConfig
+from amr_trt.pipeline.params_files import ParamsFiles
 from amr_trt.ros.middleware.start import cause_of, creating_nodes, private_context
-from amr_trt.ros.params_files import ParamsFiles
 from amr_trt.ros.settings import Settings
 
 

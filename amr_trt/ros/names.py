@@ -1,12 +1,10 @@
 """How cameras and models name their topics and parameters."""
 
-import re
 from importlib import import_module
 from typing import Any
 
 from rclpy.node import Node
 
-from amr_trt.core.errors import UserError
 from amr_trt.core.sensor import CameraConfig
 from amr_trt.sensors.camera.messages import base_topic
 
@@ -31,17 +29,6 @@ def camera_info_topic(node: Node, camera: str, image_topic: str) -> str:
     if not image_topic or is_remapped(node, own):
         return own
     return f"{base_topic(image_topic).rpartition('/')[0]}/camera_info"
-
-
-def check_names(names: tuple[str, ...], where: str) -> None:
-    for name in names:
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
-            raise UserError(
-                f"{where} has `{name}`, which cannot be part of a topic's name. "
-                "Use a letter, and then letters, digits or `_`."
-            )
-        if names.count(name) > 1:
-            raise UserError(f"{where} has `{name}` twice. Give each its own name.")
 
 
 def message_class(type: str) -> Any:

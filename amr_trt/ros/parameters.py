@@ -12,8 +12,8 @@ from rclpy.parameter import Parameter
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.options import Option
 from amr_trt.core.redaction import redact, redact_text
+from amr_trt.pipeline.params_files import check_names
 from amr_trt.ros.middleware.lifecycle import given_parameters
-from amr_trt.ros.names import check_names
 
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides")
 _NAMES = Option(str, (), "A name for each, if there are several.", many=True)

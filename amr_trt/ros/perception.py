@@ -16,13 +16,13 @@ from amr_trt.core.backend import STAGES, Stages
 from amr_trt.core.errors import GpuFault, UserError, suggest
 from amr_trt.core.observers import Observers
 from amr_trt.pipeline.health.monitor import GpuHung
+from amr_trt.pipeline.params_files import ParamsFiles
 from amr_trt.ros.inference import InferenceNode
 from amr_trt.ros.logs import RosHandler
 from amr_trt.ros.middleware.start import cause_of, creating_nodes
 from amr_trt.ros.middleware.transport import room_for_frames
 from amr_trt.ros.node import ACTIVE, UNCONFIGURED, StageNode
 from amr_trt.ros.parameters import Parameters
-from amr_trt.ros.params_files import ParamsFiles
 from amr_trt.ros.postprocess import PostprocessNode
 from amr_trt.ros.preprocess import PreprocessNode
 from amr_trt.ros.reporter import Reporter

@@ -15,8 +15,8 @@ from rclpy.parameter import Parameter
 from amr_trt.core.deadman import Deadman
 from amr_trt.core.errors import GpuFault, one_line
 from amr_trt.core.process import settle_interpreter
+from amr_trt.pipeline.params_files import ParamsFiles
 from amr_trt.ros.middleware.start import init_ros
-from amr_trt.ros.params_files import ParamsFiles
 from amr_trt.ros.perception import Perception
 
 _POLL_S = 0.25

@@ -1,4 +1,4 @@
-"""What ROS would ignore in a parameter file without a word: a section that matches no node."""
+"""The sections of ROS parameter files, read without ROS, which ignores one that fits no node."""
 
 import logging
 import re
@@ -33,6 +33,11 @@ class ParamsFiles:
                 return str(path)
         return "Parameters"
 
+    def values(self, node: str) -> dict[str, Any]:
+        """Those for the node of that full name. A later section wins."""
+        sections = (item for each in self._sections.values() for item in each.items())
+        return {k: v for name, keys in sections if _matches(name, node) for k, v in keys.items()}
+
     def check_sections(self, nodes: Sequence[str]) -> None:
         """`nodes` are full names. A file may also hold sections for the rest of the robot."""
         short = {node.rpartition("/")[2]: node for node in nodes}
@@ -61,12 +66,25 @@ class ParamsFiles:
                 )
 
 
-def _sections(tree: dict[Any, Any], path: Path, name: str = "") -> Iterator[tuple[str, set[str]]]:
+def check_names(names: tuple[str, ...], where: str) -> None:
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name):
+            raise UserError(
+                f"{where} has `{name}`, which cannot be part of a topic's name. "
+                "Use a letter, and then letters, digits or `_`."
+            )
+        if names.count(name) > 1:
+            raise UserError(f"{where} has `{name}` twice. Give each its own name.")
+
+
+def _sections(
+    tree: dict[Any, Any], path: Path, name: str = ""
+) -> Iterator[tuple[str, dict[str, Any]]]:
     for key, value in tree.items():
         if key == _MARKER and name:
             if not isinstance(value, dict):
                 raise UserError(f"{path}: `{_MARKER}` of `{name[1:]}` has no keys. Remove it.")
-            yield name, set(_keys(value))
+            yield name, dict(_values(value))
         elif isinstance(value, dict):
             yield from _sections(value, path, f"{name}/{str(key).strip('/')}")
         else:
@@ -78,12 +96,12 @@ def _sections(tree: dict[Any, Any], path: Path, name: str = "") -> Iterator[tupl
             )
 
 
-def _keys(tree: dict[Any, Any], prefix: str = "") -> Iterator[str]:
+def _values(tree: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
         if isinstance(value, dict):
-            yield from _keys(value, f"{prefix}{key}.")
+            yield from _values(value, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{key}"
+            yield f"{prefix}{key}", value
 
 
 def _matches(section: str, node: str) -> bool:
