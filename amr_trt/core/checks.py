@@ -76,6 +76,8 @@ class Inspection(NamedTuple):
 class Inspector:
     """Judges a few of one sensor's frames, in order. This one notices only that they repeat."""
 
+    readings, repeating = "frames", REPEATING  # How health words its findings.
+
     def __init__(self, checks: Checks, longest_loop: int) -> None:
         self.checks = checks
         self.wants_more = False  # Whether more samples would settle a doubt sooner.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-CAMERA, MODEL = "camera", "model"
+CAMERA, LIDAR, MODEL = "camera", "lidar", "model"
 LOWEST_PRIORITY = -100
 
 
@@ -57,7 +57,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Part:
-    """A camera or a model. The only one of its kind has an empty `name`."""
+    """A camera, a lidar or a model. The only one of its kind has an empty `name`."""
 
     kind: str
     name: str

@@ -1,7 +1,7 @@
 """What a pipeline is made of. The option tables serve ROS parameters and command flags alike."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from amr_trt.core.sensor import CameraConfig, RouteSettings
 from amr_trt.engines.recipe import BuildSettings, Recipe
 from amr_trt.model.load import DEFAULT_MODEL
 from amr_trt.model.trust import Trust
+from amr_trt.sensors.lidar.config import LidarConfig
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class ModelConfig(BuildSettings, RouteSettings):
 class PipelineConfig:
     cameras: tuple[CameraConfig, ...] = (CameraConfig(),)
     models: tuple[ModelConfig, ...] = (ModelConfig(),)
+    lidars: tuple[LidarConfig, ...] = field(default=(), kw_only=True)  # No model reads these.
     backend: str = setting(
         "auto",
         "Where the model runs. `auto` takes the CPU only where there is no NVIDIA GPU.",

@@ -14,7 +14,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.validate_full_topic_name import validate_full_topic_name
 
 from amr_trt.core.errors import printable
-from amr_trt.core.health import CAMERA, MODEL, Fault, Health, Order, Part, State
+from amr_trt.core.health import CAMERA, LIDAR, MODEL, Fault, Health, Order, Part, State
 from amr_trt.power.pipelines import Report
 
 HEALTH_TOPIC, RUNG_TOPIC = "health", "rung"
@@ -62,7 +62,7 @@ def unpack_health(message: DiagnosticArray) -> Health:
     """Raises ValueError for a message that is not ours."""
     try:
         whole = _values(message, _PIPELINE)
-        parts = (s for s in message.status if s.name.partition(" ")[0] in (CAMERA, MODEL))
+        parts = (s for s in message.status if s.name.partition(" ")[0] in (CAMERA, LIDAR, MODEL))
         return Health(tuple(map(_part, parts)), _order(whole), _flag(whole["standby"]))
     except KeyError as error:
         raise ValueError(f"it has no {error}") from None

@@ -1,14 +1,15 @@
-"""Whether a camera's frames show the world as it is now."""
+"""Whether a camera's frames, or a lidar's sweeps, show the world as it is now."""
 
 from collections.abc import Callable
 from typing import Literal
 
-from amr_trt.core.checks import BLANK, LONGEST_LOOP, REPEATING, Inspector, judge_age
+from amr_trt.core.checks import BLANK, LONGEST_LOOP, Inspector, judge_age
 from amr_trt.core.frame import Frame
 from amr_trt.core.health import Fault, Problem, State
 from amr_trt.core.sensor import CameraConfig
-from amr_trt.pipeline.health.feed import Feed
+from amr_trt.pipeline.health.feed import Tally
 from amr_trt.pipeline.health.timing import FINE, Clocks, Condition, Counter
+from amr_trt.sensors.lidar.config import LidarConfig
 
 _SAMPLE_EVERY_S = 0.15  # So at every second tick.
 _FIRST_FRAME_S = 5.0  # Discovery, or opening a stream, takes longer than a frame.
@@ -16,15 +17,15 @@ _UNSTAMPED = Problem(
     Fault.OLD_STAMPS, "Its stamps are 0. Have its driver set them, or set `max_age_s` to 0."
 )
 
-# A scene's word on its camera: None before the first result, True while it sees, else why not.
+# The perceiver's word on a sensor: None before the first result, True while it sees, else why not.
 Sight = Callable[[], Problem | Literal[True] | None]
 
 
-class CameraWatch:
-    """Made anew whenever the camera starts. It has a `sight` if its scene measures something."""
+class SensorWatch:
+    """Made anew whenever the sensor starts. It has a `sight` if its scene measures something."""
 
     def __init__(
-        self, config: CameraConfig, feed: Feed, clocks: Clocks, sight: Sight | None
+        self, config: CameraConfig | LidarConfig, feed: Tally, clocks: Clocks, sight: Sight | None
     ) -> None:
         self._config, self._feed, self._clocks, self._sight = config, feed, clocks, sight
         self._received, self._malformed, self._backward = (
@@ -49,7 +50,7 @@ class CameraWatch:
         stamps = self._stamps[0] and self._stamps[1]
         scene = self._judge_scene()
         if received.still_s > max(config.timeout_s, 0 if received.total else _FIRST_FRAME_S):
-            reason = f"No frames from {name} for {received.still_s:.1f} s."
+            reason = f"No {self._inspector.readings} from {name} for {received.still_s:.1f} s."
             return Condition(State.STALE, Fault.SILENT, reason)
         if picture := self._judge_pictures(scene):
             return Condition(State.FAILED, picture.fault, f"{name}: {picture.reason}")
@@ -77,7 +78,7 @@ class CameraWatch:
         if picture and not explained and lasted_s >= (config.covered_s or config.timeout_s):
             return picture
         if self._repeated_s is not None and self._repeated_s >= config.frozen_s:
-            return REPEATING
+            return self._inspector.repeating
         return None
 
     def _judge_scene(self) -> Condition:
@@ -122,4 +123,4 @@ class CameraWatch:
 
     def _new_inspector(self) -> Inspector:
         feed = self._feed
-        return feed.sensor.inspector(self._config.checks, 1 if feed.loops else LONGEST_LOOP)
+        return feed.inspector(self._config.checks, 1 if feed.loops else LONGEST_LOOP)

@@ -1,18 +1,20 @@
-"""Every camera's and model's state, from what becomes of their frames, and from hangs."""
+"""Every sensor's and model's state, from what becomes of their frames, and from hangs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 from amr_trt.core.errors import GpuFault
-from amr_trt.core.health import CAMERA, MODEL, Fault, Part, State
+from amr_trt.core.health import CAMERA, LIDAR, MODEL, Fault, Part, State
 from amr_trt.core.sensor import CameraConfig
 from amr_trt.pipeline.config import PipelineConfig
-from amr_trt.pipeline.health.camera import CameraWatch, Sight
-from amr_trt.pipeline.health.feed import Feed
+from amr_trt.pipeline.health.camera import SensorWatch, Sight
+from amr_trt.pipeline.health.feed import Feed, Tally
 from amr_trt.pipeline.health.timing import AWAITED, FINE, Clocks, Condition, Counter, worst
 from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.routes import Counts, Lane, Route
 from amr_trt.pipeline.startup import StartupStep
 from amr_trt.pipeline.update.state import file_of
+from amr_trt.sensors.lidar.config import LidarConfig
 
 _USUAL_TIMES = 5  # A model that takes seconds on a CPU has not hung.
 _STARTUP_TIMES = 10
@@ -24,6 +26,15 @@ class GpuHung(GpuFault):
     """A call that never returns. None can be cancelled, so only a new process recovers."""
 
 
+class WatchedLidar(Protocol):
+    config: LidarConfig
+    tally: Tally
+    completed: int  # Sweeps that the perceiver has used.
+
+    @property
+    def sight(self) -> Sight: ...
+
+
 class Monitor:
     """For one thread, which ticks `clocks` and then calls `parts`, some ten times a second."""
 
@@ -33,16 +44,19 @@ class Monitor:
         feeds: Mapping[str, Feed],
         clocks: Clocks,
         sights: Mapping[str, Sight],
+        lidars: Sequence[WatchedLidar] = (),
     ) -> None:
         self._pipeline, self._feeds, self._clocks, self._sights = pipeline, feeds, clocks, sights
         self._hangs = Hangs()
-        self._cameras: dict[str, CameraWatch] = {}
+        self._cameras: dict[str, SensorWatch] = {}
+        self._lidars, self._lidar_watches = lidars, dict[str, SensorWatch]()
         self._routes: dict[Route, _RouteWatch] = {}
         self._shed: set[Route] = set()  # Paused by a rung, and with no result since.
 
     def restart(self) -> None:
         """After a pause, nothing from before counts."""
         self._cameras.clear()
+        self._lidar_watches.clear()
         self._routes.clear()
         self._shed.clear()
 
@@ -58,8 +72,10 @@ class Monitor:
             stopped = failure(scheduler.fault) if scheduler.fault else paused(idle)
             routes = dict.fromkeys(counts, stopped)
             inputs = dict.fromkeys(self._feeds, FINE if scheduler.fault else stopped)
+            sweeps = [paused(idle or "The pipeline has stopped.")] * len(self._lidars)
         else:
             inputs = {camera.name: self._judge_input(camera) for camera in config.cameras}
+            sweeps = [*map(self._judge_lidar, self._lidars)]
             routes = {
                 route: self._judge_route(lane, route, counts[route])
                 for lane in scheduler.lanes
@@ -67,14 +83,21 @@ class Monitor:
             }
         return (
             *(_camera(camera, inputs[camera.name], routes, counts) for camera in config.cameras),
+            *map(_lidar, self._lidars, sweeps),
             *(self._model(lane, inputs, routes, counts) for lane in scheduler.lanes),
         )
 
     def _judge_input(self, camera: CameraConfig) -> Condition:
         if camera.name not in self._cameras:
             feed, sight = self._feeds[camera.name], self._sights.get(camera.name)
-            self._cameras[camera.name] = CameraWatch(camera, feed, self._clocks, sight)
+            self._cameras[camera.name] = SensorWatch(camera, feed, self._clocks, sight)
         return self._cameras[camera.name].judge()
+
+    def _judge_lidar(self, lidar: WatchedLidar) -> Condition:
+        watches, name = self._lidar_watches, lidar.config.name
+        if name not in watches:
+            watches[name] = SensorWatch(lidar.config, lidar.tally, self._clocks, lidar.sight)
+        return worst([watches[name].judge(), AWAITED if lidar.sight() is None else FINE])
 
     def _judge_route(self, lane: Lane, route: Route, counts: Counts) -> Condition:
         if route.paused:
@@ -133,6 +156,11 @@ def _camera(
     return Part(CAMERA, config.name, *frames, required=config.required, completed=completed)
 
 
+def _lidar(lidar: WatchedLidar, condition: Condition) -> Part:
+    config = lidar.config
+    return Part(LIDAR, config.name, *condition, required=config.required, completed=lidar.completed)
+
+
 def paused(reason: str) -> Condition:
     return Condition(State.PAUSED, reason=reason)
 
@@ -149,6 +177,7 @@ def without_pipeline(
 ) -> tuple[Part, ...]:
     """All share the `condition`, but for the model that a start-up `step` works on."""
     parts = [Part(CAMERA, c.name, *condition, required=c.required) for c in config.cameras]
+    parts += [Part(LIDAR, each.name, *condition, required=each.required) for each in config.lidars]
     for model in config.models:
         own = (
             Condition(step.state, reason=step.reason) if step and step.model == model.name else None
