@@ -1,5 +1,6 @@
 import atexit
 import os
+import shutil
 import signal
 import tempfile
 from contextlib import ExitStack
@@ -119,3 +120,17 @@ def pictures(shared):
 @pytest.fixture(scope="module", params=["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def page():
+    """A tab of Chromium."""
+    path = shutil.which("chromium") or shutil.which("google-chrome")
+    if path is None:
+        pytest.skip("needs `chromium` on the PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        quiet = "background-networking", "component-update", "sync", "quic", "gpu"
+        flags = [f"--disable-{name}" for name in quiet]
+        browser = playwright.chromium.launch(executable_path=path, args=flags)
+        yield browser.new_page(viewport={"width": 1100, "height": 800})
+        browser.close()

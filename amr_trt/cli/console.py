@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stderr, redirect_stdout
 from typing import Any, TextIO, TypeVar
 
 from amr_trt.core.errors import one_line
@@ -46,12 +46,17 @@ def _terminal() -> TextIO:
     return sys.stderr.stream if isinstance(sys.stderr, _Plain) else sys.stderr
 
 
+def say_above_progress(*lines: object, file: TextIO | None = None) -> None:
+    from tqdm import tqdm
+
+    # It draws the bar anew, which in a log would add a line each time.
+    with tqdm.external_write_mode(_terminal()) if sys.stderr.isatty() else nullcontext():
+        say(*lines, file=file)
+
+
 class _AboveProgress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        with tqdm.external_write_mode(_terminal()):
-            say(redact_text(record.getMessage()), file=sys.stderr)
+        say_above_progress(redact_text(record.getMessage()), file=sys.stderr)
 
 
 _HANDLER = _AboveProgress()
@@ -76,6 +81,6 @@ def progress(items: Iterable[Item], total: int | None, what: str = "") -> Iterab
         leave=False,
         unit="it" if what else " frames",
         mininterval=every_s,
-        delay=every_s,
+        delay=0 if sys.stderr.isatty() else every_s,
     )
     return shown

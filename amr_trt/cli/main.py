@@ -16,6 +16,7 @@ from amr_trt.core.errors import GpuFault, UserError, nearest, suggest
 BAD_INPUT, GPU_FAULT, INTERRUPTED = 2, 3, 130
 _GROUPS = {
     "Start here": {
+        "detect": "Draw what a model finds in pictures, a video or a bag.",
         "doctor": "Check this machine, and give the fix for each fault.",
     },
     "On the robot": {

@@ -1,9 +1,10 @@
 """A replay for people to watch: a video of what was found and what no longer is, and an MCAP."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -11,6 +12,7 @@ import numpy as np
 
 from amr_trt.core.drawing import Caption
 from amr_trt.core.errors import UserError
+from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes
 from amr_trt.core.results import Result
 from amr_trt.core.task import Task
@@ -18,94 +20,87 @@ from amr_trt.replay.golden import StoredFrame
 from amr_trt.replay.scene.pictures import annotated
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.bags.writer import BagWriter, output_types, write_bag
-from amr_trt.sources.video import declared_frames, opencv_name
 from amr_trt.tasks.boxes.changes import KINDS, Change
 from amr_trt.tasks.boxes.masking import NEIGHBOURS, PeopleTrail
 
-_LONGEST_SIDE = 1920
-_FRAMES_FOR_A_RATE = 9
-_SLIDES_A_SECOND = 2.0
 _RED, _WHITE = (0, 0, 255), (255, 255, 255)
 _UNSTAMPED_PERIOD_NS = 100_000_000
 
+Draw = Callable[[Bytes, Result], Bytes]
 
-class Video:
-    """Every frame is fitted into the size of the first. `people` keeps step with `add`."""
 
-    def __init__(self, path: Path, task: Task, people: PeopleTrail | None) -> None:
-        self._path, self._task, self._people, self.frames = path, task, people, 0
-        self._unmasked: deque[tuple[Result, Sequence[Change], StoredFrame]] = deque()
-        self._writer: cv2.VideoWriter | None = None
-        self._waiting: list[tuple[int, Bytes]] = []
-        self._size = (0, 0)
+class Canvas:
+    """Draws each result on its frame, masked if need be, and gives the picture to `show`.
 
-    def add(self, result: Result, changes: Sequence[Change], now: StoredFrame) -> None:
+    `people` keeps step with `add`. The last pictures are shown when the `with` block ends.
+    """
+
+    def __init__(self, show: Callable[[Bytes, Frame], None], people: PeopleTrail | None) -> None:
+        self._show, self._people, self._shown = show, people, 0
+        self._unmasked: deque[tuple[Result, Draw]] = deque()
+
+    def add(self, result: Result, draw: Draw) -> None:
         if self._people is None:
-            self._draw(result, changes, now)
+            self._draw(result, draw)
             return
-        self._unmasked.append((replace(result, frame=result.frame.kept()), changes, now))
+        self._unmasked.append((replace(result, frame=result.frame.kept()), draw))
         if len(self._unmasked) > NEIGHBOURS:  # A mask needs the people of later frames too.
             self._draw(*self._unmasked.popleft())
 
-    def finish(self) -> None:
-        while self._unmasked:
-            self._draw(*self._unmasked.popleft())
-        self._flush()
+    def __enter__(self) -> "Canvas":
+        return self
 
-    def _draw(self, result: Result, changes: Sequence[Change], now: StoredFrame) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
+        while self._unmasked and not error:
+            self._draw(*self._unmasked.popleft())
+
+    def _draw(self, result: Result, draw: Draw) -> None:
         picture = result.frame.payload.to_bgr()
-        if self._people is not None:
-            picture = self._people.masked(self.frames, picture)
+        if self._people is None:
+            picture = draw(picture, result)
+        else:
+            picture = draw(self._people.masked(self._shown, picture), result)
+            _label(picture, "people masked")
+        self._shown += 1
+        self._show(picture, result.frame)
+
+
+@contextmanager
+def video_canvas(path: Path, people: PeopleTrail | None) -> Iterator[Canvas]:
+    from amr_trt.sources.video_writer import write_video  # It loads FFmpeg.
+
+    with (
+        write_video(path) as writer,
+        Canvas(lambda picture, frame: writer.write(picture, frame.stamp_ns), people) as canvas,
+    ):
+        yield canvas
+
+
+class Video:
+    """A replay's frames, with their scene and their changes from the golden run."""
+
+    def __init__(self, canvas: Canvas, task: Task) -> None:
+        self._canvas, self._task = canvas, task
+
+    def add(self, result: Result, changes: Sequence[Change], now: StoredFrame) -> None:
+        self._canvas.add(result, partial(self._draw, changes, now))
+
+    def _draw(
+        self, changes: Sequence[Change], now: StoredFrame, picture: Bytes, result: Result
+    ) -> Bytes:
         if result.detections.data:  # Boxes and masks are drawn as they were stored.
             picture = self._task.draw(picture, result)
         picture = annotated(picture, now, result.labels)
         for change in changes:
             if change.kind in KINDS:
                 _mark(picture, f"{change.kind} {change.object.label}", change.object.box)
-        if not self.frames:
-            scale = min(_LONGEST_SIDE / max(picture.shape[:2]), 1)
-            height, width = (max(round(side * scale / 2) * 2, 16) for side in picture.shape[:2])
-            self._size = width, height
-        self.frames += 1
-        picture = _fitted(picture, *self._size)
-        if self._people is not None:
-            _label(picture, "people masked")
-        self._waiting.append((result.frame.stamp_ns, picture))
-        if self.frames >= _FRAMES_FOR_A_RATE:
-            self._flush()
-
-    def _flush(self) -> None:
-        if self._writer is None:
-            steps_s = np.diff([stamp_ns for stamp_ns, _ in self._waiting]) / 1e9
-            step_s = float(np.median(steps_s)) if len(steps_s) else 0
-            fps = round(1 / step_s, 2) if 1 / 240 < step_s < 2 else _SLIDES_A_SECOND
-            codec = cv2.VideoWriter.fourcc(*"mp4v")
-            with opencv_name(self._path) as name:
-                self._writer = cv2.VideoWriter(name, cv2.CAP_FFMPEG, codec, fps, self._size)
-        for _, picture in self._waiting:
-            self._writer.write(picture)
-        self._waiting.clear()
-
-    def release(self) -> None:
-        if self._writer is not None:
-            self._writer.release()
+        return picture
 
 
 @contextmanager
 def annotated_video(path: Path, task: Task, people: PeopleTrail | None) -> Iterator[Video]:
-    video = Video(path, task, people)
-    try:
-        yield video
-        video.finish()
-    finally:
-        video.release()
-    with opencv_name(path) as name:  # OpenCV's writer reports no error.
-        written = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
-    if declared_frames(written) != video.frames:
-        raise UserError(
-            f"Cannot write {path.name}: the disk is full, or this OpenCV has no MPEG-4 encoder. "
-            "Free space, or leave `--video` out."
-        )
+    with video_canvas(path, people) as canvas:
+        yield Video(canvas, task)
 
 
 def _mark(picture: Bytes, text: str, box: Sequence[float]) -> None:
@@ -121,14 +116,6 @@ def _label(picture: Bytes, text: str) -> None:
     left = max(picture.shape[1] - caption.width - 4, 0)
     picture[: caption.height + caption.below + 4, left:] = 0
     caption.write(picture, left + 2, caption.height + 2, _WHITE)
-
-
-def _fitted(picture: Bytes, width: int, height: int) -> Bytes:
-    scale = min(width / picture.shape[1], height / picture.shape[0])
-    rows, columns = (max(round(side * scale), 1) for side in picture.shape[:2])
-    canvas = np.zeros((height, width, 3), np.uint8)
-    canvas[:rows, :columns] = cv2.resize(picture, (columns, rows), interpolation=cv2.INTER_AREA)
-    return canvas
 
 
 class ResultsMcap:

@@ -112,7 +112,7 @@ def read_frames(
 
     Pictures have no times, so those of `excerpt` do not count for them.
     """
-    pictures = _pictures(path)
+    pictures = pictures_of(path)
     if pictures is None:
         capture = open_video(path)
         if not capture.grab():
@@ -128,7 +128,7 @@ def read_frames(
 
 def count_frames(path: Path) -> int | None:
     """For progress only: a video's count is what it declares, and None where it does not."""
-    pictures = _pictures(path)
+    pictures = pictures_of(path)
     if pictures is not None:
         return len(pictures)
     capture = open_video(path)
@@ -137,7 +137,7 @@ def count_frames(path: Path) -> int | None:
     return count
 
 
-def _pictures(path: Path) -> list[Path] | None:
+def pictures_of(path: Path) -> list[Path] | None:
     """None for a video."""
     if is_bag(path):
         raise UserError(f"{path} is a rosbag. Give pictures or a video here.")

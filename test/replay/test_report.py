@@ -1,5 +1,4 @@
 import re
-import shutil
 from base64 import b64decode
 from xml.etree import ElementTree
 
@@ -12,19 +11,6 @@ from support.bags import image_entries, write_bag
 from support.models import manifest
 
 MARKUP = '<img src=x onerror="document.title=1">&amp;</text>]]>{{ 7 * 7 }}'
-QUIET = ("background-networking", "component-update", "sync", "quic", "gpu")
-
-
-@pytest.fixture
-def page():
-    path = shutil.which("chromium") or shutil.which("google-chrome")
-    if path is None:
-        pytest.skip("needs `chromium` on the PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        flags = [f"--disable-{name}" for name in QUIET]
-        browser = playwright.chromium.launch(executable_path=path, args=flags)
-        yield browser.new_page(viewport={"width": 1100, "height": 800})
-        browser.close()
 
 
 @pytest.fixture
