@@ -63,6 +63,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(choices[:20])}{more}."
 
 
+def causes(*texts: str) -> str:
+    """A diagnostic's text: the first cause, and then each other one after "Also"."""
+    return " Also: ".join(dict.fromkeys(filter(None, texts)))
+
+
 def printable(text: str) -> str:
     """A file's name need not be UTF-8, and ROS, Prometheus and MCAP take nothing else."""
     return text.encode(errors="replace").decode()

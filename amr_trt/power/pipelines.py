@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from amr_trt.core.errors import causes
 from amr_trt.core.health import CAMERA, Fault, Health, Part, State
 from amr_trt.power.config import Config
 from amr_trt.power.state_file import Content, WatchdogFile
@@ -55,12 +56,12 @@ def judge(report: Report | None, age_s: float, config: Config) -> PipelineSight:
             False, blind, "Nothing comes on /clock: the simulator or the bag has stopped."
         )
     if not health.seeing:
-        causes = [p for p in required if not p.working] or [
+        stopped = [p for p in required if not p.working] or [
             p for p in health.parts if not p.working
         ]
-        alarm = any(part.state in (State.STALE, State.FAILED) for part in causes)
+        alarm = any(part.state in (State.STALE, State.FAILED) for part in stopped)
         return PipelineSight(
-            False, blind, "On standby." if health.standby else _named(causes), alarm
+            False, blind, "On standby." if health.standby else _named(stopped), alarm
         )
     if faulty := [part for part in required if part.fault is not Fault.NONE]:
         return PipelineSight(True, config.degraded_speed_percent, _named(faulty))
@@ -72,7 +73,8 @@ def _named(parts: list[Part]) -> str:
         fault = f" ({part.fault.value})" if part.fault.value else ""
         return f"The {part.label} is {part.state.value}{fault}. {part.reason}".strip()
 
-    return " ".join(map(sentence, parts))
+    # One that only waits for another has no fault of its own.
+    return causes(*map(sentence, sorted(parts, key=lambda part: part.fault is Fault.NONE)))
 
 
 @dataclass

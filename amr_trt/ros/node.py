@@ -9,7 +9,7 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.lifecycle import LifecycleState, TransitionCallbackReturn
 
-from amr_trt.core.errors import GpuFault, UserError
+from amr_trt.core.errors import GpuFault, UserError, causes
 from amr_trt.core.health import Fault, Health, Part
 from amr_trt.core.redaction import redact_text
 from amr_trt.ros.bond import Bond
@@ -93,11 +93,12 @@ class StageNode(GuardedNode):
             self._progress.clear()
             diagnosis.findings = [(OK if health.standby else WARN, idle)]
         diagnosis.add(WARN, warning)
-        findings = sorted(diagnosis.findings, reverse=True)
+        # Within a level they keep their order, in which a cause comes before what follows from it.
+        findings = sorted(diagnosis.findings, key=lambda finding: finding[0], reverse=True)
         status = DiagnosticStatus(
             level=findings[0][0] if findings else OK,
             name=self.get_fully_qualified_name(),
-            message=" ".join(text for _, text in findings) or "OK",
+            message=causes(*(text for _, text in findings)) or "OK",
             hardware_id=device or "",
             values=[KeyValue(key=key, value=str(value)) for key, value in diagnosis.values.items()],
         )

@@ -5,6 +5,7 @@ import math
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
+from amr_trt.core.errors import causes
 from amr_trt.power.config import Config
 from amr_trt.power.governor import Governor
 from amr_trt.power.hardware import Hardware
@@ -32,7 +33,7 @@ class Status:
 
     def publish(self, sight: PipelineSight, warnings: list[str], now_s: float) -> None:
         found = self._findings(sight, now_s) + [(_WARN, text) for text in warnings]
-        findings = sorted((finding for finding in found if finding[1]), reverse=True)
+        findings = sorted((each for each in found if each[1]), key=lambda f: f[0], reverse=True)
         by_cause = {"".join(c for c in text if not c.isdigit()): text for _, text in findings}
         if by_cause.keys() == self._causes and now_s - self._sent_s < _PERIOD_S:
             return
@@ -43,7 +44,7 @@ class Status:
         status = DiagnosticStatus(
             level=findings[0][0] if findings else _OK,
             name=self._node.get_fully_qualified_name(),
-            message=" ".join(by_cause.values()) or "OK",
+            message=causes(*by_cause.values()) or "OK",
             hardware_id=self._hardware.sensors.name if self._hardware.sensors else "",
             values=[KeyValue(key=key, value=str(v)) for key, v in values if v is not None],
         )
