@@ -6,7 +6,6 @@ import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from itertools import count
 from time import monotonic, monotonic_ns, sleep
 from typing import Any
 
@@ -34,7 +33,6 @@ class TopicLink:
 
     def __init__(self, probe: CameraProbe, process: Process, cameras: int = 1) -> None:
         self.probe, self.process, self._cameras = probe, process, cameras
-        self._numbers = count(1)
 
     def ask(
         self, message: bytes, camera: int = 0, patience_s: float = _DISCOVERY_S
@@ -43,10 +41,9 @@ class TopicLink:
         sent_ns: dict[int, int] = {}
         give_up_s, resend_ns = monotonic() + patience_s, _FIRST_RESEND_NS
         while self.process.poll() is None and monotonic() < give_up_s:
-            number = next(self._numbers)
-            sent_ns[number] = monotonic_ns()
-            self.probe.send(camera, message, number)
-            while (left_ns := sent_ns[number] + resend_ns - monotonic_ns()) > 0:
+            now_ns = monotonic_ns()
+            sent_ns[self.probe.send(camera, message)] = now_ns
+            while (left_ns := now_ns + resend_ns - monotonic_ns()) > 0:
                 for answered, arrived_ns, reply in self.probe.receive(min(left_ns, 200_000_000)):
                     if answered in sent_ns:
                         return reply, (arrived_ns - sent_ns[answered]) / 1e6
@@ -68,24 +65,23 @@ class TopicLink:
     def paced(self, messages: Sequence[bytes], frames: int, rate_hz: float | None) -> Run:
         """With several cameras they take turns, and `rate_hz` is for all together."""
         run = Run(frames, rate_hz, self.process.pid)
-        sent: dict[int, int] = {}  # Each number's place in the run.
+        sent: dict[int, int] = {}  # Each stamp's place in the run.
 
         def collect(until_ns: int, awaited: int) -> None:
             while not run.done_ns[awaited]:
                 left_ns = until_ns - monotonic_ns()
-                for number, arrived_ns, _ in self.probe.receive(min(left_ns - SPIN_NS, 10**8)):
-                    if number in sent:
-                        run.done_ns[sent[number]] = arrived_ns
+                for stamp_ns, arrived_ns, _ in self.probe.receive(min(left_ns - SPIN_NS, 10**8)):
+                    if stamp_ns in sent:
+                        run.done_ns[sent[stamp_ns]] = arrived_ns
                 if monotonic_ns() >= until_ns:
                     return
 
         with run.measuring():
             for index in range(frames):
-                sent[number := next(self._numbers)] = index
                 message, due_ns = messages[index % len(messages)], run.due(index)
                 if rate_hz:
                     collect(due_ns, index)
-                self.probe.send(index % self._cameras, message, number)
+                sent[self.probe.send(index % self._cameras, message)] = index
                 if not rate_hz or index == frames - 1:
                     collect(monotonic_ns() + _ANSWER_NS, index)
                     check_alive(self.process)

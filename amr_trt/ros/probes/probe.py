@@ -37,7 +37,7 @@ _STILL = Transform(SceneConfig.odom_frame, SceneConfig.base_frame, (0.0,) * 3, (
 
 
 class CameraProbe(ExitStack):
-    """Frames go out with a number as their stamp's seconds, and detections come back."""
+    """Frames go out with the present time as their stamp, and detections come back."""
 
     def __init__(self, namespace: str, cameras: Sequence[str], compressed: bool = False) -> None:
         super().__init__()
@@ -48,20 +48,24 @@ class CameraProbe(ExitStack):
         self._inboxes = [_inbox(self, node, Detection2DArray, topic) for topic in topics]
         self._statuses = _inbox(self, node, DiagnosticArray, "diagnostics", depth=12)
         self._waiter = self.enter_context(closing(Waiter(node, len(cameras))))
+        self._stamp_ns = 0
 
-    def send(self, camera: int, message: bytes, number: int) -> None:
-        _stamp_in_place(message, number * 10**9)
+    def send(self, camera: int, message: bytes) -> int:
+        """Gives its stamp, which no other frame has."""
+        self._stamp_ns = max(time.time_ns(), self._stamp_ns + 1)
+        _stamp_in_place(message, self._stamp_ns)
         self._publishers[camera].publish(message)
+        return self._stamp_ns
 
     def receive(self, timeout_ns: int) -> list[tuple[int, int, bytes]]:
-        """Each reply's number, time of arrival and bytes. It returns as soon as there is one."""
+        """Each reply's stamp, time of arrival and bytes. It returns as soon as there is one."""
         self._waiter.wait(self._inboxes, timeout_ns)
         replies = []
         for inbox in self._inboxes:
             if taken := inbox.take_bytes():
                 arrived_ns = monotonic_ns()
                 stamp_ns, _ = unpack_header(taken.message)
-                replies.append((stamp_ns // 10**9, arrived_ns, taken.message))
+                replies.append((stamp_ns, arrived_ns, taken.message))
         return replies
 
     def diagnostics(self) -> dict[str, str]:
