@@ -16,7 +16,7 @@ from amr_trt.core.errors import UserError
 from amr_trt.core.options import Option
 from amr_trt.core.output import OutFolder, default_file, unfailing_print
 from amr_trt.optimize.calibrate.evidence import MOST_FRAMES, read_evidence
-from amr_trt.optimize.calibrate.files import FILES, GRID, files_of
+from amr_trt.optimize.calibrate.files import FILES, GRID, files_of, people_detector
 from amr_trt.optimize.calibrate.run import FoundPose, find_pose
 from amr_trt.optimize.calibrate.settings import CALIBRATION_OPTIONS, CalibrationSettings
 
@@ -32,7 +32,7 @@ HELP = Help(
     common={
         "Input": "--live --seconds --topic --depth-topic --start --end --base-frame",
         "Tags": "--tags --tag-size-m",
-        "Output": "--out --overwrite --json",
+        "Output": "--out --overwrite --mask-people --json",
     },
 )
 
@@ -57,11 +57,14 @@ def execute(arguments: argparse.Namespace) -> int:
     if (settings.start or settings.end) if arguments.live else seconds:
         raise UserError("`--seconds` is for `--live`, and `--start` and `--end` are for a bag.")
     out = arguments.out or default_file("calibration", arguments.overwrite)
-    with OutFolder(out, FILES, arguments.overwrite) as folder:
+    with (
+        OutFolder(out, FILES, arguments.overwrite) as folder,
+        people_detector(settings) as detector,
+    ):
         with _recording(arguments.bag, settings, seconds) as (bag, settings):
             evidence = read_evidence(bag, settings, progress)
         found = find_pose(evidence, settings)
-        files = files_of(found, evidence, settings)
+        files = files_of(found, evidence, settings, detector)
         for name, content in files.items():
             folder.write(name, content)
         folder.commit()

@@ -1,7 +1,8 @@
 """A result drawn on its picture, on a thread of its own, and only while somebody watches.
 
 A frame's pixels are copied only after its result has gone on. The result comes before them from
-the model's thread, or after them from the perceiver's, and whichever is last starts the drawing.
+the model's thread, or after them from the perceiver's. The people to be masked may come later
+still, from another model. Whichever is last starts the drawing.
 """
 
 import threading
@@ -17,7 +18,7 @@ from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes
 from amr_trt.core.observers import Observers
 from amr_trt.core.options import options_of, setting
-from amr_trt.core.results import Result
+from amr_trt.core.results import Result, Tensor
 from amr_trt.core.task import Task
 from amr_trt.ros.logs import Problems
 from amr_trt.ros.names import topic_name
@@ -27,6 +28,9 @@ from amr_trt.tasks.boxes.masking import LiveMasking
 
 _FORMAT = "bgr8; jpeg compressed bgr8"  # As image_transport words it.
 _QUALITY = [cv2.IMWRITE_JPEG_QUALITY, 75]
+_MOST_KEPT, _PATIENCE_NS = 8, 10**9  # Frames wait for their people within these limits.
+
+_Shown = tuple[Result, Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,12 @@ class OverlayConfig:
 
 
 OVERLAY_OPTIONS = options_of(OverlayConfig)
+
+
+@dataclass
+class _Kept:
+    frame: Frame
+    shown: _Shown | None = None
 
 
 class Overlay:
@@ -63,9 +73,10 @@ class Overlay:
         self._painter = ThreadPoolExecutor(1, "overlay")
         self._painting: Future[None] | None = None
         self._period_ns, self._due_ns = round(1e9 / config.overlay_rate_hz), 0
-        self._lock = threading.Lock()  # For the next two.
-        self._shown: tuple[Result, Sequence[int]] | None = None
-        self._kept: Frame | None = None
+        self._lock = threading.Lock()  # For the rest.
+        self._shown: _Shown | None = None  # The last result.
+        self._kept: list[_Kept] = []
+        self._known_ns = 0  # Of the last frame that was drawn with its people known.
 
     def show(self, result: Result, ids: Sequence[int]) -> None:
         """Of each result, once it is published. Its pixels may be gone."""
@@ -75,17 +86,25 @@ class Overlay:
 
     def keep(self, frame: Frame) -> None:
         """Of each frame, while its pixels last. One that comes during a drawing is left out."""
-        if self._kept or (self._painting and not self._painting.done()):
-            return
-        if self._raw.get_subscription_count() or self._wants_jpeg(frame):
-            kept = frame.kept()
+        if not (self._raw.get_subscription_count() or self._wants_jpeg(frame)):
             with self._lock:
-                self._kept = kept
+                self._kept = []
+        elif (self.masking or not self._kept) and (not self._painting or self._painting.done()):
+            kept = _Kept(frame.kept())
+            with self._lock:
+                self._kept = [*self._kept, kept][-_MOST_KEPT:]
+                self._start()
+
+    def mask(self, frame: Frame, people: Tensor) -> None:
+        """Tells of the people that any of the camera's models has found."""
+        if self.masking:
+            self.masking.add(frame, people)
+            with self._lock:
                 self._start()
 
     def close(self) -> None:
         self._painter.shutdown()
-        self._shown = self._kept = None
+        self._shown, self._kept = None, []
         for publisher in (self._raw, self._compressed):
             self._node.destroy_publisher(publisher)
 
@@ -94,20 +113,30 @@ class Overlay:
         return due and bool(self.pictures or self._compressed.get_subscription_count())
 
     def _start(self) -> None:
-        if (frame := self._kept) and self._shown:
-            result, ids = self._shown
-            if result.frame.arrived_ns == frame.arrived_ns:
-                result = replace(result, frame=frame)
-                self._painting = self._painter.submit(self._paint, result, ids)
-            if result.frame.arrived_ns >= frame.arrived_ns:  # The perceiver may have shed its own.
-                self._kept = None
+        """Draws the newest frame that is ready. If no people are known for long, that is grey."""
+        if not (self._kept and self._shown):
+            return
+        shown_ns = self._shown[0].frame.arrived_ns
+        for kept in self._kept:
+            kept.shown = self._shown if kept.frame.arrived_ns == shown_ns else kept.shown
+        # The perceiver may have shed a frame's result.
+        self._kept = [k for k in self._kept if k.shown or k.frame.arrived_ns > shown_ns]
+        ready = [(replace(k.shown[0], frame=k.frame), k.shown[1]) for k in self._kept if k.shown]
+        if known := [one for one in ready if not self.masking or self.masking.knows(one[0].frame)]:
+            self._known_ns = known[-1][0].frame.arrived_ns
+        elif not (ready and self._is_overdue()):
+            return
+        self._painting, self._kept = self._painter.submit(self._paint, *(known or ready)[-1]), []
+
+    def _is_overdue(self) -> bool:
+        first_ns, last_ns = (self._kept[at].frame.arrived_ns for at in (0, -1))
+        waited = len(self._kept) == _MOST_KEPT or last_ns - first_ns > _PATIENCE_NS
+        return waited and last_ns - self._known_ns > _PATIENCE_NS + self._period_ns
 
     def _paint(self, result: Result, ids: Sequence[int]) -> None:
         try:
             frame = result.frame
             picture = self.masking.masked(frame) if self.masking else frame.payload.to_bgr()
-            if picture is None:
-                return
             picture = self._task.draw(picture, result, ids)
             if self._draw_more:
                 self._draw_more(picture, frame)

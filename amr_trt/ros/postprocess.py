@@ -94,9 +94,10 @@ class PostprocessNode(StageNode):
     def publish(self, result: Result) -> None:
         """The scheduler calls this with every result."""
         self._targets[key := (result.camera, result.model)](result)
-        for (camera, _), overlay in self.overlays.items() if result.people is not None else ():
-            if camera == result.camera and overlay.masking:
-                overlay.masking.add(result)
+        if result.people is not None:
+            for (camera, _), overlay in self.overlays.items():
+                if camera == result.camera:
+                    overlay.mask(result.frame, result.people)
         self.overlays[key].keep(result.frame)
 
     def approve(self, name: str, model: Model, selection: Selection) -> None:

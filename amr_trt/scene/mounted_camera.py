@@ -126,7 +126,7 @@ class MountedCamera:
         """
         since_ns, turn = self._turn or (0, 0)
         with suppress(FrameError):
-            if (wanted := _upright_deg(self._pose(frame), turn)) != turn:
+            if (wanted := upright_deg(self._pose(frame), turn)) != turn:
                 since_ns, turn = frame.arrived_ns, wanted
         self._turn = since_ns, turn
         return turn
@@ -135,7 +135,7 @@ class MountedCamera:
         """False for a frame that the models took before its pose was known, and so sideways."""
         if (turn := self._turn) is None:
             return True
-        return frame.arrived_ns >= turn[0] and _upright_deg(self._pose(frame), turn[1]) == turn[1]
+        return frame.arrived_ns >= turn[0] and upright_deg(self._pose(frame), turn[1]) == turn[1]
 
     def _info(self) -> CameraInfo:
         if self.info is None:
@@ -182,7 +182,7 @@ class MountedCamera:
         return False
 
 
-def _upright_deg(mount: Floats, now_deg: int) -> int:
+def upright_deg(mount: Floats, now_deg: int) -> int:
     right, down = (-mount[2, :2]).tolist()  # Where the floor lies in the picture.
     roll_deg = math.degrees(math.atan2(right, down))
     if math.hypot(right, down) < _LEAST_UP:

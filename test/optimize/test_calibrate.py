@@ -13,6 +13,7 @@ import pytest
 import yaml
 from scipy.spatial.transform import Rotation
 
+from amr_trt.bench.pictures import photographs
 from amr_trt.cli.main import main
 from amr_trt.optimize.calibrate.corners import sharpened
 from amr_trt.scene.config import SceneConfig
@@ -21,6 +22,7 @@ from amr_trt.scene.mounted_camera import BODY_FROM_OPTICAL
 from amr_trt.scene.records import Transform
 from amr_trt.scene.tags.config import FAMILIES
 from amr_trt.scene.tags.detector import TagDetector
+from amr_trt.tasks.boxes.masking import GREY
 from replay.drives import DEPTH, IMAGE, INFO, camera_info, transforms
 from support.bags import START_NS, TYPES, Entry, image_message, write_bag, write_mcap
 from support.calibration import (
@@ -34,6 +36,8 @@ from support.calibration import (
     recording,
     wheels,
 )
+from support.models import manifest
+from support.networks import chain
 from support.scenes import BASE, LENSES, OPTICAL, Camera, Thing, step_down
 from support.tags import VGA, corners_of, draw_tag
 
@@ -139,6 +143,26 @@ def test_an_upside_down_camera_needs_tf_or_the_advised_flag(calibrate):
     assert "`--camera-rpy-deg 178 20 YAW`" in calibrate(room(camera), code=2)
     check(calibrate(room(camera), "--camera-rpy-deg", 180, 0, 0), camera, BY_FLOOR, 0.01, 0.3)
     check(calibrate(room(camera, believed=camera)), camera, BY_FLOOR, 0.01, 0.3)
+
+
+def test_people_are_masked_in_the_grid_of_a_camera_that_is_upside_down(calibrate, yolox):
+    camera = Camera(rpy_deg=(180, 20, 0))
+    person = cv2.resize(photographs()["astronaut.png"][::-1, ::-1], (300, 300))
+    picture = np.full((camera.height, camera.width, 3), 40, np.uint8)
+    picture[100:400, 150:450] = person
+    entries = [
+        entry._replace(message=image_message(picture, entry.logged_ns, frame_id=OPTICAL))
+        if entry.topic == IMAGE
+        else entry
+        for entry in room(camera, believed=camera)
+    ]
+    for flags in (), ("--mask-people", "--model", yolox):
+        calibrate(entries, "--overwrite", *flags)
+        face = cv2.imread("calibration/grid.jpg")[300:380, 280:360]
+        assert (np.mean(np.abs(face - np.int16(GREY)) < 8) > 0.6) == bool(flags)
+    assert "Give that too" in calibrate(entries, "--model", yolox, code=2)
+    nobody = manifest(chain(Path().absolute()))
+    assert "means a person" in calibrate(entries, "--mask-people", "--model", nobody, code=2)
 
 
 def test_a_ceiling_does_not_confirm_a_tf_that_is_upside_down(calibrate):

@@ -1,5 +1,7 @@
 """A pose as the nodes' parameters, as a URDF joint, and as the floor's grid over a picture."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from xml.etree import ElementTree
 
 import cv2
@@ -8,15 +10,23 @@ import yaml
 from numpy.typing import NDArray
 
 from amr_trt.core.drawing import Caption
-from amr_trt.core.image import Bytes
+from amr_trt.core.errors import UserError
+from amr_trt.core.frame import Frame
+from amr_trt.core.image import Bytes, Image
+from amr_trt.core.results import Result
+from amr_trt.model.load import DEFAULT_MODEL
 from amr_trt.optimize.calibrate.estimate import UNITS, angles_of, matrix_of
 from amr_trt.optimize.calibrate.evidence import Joint, PoseEvidence
 from amr_trt.optimize.calibrate.run import FoundPose, PoseValue
 from amr_trt.optimize.calibrate.settings import CalibrationSettings
+from amr_trt.pipeline.config import PipelineConfig
+from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.lens import Lens
+from amr_trt.scene.mounted_camera import upright_deg
 from amr_trt.scene.records import Floats
 from amr_trt.scene.transforms import moved
+from amr_trt.tasks.boxes.masking import PeopleSearch, PeopleTrail
 
 FILES = PARAMETERS, JOINT, GRID = "camera.yaml", "camera_joint.urdf", "grid.jpg"
 _CELL_M, _REACH_M = 0.5, 6.0
@@ -24,20 +34,46 @@ _LINE, _AXIS, _HORIZON, _INK = (80, 255, 80), (60, 60, 255), (255, 200, 60), (25
 
 
 def files_of(
-    found: FoundPose, evidence: PoseEvidence, settings: CalibrationSettings
+    found: FoundPose,
+    evidence: PoseEvidence,
+    settings: CalibrationSettings,
+    detector: SerialPipeline | None = None,
 ) -> dict[str, bytes]:
     if (pose := found.pose) is None:
         return {}
     mount = matrix_of(pose / UNITS)
     remarks = ["From `amr-trt calibrate`.", *map(_remark, found.values)]
-    grid = draw_grid(
-        evidence.picture, evidence.lens, mount @ evidence.offset, settings.scene.floor_z_m
-    )
+    picture, lens_mount = evidence.picture, mount @ evidence.offset
+    picture = _masked(picture, lens_mount, detector) if detector else picture
+    grid = draw_grid(picture, evidence.lens, lens_mount, settings.scene.floor_z_m)
     return {
         PARAMETERS: _parameters(pose, remarks, settings).encode(),
         JOINT: _urdf(mount, remarks, evidence.joint).encode(),
         GRID: cv2.imencode(".jpg", grid, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes(),
     }
+
+
+@contextmanager
+def people_detector(settings: CalibrationSettings) -> Iterator[SerialPipeline | None]:
+    """With `mask_people`. It runs on the CPU, as one picture is not worth an engine."""
+    if not settings.mask_people:
+        yield None
+        return
+    config = PipelineConfig.stated({"model": settings.model or DEFAULT_MODEL, "backend": "cpu"})
+    with SerialPipeline(config) as pipeline:
+        search, (lane,) = PeopleSearch(settings.scene.people_classes), pipeline.lanes.values()
+        if why := pipeline.why_no_people(search, lane):
+            raise UserError(why)
+        pipeline.find_people(search)
+        yield pipeline
+
+
+def _masked(picture: Bytes, mount: Floats, detector: SerialPipeline) -> Bytes:
+    """A detector misses people who are not upright, so it is told how the camera is turned."""
+    detector.scheduler.turn("", upright_deg(mount, 0))
+    (outcome,), trail = detector.process([Frame(Image.from_array(picture))]), PeopleTrail()
+    trail.add(0, outcome.people if isinstance(outcome, Result) else None)
+    return trail.masked(0, picture)
 
 
 def _remark(value: PoseValue) -> str:

@@ -30,6 +30,8 @@ class CalibrationSettings:
         (), "Rough roll, pitch (down) and yaw (left); empty for TF's.", between=(-360, 360)
     )
     camera: str = setting("", "Its name in the nodes' `cameras`, if they have several.")
+    mask_people: bool = setting(False, "Paint over people in the picture of the grid.")
+    model: str = setting("", "The detector that finds them; empty for the default model.")
 
     def __post_init__(self) -> None:
         # The nodes' own check of the two. Here either may be given without the other.
@@ -43,6 +45,8 @@ class CalibrationSettings:
             raise UserError("`--depth-topic` is given with `--no-depth`. Leave one out.")
         if not (self.depth or self.tags.tags):
             raise UserError("`--no-depth` leaves nothing to measure by. Give `--tags` too.")
+        if self.model and not self.mask_people:
+            raise UserError("`--model` only finds people for `--mask-people`. Give that too.")
         if not re.fullmatch(r"([A-Za-z]\w{0,63})?", self.camera, re.ASCII):
             raise UserError(
                 f"`--camera` is {self.camera[:80]!r}. Give its name in the nodes' `cameras`, such "
@@ -61,6 +65,7 @@ class CalibrationSettings:
 _SCENE = options_of(
     SceneConfig,
     *("calibration", "rectified", "base_frame", "odom_frame", "floor_z_m", "ignore_polygons"),
+    "people_classes",
 )
 _TAGS = options_of(TagConfig, "tags", "tag_size_m", "tag_sizes_m")
 _OWN = options_of(Job, "topic", "start", "end") | options_of(ReplayedScene)

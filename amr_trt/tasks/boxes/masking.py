@@ -4,7 +4,6 @@ A robot must not brake for a faint box, but to mask one too many costs nothing. 
 looked for apart from `score` and `classes`, in the same inference.
 """
 
-import threading
 from array import array
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -16,7 +15,7 @@ import numpy as np
 from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes
 from amr_trt.core.options import Option
-from amr_trt.core.results import Detections, Result, Selection, Tensor
+from amr_trt.core.results import Detections, Selection, Tensor
 from amr_trt.core.task import Task
 from amr_trt.tasks.boxes.people import is_person
 
@@ -26,7 +25,6 @@ MASK_OPTIONS = {
 GREY = 128
 NEIGHBOURS = 8  # The most frames, before and after, whose people are masked in a frame too.
 _NEAR_NS = 500 * 10**6
-_PATIENCE_NS = 10**9  # A live picture may stand still for this long.
 _SCORE = 0.05
 _MARGIN = 0.2  # On every side, as a share of the box's longer one.
 _LEAST_IOU = 0.3  # Below this, NMS drops one who is well outside a neighbour's margin.
@@ -94,40 +92,30 @@ class PeopleTrail:
 
 
 class LiveMasking:
-    """Masks one model's pictures as they come, by what any of its camera's models has found.
+    """Masks pictures as they come, by what any of their camera's models has found so far.
 
-    `explain` is called for each picture that is grey all over.
+    `explain` is called for each picture that is grey all over. Any thread may call a method.
     """
 
     def __init__(self, explain: Callable[[], None] = lambda: None) -> None:
-        self._explain, self._masked_ns = explain, 0
+        self._explain = explain
         self._found: deque[tuple[int, Tensor]] = deque(maxlen=8 * NEIGHBOURS)
-        self._came = threading.Condition()
 
-    def add(self, result: Result) -> None:
-        """From any model's thread."""
-        if result.people is not None:
-            with self._came:
-                self._found.append((result.frame.arrived_ns, result.people))
-                self._came.notify()
+    def add(self, frame: Frame, people: Tensor) -> None:
+        self._found.append((frame.arrived_ns, people))
 
-    def masked(self, frame: Frame) -> Bytes | None:
-        """None to skip a frame that no detector answers. If that lasts, pictures are all grey."""
-        at_ns, people = frame.arrived_ns, dict[int, list[Tensor]]()
-        with self._came:  # The detector may be slower than the model whose picture this is.
-            self._came.wait_for(lambda: any(ns >= at_ns for ns, _ in self._found), _NEAR_NS / 1e9)
-            for time_ns, boxes in self._found:
-                people.setdefault(time_ns, []).append(boxes)
-        if at_ns in people:
-            self._masked_ns = at_ns
-            trail, times_ns = PeopleTrail(), sorted(people)
-            for time_ns in times_ns:
-                trail.add(time_ns, np.vstack(people[time_ns]))
-            return trail.masked(times_ns.index(at_ns), frame.payload.to_bgr())
-        if at_ns - self._masked_ns < _PATIENCE_NS:
-            return None
-        self._explain()
-        return np.full_like(frame.payload.to_bgr(), GREY)
+    def knows(self, frame: Frame) -> bool:
+        return any(time_ns == frame.arrived_ns for time_ns, _ in [*self._found])
+
+    def masked(self, frame: Frame) -> Bytes:
+        found, trail = [*self._found], PeopleTrail()
+        times_ns = sorted({frame.arrived_ns, *(time_ns for time_ns, _ in found)})
+        for time_ns in times_ns:
+            people = [boxes for at_ns, boxes in found if at_ns == time_ns]
+            trail.add(time_ns, np.vstack(people) if people else None)
+        if not self.knows(frame):
+            self._explain()
+        return trail.masked(times_ns.index(frame.arrived_ns), frame.payload.to_bgr())
 
 
 def _paint(picture: Bytes, corners: Sequence[float]) -> None:
