@@ -23,7 +23,7 @@ class Clues:
         """The class names that Ultralytics' exporters embed: a list, or a mapping from numbers."""
         if "names" not in self.metadata:
             return ()
-        names = _parsed(self.metadata["names"])
+        names = parsed(self.metadata["names"])
         if isinstance(names, dict):
             by_number = {str(number): name for number, name in names.items()}
             names = [by_number.get(str(number)) for number in range(len(names))]
@@ -47,7 +47,7 @@ class Clues:
         return False if self.operators and "GridSample" not in self.operators else None
 
 
-def _parsed(text: str) -> object:
+def parsed(text: str) -> object:
     """Python's notation in an ONNX file, and JSON before an engine."""
     for parse in (json.loads, ast.literal_eval):
         try:

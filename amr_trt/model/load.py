@@ -86,7 +86,7 @@ def load_model(
             "do nothing. Export it without NMS to set them here.",
             path.name,
         )
-    preprocess = manifest.preprocess if manifest else FAMILIES[family].preprocess
+    preprocess = manifest.preprocess if manifest else FAMILIES.get(family, reader).preprocess
     if summary.grey:
         preprocess = _for_grey(preprocess, at_fault)
     if manifest is None:

@@ -26,6 +26,7 @@ from amr_trt.model.family import (
     import_family,
 )
 from amr_trt.model.labels import LABEL_SETS
+from amr_trt.model.task_families import DEPTH, TASK_FAMILIES
 from amr_trt.model.trust import ANYTHING, Trust
 from amr_trt.sensors.camera.input import Preprocess
 from amr_trt.sensors.camera.sensor import CameraSensor
@@ -35,7 +36,7 @@ from amr_trt.tasks.segmentation.heads import HeadLabels, checked_heads
 VERSION = 1
 MAX_INPUT_SIDE = 8192
 
-_FAMILY_NAMES = (*FAMILIES, OWLVIT, SEGMENTATION)
+_FAMILY_NAMES = (*FAMILIES, *TASK_FAMILIES, OWLVIT, SEGMENTATION)
 _SIDE = Option(int, None, "in pixels.", between=(1, MAX_INPUT_SIDE))
 _KEYS = {
     "version": Option(int, None, f"`version: {VERSION}`.", choices=(VERSION,)),
@@ -47,6 +48,7 @@ _KEYS = {
     "preprocess": Option(dict, {}),
     "accuracy": Option(dict, {}),
     "heads": Option(dict, {}),
+    "metric": Option(bool, False),
     "prompts": Option(str, (), many=True),
     "tokenizer_sha256": Option(dict, {}),
 }
@@ -77,6 +79,7 @@ class Manifest:
     weights_sha256: dict[str, str]
     prompts: tuple[str, ...]
     tokenizer_sha256: dict[str, str]
+    metric: bool
 
     @property
     def sensor(self) -> type[Sensor]:
@@ -129,12 +132,17 @@ def read_manifest(path: Path, trust: Trust = ANYTHING, named: bool = True) -> Ma
     else:
         Option(str, None, choices=_FAMILY_NAMES).check(family, f"{file}: `family`")
     segments = family == SEGMENTATION
-    read = {SEGMENTATION: "heads", OWLVIT: "prompts"}.get(family, "labels")
+    read = {SEGMENTATION: "heads", OWLVIT: "prompts", DEPTH: ""}.get(family, "labels")
+    if values["metric"] and family != DEPTH:
+        raise UserError(f"{file}: `metric` is only for `family: {DEPTH}`. Remove it.")
     for unread in (key for key in ("labels", "heads", "prompts") if key != read and values[key]):
-        raise UserError(f"{file}: the {family} family has no `{unread}`. Use `{read}`.")
+        fix = f"Use `{read}`." if read else "Remove it."
+        raise UserError(f"{file}: the {family} family has no `{unread}`. {fix}")
     heads = checked_heads(values["heads"], file) if segments else {}
     if segments:
         reader = SegmentationFamily(heads, path)
+    if family in TASK_FAMILIES:
+        reader = TASK_FAMILIES[family](path, values["metric"])
     if family == OWLVIT:
         reader = OwlVitFamily()
         try:
@@ -157,6 +165,7 @@ def read_manifest(path: Path, trust: Trust = ANYTHING, named: bool = True) -> Ma
         {str(name): str(value).lower() for name, value in values["weights_sha256"].items()},
         values["prompts"],
         {str(name): str(value).lower() for name, value in values["tokenizer_sha256"].items()},
+        values["metric"],
     )
 
 

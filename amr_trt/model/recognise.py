@@ -14,6 +14,7 @@ from amr_trt.model.families import FAMILIES, VARIANTS
 from amr_trt.model.family import DetectorFamily, Family, SegmentationFamily, TaskFamily
 from amr_trt.model.graph import listed
 from amr_trt.model.manifest import Manifest
+from amr_trt.model.task_families import TASK_FAMILIES, ShippedTask, sure_family
 from amr_trt.sensors.camera.input import Preprocess
 from amr_trt.tasks.boxes.head import Head, flaw
 
@@ -24,11 +25,13 @@ def recognise(
     facts: EngineFacts, clues: Clues, path: Path, manifest: Manifest | None
 ) -> tuple[str, TaskFamily]:
     """The family's name, and what gives the model's task and input. Errors name `path`."""
+    if manifest is None and (name := sure_family(facts)):
+        return name, TASK_FAMILIES[name](path)
     if manifest is None or manifest.reader is None:
         name, head = _shipped_head(facts, clues, path, manifest)
         return name, DetectorFamily(head, clues.names, path)
     reader = manifest.reader
-    if isinstance(reader, SegmentationFamily):
+    if isinstance(reader, (SegmentationFamily, ShippedTask)):
         return manifest.family, reader
     if isinstance(reader, TaskFamily):
         return manifest.family, _OwnTaskFamily(reader, manifest)
@@ -40,10 +43,15 @@ def _shipped_head(
     facts: EngineFacts, clues: Clues, path: Path, manifest: Manifest | None
 ) -> tuple[str, Head]:
     labels = manifest.labels if manifest else ()
+    if name := sure_family(facts):
+        raise UserError(
+            f"{path} is a model for the task `{TASK_FAMILIES[name].exported_as}`, and its `family` "
+            f"reads only boxes. Write `family: {name}`."
+        )
     if (task := clues.metadata.get("task", "detect")) != "detect":
         raise UserError(
             f"{path} is a model for the task `{task}`, whose outputs would be misread as boxes. "
-            "Export one trained for `detect`, or read it with a family of your own."
+            "Export one for `detect`, `segment`, `pose` or `depth`, or add a family of your own."
         )
     possible, certain = _candidates(facts, clues, len(clues.names or labels))
     found = listed(facts.outputs) + (f", for {len(clues.names)} named classes" * bool(clues.names))

@@ -21,6 +21,7 @@ from amr_trt.scene.floor_kernels import FLOOR_SOURCE
 from support.models import brightest_channel, build_plan, kernel_sources, tiny_detr, tiny_yolox
 from support.networks import any_size, chain
 from support.owl import tiny_owl
+from support.tasks import depth_model, figures_model, shapes_model
 
 needs_rtx = pytest.mark.skipif(
     has_gpu() or not importlib.util.find_spec("tensorrt_rtx"),
@@ -35,6 +36,8 @@ def test_every_kernel_compiles_for_orin(tmp_path):
     sources = [depth_source(), FLOOR_SOURCE, JPEG_KERNELS]
     for make in (tiny_yolox, tiny_detr, brightest_channel, tiny_owl):
         sources += kernel_sources(load_model(make(tmp_path)))
+    for make in (shapes_model, figures_model, depth_model):
+        sources += kernel_sources(load_model(make(tmp_path)))[1:]
     for source in sources:
         cubin = compiler.compile_cubin(source, "sm_87")
         assert cubin.startswith(b"\x7fELF") and b"sm_87" in cubin

@@ -12,8 +12,6 @@ from onnx import TensorProto, helper, numpy_helper
 
 from amr_trt.engines.builder import build_recipe
 from amr_trt.engines.recipe import Recipe
-from amr_trt.tasks.boxes.kernels import box_source
-from amr_trt.tasks.segmentation.kernels import mask_source
 
 # Level 2 builds in minutes, where the default can take a quarter of an hour.
 LEVEL = int(os.environ.get("AMR_TRT_TEST_LEVEL", 2))
@@ -110,14 +108,18 @@ def build_plan(name, graph, precision, level):
     return build_recipe(name, graph, Recipe(precision=precision, optimization_level=level))
 
 
+class _NoMemory:
+    """Gives kernels the addresses that they ask for, where only their sources are wanted."""
+
+    copies_results = False
+    tensor = device = scratch = frame_block = staticmethod(lambda _: 0)
+    mapped = staticmethod(lambda size: (np.zeros(size, np.uint8), 0))
+
+
 def kernel_sources(model):
     """The camera's, and then the task's."""
-    task, size = model.task, model.picture.size
-    if model.takes_prompts:
-        return [model.picture.kernel_source, task.kernel_source]
-    if task.has_boxes:
-        return [model.picture.kernel_source, box_source(task.head, model.outputs)]
-    return [model.picture.kernel_source, *(mask_source(head, size) for head in task.heads)]
+    sources = (launch.source for launch in model.task.kernels(_NoMemory()).work)
+    return [model.picture.kernel_source, *dict.fromkeys(sources)]
 
 
 def sonar_model(folder, family="SonarFamily", radius_m=0.25):

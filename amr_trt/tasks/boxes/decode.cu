@@ -150,7 +150,7 @@ __device__ bool overlap(float4 a, float4 b, float iou) {
 
 // One block: greedy NMS within each class, then the survivors in image pixels.
 extern "C" __global__ void select_best(const FrameBlock* frame, Scratch* scratch,
-                                       ResultBlock* result) {
+                                       ResultBlock* result, Kept* chosen) {
   __shared__ float4 boxes[MAX_CANDIDATES];
   __shared__ int labels[MAX_CANDIDATES];
   __shared__ bool suppressed[MAX_CANDIDATES];
@@ -190,9 +190,12 @@ extern "C" __global__ void select_best(const FrameBlock* frame, Scratch* scratch
     float* out = result->rows + 6 * index;
     out[0] = box.x, out[1] = box.y, out[2] = box.z, out[3] = box.w;
     out[4] = scratch->scores[scratch->order[rank]], out[5] = labels[rank];
+    float* copy = chosen->boxes + 4 * index;
+    copy[0] = box.x, copy[1] = box.y, copy[2] = box.z, copy[3] = box.w;
+    chosen->rows[index] = scratch->order[rank];
   }
   if (threadIdx.x == 0) {
-    result->count = kept;
+    result->count = chosen->count = kept;
     result->truncated = truncated;
     result->not_finite = scratch->not_finite;
     scratch->count = scratch->not_finite = 0;  // Ready for the slot's next frame.

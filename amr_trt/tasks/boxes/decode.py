@@ -27,6 +27,17 @@ from amr_trt.tasks.boxes.head import (
 def postprocess(
     outputs: Tensors, head: Head, placement: Placement, selection: Selection
 ) -> Detections:
+    return select(outputs, head, placement, selection)[0]
+
+
+def select(
+    outputs: Tensors,
+    head: Head,
+    placement: Placement,
+    selection: Selection,
+    most: int = MAX_DETECTIONS,
+) -> tuple[Detections, NDArray[np.intp]]:
+    """The detections, and the row of the outputs that each came from."""
     box_network, scores, classes = decode(outputs, head)
     rows = np.flatnonzero(scores > np.float32(selection.lowest_score))
     if head.class_ids and (classes[rows] < 0).any():
@@ -40,10 +51,10 @@ def postprocess(
     rows = rows[np.argsort(-scores[rows], kind="stable")][:MAX_CANDIDATES]
     if head.nms:
         rows = rows[_survivors(box_network[rows], classes[rows], selection.iou)]
-    truncated |= len(rows) > MAX_DETECTIONS
-    rows = rows[:MAX_DETECTIONS]
+    truncated |= len(rows) > most
+    rows = rows[:most]
     table = np.column_stack([placement.to_image(box_network[rows]), scores[rows], classes[rows]])
-    return Detections(table.astype(np.float32), truncated)
+    return Detections(table.astype(np.float32), truncated), rows
 
 
 def decode(outputs: Tensors, head: Head) -> tuple[Tensor, Tensor, NDArray[np.intp]]:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from amr_trt.core.backend import Slot
-from amr_trt.core.frame import Frame
-from amr_trt.core.image import Image
 from amr_trt.core.kernels import (
     BLOCK_THREADS,
+    EXAMPLE_FRAME,
     PLACEMENT_FIELDS,
     UNKNOWN_CLASS,
     DecodeKernels,
@@ -46,9 +45,12 @@ _FRAME_BLOCK = np.dtype([*PLACEMENT_FIELDS, ("score", "f4"), ("iou", "f4"), ("ro
 _RESULT_BLOCK = np.dtype(
     [("count", "i4"), ("truncated", "i4"), ("not_finite", "i4"), ("rows", "f4", 6 * MAX_DETECTIONS)]
 )
+# For kernels that read more about each detection: its row in the outputs, and its box in the image.
+KEPT_BLOCK = np.dtype(
+    [("count", "i4"), ("rows", "i4", MAX_DETECTIONS), ("boxes", "f4", 4 * MAX_DETECTIONS)]
+)
 _ROWS_OFFSET = _RESULT_BLOCK.itemsize - _RESULT_BLOCK["rows"].itemsize
 _EXAMPLE_ROWS = np.zeros((4, 6), np.float32)
-_EXAMPLE_FRAME = Frame(Image.from_array(np.zeros((1, 1, 3), np.uint8)), 2**60)
 
 
 class BoxKernels(DecodeKernels):
@@ -65,6 +67,7 @@ class BoxKernels(DecodeKernels):
         self._described: object = None
         size = _FRAME_BLOCK.itemsize + 4 * head.classes
         block = memory.frame_block(size + self._extra_bytes)
+        self._block, self._kept = block, memory.device(np.zeros(KEPT_BLOCK.itemsize, np.uint8))
         self._extra_address = block + size
         grid = 0 if head.grid is None else memory.device(head.grid.ravel().view(np.uint8))
         scratch = memory.device(np.zeros(_scratch_block(head.rows).itemsize, np.uint8))
@@ -78,7 +81,7 @@ class BoxKernels(DecodeKernels):
         self.work = [
             Launch(source, "decode", head.rows * _WARP, (block, *columns, grid, scratch)),
             Launch(source, "rank_candidates", head.rows * _WARP, (scratch,)),
-            Launch(source, "select_best", BLOCK_THREADS, (block, scratch, result)),
+            Launch(source, "select_best", BLOCK_THREADS, (block, scratch, result, self._kept)),
             *([Download(host, result)] if memory.copies_results else []),
         ]
 
@@ -109,7 +112,7 @@ class BoxKernels(DecodeKernels):
     def rehearse(self) -> None:
         found = Detections(_EXAMPLE_ROWS[: len(self._counts.tolist())].copy())
         check_scores(found)
-        pack(Result(_EXAMPLE_FRAME, "", "", ("example",), found))
+        pack(Result(EXAMPLE_FRAME, "", "", ("example",), found))
 
 
 def box_source(head: Head, outputs: Shapes) -> KernelSource:
@@ -151,6 +154,7 @@ def box_source(head: Head, outputs: Shapes) -> KernelSource:
     structs = {
         "FrameBlock": _FRAME_BLOCK,
         "ResultBlock": _RESULT_BLOCK,
+        "Kept": KEPT_BLOCK,
         "Scratch": _scratch_block(head.rows),
     }
     return KernelSource.of(Path(__file__).with_name("decode.cu"), whole, real, structs)

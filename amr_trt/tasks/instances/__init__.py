@@ -1,0 +1,1 @@
+"""Instance masks: boxes, each with the pixels of its object."""

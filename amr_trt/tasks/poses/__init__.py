@@ -1,0 +1,1 @@
+"""Poses: boxes, each with keypoints."""
