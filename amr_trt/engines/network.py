@@ -14,7 +14,7 @@ from amr_trt.core.files import atomic_write, cache_folder
 from amr_trt.engines import versions
 from amr_trt.engines.emulation import emulate_refused
 from amr_trt.engines.recipe import Recipe
-from amr_trt.engines.source import free_axes, is_pruned, matching_nodes
+from amr_trt.engines.source import free_axes, is_pruned, matching_nodes, norm_nodes
 from amr_trt.engines.versions import HAS_TIMING_CACHE, VERSION, Logger, load_plugin, trt
 from amr_trt.model.graph import is_quantized, state_kernel_shapes
 
@@ -56,6 +56,7 @@ def _build(
 ) -> bytes:
     model, profile = onnx.load_from_string(graph), recipe.profile()
     fp32_nodes = matching_nodes(model, recipe.fp32_layers)
+    fp32_nodes |= norm_nodes(model) if recipe.precision == "fp16" else set()
     sparse = recipe.sparsity != "never" and is_pruned(model)
     if recipe.sparsity == "require" and not sparse:
         raise UserError(

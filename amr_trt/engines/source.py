@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.engines.recipe import Shape
-from amr_trt.model.graph import image_inputs
+from amr_trt.model.graph import constants_of, image_inputs, readers_of
 
 _SMALLEST_SPARSE = 256  # Fewer values fit the pattern by chance.
 
@@ -30,6 +30,33 @@ def matching_nodes(
             )
         matched |= found
     return matched
+
+
+def norm_nodes(model: onnx.ModelProto) -> set[str]:
+    """Those of each norm that is spelt out, from its squares to its root, which must stay in FP32.
+
+    FP16 ends at 65504, which 64 values of 32 pass when squared and summed. The norm then gives
+    zeros, and no NaN shows it. RMSNorm is exported so, as is LayerNorm before opset 17.
+    """
+    stored, readers = constants_of(model.graph), readers_of(model.graph)
+
+    def after(nodes: list[onnx.NodeProto], *operators: str) -> list[onnx.NodeProto]:
+        return [n for node in nodes for n in readers[node.output[0]] if n.op_type in operators]
+
+    def squares(node: onnx.NodeProto) -> bool:
+        if node.op_type == "Pow" and node.input[1] in stored:
+            return bool(np.all(numpy_helper.to_array(stored[node.input[1]]) == 2))
+        return node.op_type == "Mul" and node.input[0] == node.input[1]
+
+    found = [node for node in model.graph.node if node.op_type == "ReduceL2"]
+    for square in filter(squares, model.graph.node):
+        sums = after([square], "ReduceMean", "ReduceSum")
+        guarded = after(sums, "Add", "Clip", "Max")
+        if roots := after(sums + guarded, "Sqrt", "Pow"):
+            found += [square, *sums, *guarded, *roots]
+    for node in found:
+        node.name = node.name or node.output[0]
+    return {node.name for node in found}
 
 
 def is_pruned(model: onnx.ModelProto) -> bool:

@@ -126,7 +126,7 @@ def keep_fp32(network: Any, config: Any, recipe: Recipe, kept: set[str], nodes: 
             layer.precision, held = trt.float32, held + 1
             for index in floats:
                 layer.set_output_type(index, trt.float32)
-    if not held:
+    if not held and recipe.fp32_layers:
         raise UserError("`fp32_layers` matches no layer that computes in floats. Name others.")
     config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
 

@@ -61,17 +61,13 @@ class GraphBuilder:
         shape = tuple(x.shape[axis] for axis in order)
         return self.node(scope, "Transpose", [x], shape, perm=order)
 
-    def attend(
-        self, scope: str, query: Value, key: Value, value: Value, mask: Operand | None = None
-    ) -> Value:
+    def attend(self, scope: str, query: Value, key: Value, value: Value) -> Value:
         """Attention over what `heads` gave, with the heads joined again.
 
         Scale the queries' weights beforehand, and not the product: that keeps it in FP16's range.
         """
         batch, heads, tokens, width = query.shape
         scores = self.node(scope, "MatMul", [query, key], (batch, heads, tokens, key.shape[3]))
-        if mask is not None:
-            scores = self.node(scope, "Add", [scores, mask])
         shares = self.node(scope, "Softmax", [scores], axis=-1)
         y = self.transpose(scope, self.node(scope, "MatMul", [shares, value], query.shape), *_SPLIT)
         return self.reshape(scope, y, batch, tokens, heads * width)

@@ -41,9 +41,11 @@ def make_static(
         raise UserError(
             f"{path} takes {width}x{height}, over the limit of {MAX_INPUT_SIDE} a side."
         )
+    ends = (*model.graph.input, *model.graph.output)
+    if any(tensor.type.tensor_type.elem_type == rewrites.HALF for tensor in ends):
+        rewrites.without_half(model.graph)
     fix_size_input(model, size)
     rewrites.float_outputs(model.graph)
-    rewrites.float_input(model.graph, inputs[0])
     if channels == 1:
         rewrites.colour_input(model.graph, inputs[0])
     static = (1, 3, size[1], size[0])
@@ -106,6 +108,34 @@ def last_operators(model: onnx.ModelProto) -> frozenset[str]:
             found.add(node.op_type)
             waiting.extend(name for name in node.input if name)
     return frozenset(found)
+
+
+def stem_px(model: onnx.ModelProto) -> int:
+    """The side of the largest kernel that reads colours. A vision transformer's is its patch."""
+    shapes = {name: tensor.dims for name, tensor in constants_of(model.graph).items()}
+    sides = [0]
+    for node in model.graph.node:
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear") and node.input[0] in shapes:
+            shapes[node.output[0]] = shapes[node.input[0]]
+        if node.op_type == "Conv" and len(shape := shapes.get(node.input[1], ())) == 4:
+            sides.append(shape[2] * (shape[1] == 3))
+    return max(sides)
+
+
+def ranked_classes(model: onnx.ModelProto) -> int:
+    """RT-DETR's postprocessor, which D-FINE and DEIM share, ranks all pairs of query and class,
+    and divides a pair's place by the number of classes. Any other graph gives 0."""
+    stored, readers = constants_of(model.graph), readers_of(model.graph)
+    ranks = [n for n in model.graph.node if n.op_type == "TopK" and n.output[0] == "scores"]
+    waiting = [node.output[1] for node in ranks if SIZE_INPUT in stored]
+    while waiting:
+        for node in readers[waiting.pop()]:
+            if node.op_type == "Cast":
+                waiting.append(node.output[0])
+            elif node.op_type in ("Div", "Mod") and node.input[1] in stored:
+                count = onnx.numpy_helper.to_array(stored[node.input[1]])
+                return int(count.item()) if count.size == 1 and 0 < count < 2**16 else 0
+    return 0
 
 
 def constants_of(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:

@@ -9,9 +9,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 SIZE_INPUT = "orig_target_sizes"
 GREY = "amr_trt/grey"  # The node that makes grey of colour.
-_FLOAT = TensorProto.FLOAT
+_FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 _LUMA = (0.299, 0.587, 0.114)  # Of red, green and blue, as in OpenCV and Pillow.
-_CAST = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL, TensorProto.FLOAT16)
+_CAST = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 # TensorRT computes in none of these, even to cast them.
 _WIDENED = (
     *(TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32, TensorProto.UINT64),
@@ -52,12 +52,21 @@ def _declare_outputs(model: onnx.ModelProto) -> None:
             tensor.type.CopyFrom(helper.make_tensor_type_proto(kind, shapes[tensor.name]))
 
 
-def float_input(graph: onnx.GraphProto, image: onnx.ValueInfoProto) -> None:
-    if image.type.tensor_type.elem_type == TensorProto.FLOAT16:
-        half = _renamed(graph, image.name, f"{image.name}/half")
-        cast = helper.make_node("Cast", [image.name], [half], half, to=TensorProto.FLOAT16)
-        graph.node.insert(0, cast)
-        image.type.tensor_type.elem_type = _FLOAT
+def without_half(graph: onnx.GraphProto) -> None:
+    """An FP16 export with the same weights in FP32. `precision` then decides, as for any other."""
+    stored = list(graph.initializer)
+    for node in graph.node:
+        for attribute in node.attribute:
+            if node.op_type == "Cast" and (attribute.name, attribute.i) == ("to", HALF):
+                attribute.i = _FLOAT
+            stored.append(attribute.t)
+            without_half(attribute.g)
+    for tensor in (tensor for tensor in stored if tensor.data_type == HALF):
+        values = numpy_helper.to_array(tensor).astype(np.float32)
+        tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    for known in (*graph.input, *graph.value_info, *graph.output):
+        if known.type.tensor_type.elem_type == HALF:
+            known.type.tensor_type.elem_type = _FLOAT
 
 
 def colour_input(graph: onnx.GraphProto, image: onnx.ValueInfoProto) -> None:

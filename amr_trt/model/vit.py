@@ -1,4 +1,4 @@
-"""Plain transformers that normalise before each block: DINOv2, and CLIP's two towers."""
+"""Plain transformers that normalise before each block: DINOv2, and CLIP's vision tower."""
 
 from dataclasses import dataclass
 
@@ -10,8 +10,6 @@ from amr_trt.model.checkpoint import Array, Checkpoint
 
 # The weights do not show how they split into heads. All these models have heads of this width.
 HEAD_WIDTH = 64
-
-_HIDDEN = -1e4  # A score that softmax takes to 0, and that FP16 holds.
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,8 @@ _CLIP = _Blocks(
 
 
 class Towers:
-    """Adds a checkpoint's transformers to a graph. Each gives batch × tokens × width, after its
-    last norm. Of a picture's tokens, the class token comes first, and then the patches by rows."""
+    """Adds a checkpoint's transformers to a graph. Each gives 1 × tokens × width, after its
+    last norm. The class token comes first, and then the patches by rows."""
 
     def __init__(self, graph: GraphBuilder, checkpoint: Checkpoint) -> None:
         self._graph, self._checkpoint = graph, checkpoint
@@ -62,15 +60,6 @@ class Towers:
         x = self._embed(f"{scope}.patch_embedding", pixels, first, places)
         x = self._encode(f"{root}.", _CLIP, self.norm(f"{root}.pre_layernorm", x))
         return self.norm(f"{root}.post_layernorm", x)
-
-    def clip_text(self, root: str, words: Value) -> Value:
-        """`words` are rows of the token embedding. No token sees a later one, or so any padding."""
-        _, tokens, width = words.shape
-        scope = f"{root}.embeddings.position_embedding"
-        places = self._checkpoint.tensor(f"{scope}.weight", None, width)[:tokens]
-        x = self._graph.node(scope, "Add", [words, places])
-        mask = np.triu(np.full((tokens, tokens), _HIDDEN, np.float32), 1)
-        return self.norm(f"{root}.final_layer_norm", self._encode(f"{root}.", _CLIP, x, mask))
 
     def norm(self, scope: str, x: Value, epsilon: float = _CLIP.epsilon) -> Value:
         gain, bias = (
@@ -110,15 +99,15 @@ class Towers:
         grid = across @ np.tensordot(down, places.reshape(side, side, -1), 1)
         return np.asarray(grid, np.float32).reshape(rows * columns, -1)
 
-    def _encode(self, root: str, blocks: _Blocks, x: Value, mask: Array | None = None) -> Value:
+    def _encode(self, root: str, blocks: _Blocks, x: Value) -> Value:
         width = x.shape[2]
         if width % HEAD_WIDTH:
             raise self._checkpoint.error(f"is {width} wide, which is no multiple of {HEAD_WIDTH}")
         for index in range(self._checkpoint.count(root + blocks.layers)):
-            x = self._layer(f"{root}{blocks.layers}.{index}", blocks, x, mask)
+            x = self._layer(f"{root}{blocks.layers}.{index}", blocks, x)
         return x
 
-    def _layer(self, layer: str, blocks: _Blocks, x: Value, mask: Array | None) -> Value:
+    def _layer(self, layer: str, blocks: _Blocks, x: Value) -> Value:
         graph, width = self._graph, x.shape[2]
         query, key, value, output = (f"{layer}.{name}" for name in blocks.attention)
         gains = [self._checkpoint.tensor(f"{layer}.{n}", width) if n else 1.0 for n in blocks.gains]
@@ -130,7 +119,7 @@ class Towers:
             )
             for name, gain in ((query, HEAD_WIDTH**-0.5), (key, 1.0), (value, 1.0))
         )
-        y = self.linear(output, graph.attend(layer, q, k, v, mask), width, gains[0])
+        y = self.linear(output, graph.attend(layer, q, k, v), width, gains[0])
         x = graph.node(layer, "Add", [y, x])
 
         y = self.norm(f"{layer}.{blocks.norms[1]}", x, blocks.epsilon)
