@@ -1,4 +1,4 @@
-"""What depth has shown to be in the way, kept as upright spans in cells of the floor."""
+"""What depth or a lidar has shown to be in the way, kept as upright spans in cells of the floor."""
 
 from enum import IntEnum
 from typing import Any
@@ -36,6 +36,7 @@ MARK = np.dtype(
         ("frame", "i8"),  # When that was: the frame's number, the time, and the odometer.
         ("seen_s", "f8"),
         ("driven_m", "f8"),
+        ("solid", "u8"),  # The slices of its height that no lidar has seen through; 0 for all.
     ]
 )
 Marks = NDArray[Any]

@@ -18,6 +18,7 @@ from amr_trt.engines.recipe import Recipe
 from amr_trt.model.load import load_model
 from amr_trt.scene.depth_kernels import depth_source
 from amr_trt.scene.floor_kernels import FLOOR_SOURCE
+from amr_trt.scene.sweeps.kernels import SWEEP_SOURCE
 from support.models import brightest_channel, build_plan, kernel_sources, tiny_detr, tiny_yolox
 from support.networks import any_size, chain
 from support.owl import tiny_owl
@@ -33,7 +34,7 @@ def test_every_kernel_compiles_for_orin(tmp_path):
     compiler = pytest.importorskip("amr_trt.backends.cuda.compiler", reason="needs cuda-bindings")
     from amr_trt.backends.cuda.huffman import JPEG_KERNELS
 
-    sources = [depth_source(), FLOOR_SOURCE, JPEG_KERNELS]
+    sources = [depth_source(), SWEEP_SOURCE, FLOOR_SOURCE, JPEG_KERNELS]
     for make in (tiny_yolox, tiny_detr, brightest_channel, tiny_owl):
         sources += kernel_sources(load_model(make(tmp_path)))
     for make in (shapes_model, figures_model, depth_model):

@@ -52,7 +52,7 @@ class Thing:
 
     def hit(self, origin, rays):
         """How far along each ray it is; infinite for a miss."""
-        x, y, z = origin - (self.x, self.y, self.above_m + self.height_m / 2)
+        x, y, z = (origin - (self.x, self.y, self.above_m + self.height_m / 2)).T
         spans = [_slab(z, rays[2], self.height_m)]
         if self.length_m is None:
             a, b = rays[0] ** 2 + rays[1] ** 2, x * rays[0] + y * rays[1]
@@ -74,7 +74,7 @@ def step_down(x, depth_m):
 
 def _meet(origin, rays, start, end):
     """How far along each ray it meets a strip of floor that runs along y."""
-    (x, z), (dx, dz) = np.subtract(start, origin[::2]), np.subtract(end, start)
+    (x, z), (dx, dz) = np.subtract(start, origin[..., ::2]).T, np.subtract(end, start)
     turn = rays[0] * dz - rays[2] * dx
     along, share = (x * dz - z * dx) / turn, (x * rays[2] - z * rays[0]) / turn
     return np.where((along > 0) & (share >= 0) & (share <= 1), along, np.inf)

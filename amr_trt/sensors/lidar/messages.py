@@ -44,7 +44,7 @@ def unpack_cloud(message: bytes | memoryview, topic: str, arrived_ns: int) -> Fr
     order, point_step, row_step = "<>"[reader.flag()], reader.word(), reader.word()
     data, names = reader.data(), {name: name for name in POINT}
     if not rows * columns:  # An empty cloud often has no fields either.
-        given, point_step = dict.fromkeys(POINT, (0, _FLOAT32)), 4
+        given, rows, columns, point_step = dict.fromkeys(POINT, (0, _FLOAT32)), 1, 0, 4
     if missing := [name for name in POINT if name not in given]:
         raise _wrong(f"has no field `{missing[0]}`, but only {', '.join(given)[:80] or 'bytes'}")
     if time := next((name for name in _TIME_NAMES if name in given), None):
@@ -53,7 +53,7 @@ def unpack_cloud(message: bytes | memoryview, topic: str, arrived_ns: int) -> Fr
     row_bytes = columns * point_step
     if rows == 1 or data.size == rows * row_bytes:  # Some drivers leave `row_step` at 0.
         row_step = row_bytes
-    if rows * columns and (row_step < row_bytes or data.size < (rows - 1) * row_step + row_bytes):
+    if row_step < row_bytes or data.size < (rows - 1) * row_step + row_bytes:
         raise _wrong(
             f"has {data.size} bytes and a row_step of {row_step}, which do not hold {rows} x "
             f"{columns} points of {point_step} bytes"

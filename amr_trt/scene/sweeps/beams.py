@@ -1,0 +1,79 @@
+"""Which heights of a mark a sweep's beams went through. `sweep.cu` does the same.
+
+A mark's heights are 64 slices, one bit each. A beam says something only of the slice that it
+crosses, so nothing is known of what lies between two rings, or above or below them all.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amr_trt.scene.records import Floats
+from amr_trt.scene.sweeps.ground import bearing_bins
+
+SLICE_M, UPPER_SLICE_M, UPPER_FROM = 0.03, 0.12, 30  # They meet at 1.2 m. The last has no top.
+BEARINGS, ELEVATIONS = 512, 256
+GRAZE_M = 0.01  # A beam that comes this close to a mark's top or bottom would have met it.
+BEYOND_M, BEYOND = 0.08, 1.02  # How far a beam must go on, for the noise of ranges and odometry.
+LEFT_M, LEFT_BEAMS = 0.2, 3
+NO_BEAM = 2**31 - 1
+
+# A mark in the base frame.
+ASKED = np.dtype([("solid", "u8"), *((n, "f4") for n in ("x_m", "y_m", "low_m", "high_m"))])
+# Its solid slices that beams `passed`, whether one was `stopped` at or before any of them, and
+# whether so many passed, so far apart, that the thing has `left`.
+ANSWER = np.dtype([("passed", "u8"), ("stopped", "?"), ("left", "?")], align=True)
+
+
+def slices_of(heights_m: Floats) -> NDArray[np.uint64]:
+    slices = np.minimum(heights_m / SLICE_M, heights_m / UPPER_SLICE_M + UPPER_FROM)
+    return np.asarray(slices.clip(0, 63), np.uint64)
+
+
+def slices_between(low_m: Floats, high_m: Floats) -> NDArray[np.uint64]:
+    return np.asarray((np.uint64(2) << slices_of(high_m)) - (np.uint64(1) << slices_of(low_m)))
+
+
+class Beams:
+    """The shortest beam in each direction: its reach in centimetres, and its elevation's sine.
+
+    Each takes 16 bits of one number. `ends_m` is 3 x N, from the lidar.
+    """
+
+    def __init__(self, ends_m: Floats) -> None:
+        x, y, z = ends_m
+        reach_m = np.sqrt(x * x + y * y)
+        sines = _sines(z, reach_m)
+        beams = np.minimum(reach_m * 100, 32000).astype(np.int32) << 16 | sines
+        self._beams = np.full(BEARINGS * ELEVATIONS, NO_BEAM, np.int32)
+        np.minimum.at(self._beams, bearing_bins(x, y, BEARINGS) * ELEVATIONS + (sines >> 8), beams)
+
+    def answer(self, x: Floats, y: Floats, lidar_m: Floats, asked: NDArray[Any]) -> NDArray[Any]:
+        """`x` and `y` are from the lidar, which is `lidar_m` above the ground at each mark."""
+        low_m, high_m, ranges_m = asked["low_m"], asked["high_m"], np.sqrt(x * x + y * y)
+        first = _sines(low_m - GRAZE_M - lidar_m, ranges_m) >> 8
+        counts = (_sines(high_m + GRAZE_M - lidar_m, ranges_m) >> 8) - first + 1
+        starts, of = counts.cumsum() - counts, np.arange(len(asked)).repeat(counts)
+        rows = np.arange(len(of)) + (first - starts)[of]
+        bearings = (bearing_bins(x, y, BEARINGS) + np.array([[-1], [0], [1]])) % BEARINGS
+        beams = self._beams.take(bearings[:, of] * ELEVATIONS + rows).min(0)
+
+        sines = ((beams & 0xFFFF).astype(np.float32) + 0.5) / 32768 - 1
+        heights_m = lidar_m[of] + ranges_m[of] * sines / np.sqrt(1 - sines * sines)
+        within_m = heights_m.clip(low_m[of], high_m[of])
+        slices = np.uint64(1) << slices_of(within_m) & asked["solid"][of]
+        crosses = (beams != NO_BEAM) & (np.abs(heights_m - within_m) <= GRAZE_M) & (slices != 0)
+        passes = crosses & ((beams >> 16) > (100 * (BEYOND * ranges_m + BEYOND_M))[of])
+        spread_m = np.maximum.reduceat(np.where(passes, within_m, -np.inf), starts)
+        spread_m -= np.minimum.reduceat(np.where(passes, within_m, np.inf), starts)
+        answers = np.zeros(len(asked), ANSWER)
+        answers["passed"] = np.bitwise_or.reduceat(slices * passes, starts)
+        answers["stopped"] = np.logical_or.reduceat(crosses & ~passes, starts)
+        answers["left"] = (spread_m >= LEFT_M) & (np.add.reduceat(passes, starts) >= LEFT_BEAMS)
+        return answers
+
+
+def _sines(up_m: Floats, reach_m: Floats) -> NDArray[np.int32]:
+    sines = up_m / np.maximum(np.sqrt(up_m * up_m + reach_m * reach_m), 1e-6)
+    return np.asarray(((sines + 1) * 32768).clip(0, 65535), np.int32)

@@ -1,0 +1,115 @@
+"""One lidar's part in the memory: what it asks of a sweep, what it learns, and what it publishes.
+
+Lidars' marks lie beside the cameras', so that each sensor goes on publishing all that it has seen.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from amr_trt.scene.config import SceneConfig
+from amr_trt.scene.marks import (
+    MOST_MARKS,
+    MarkKind,
+    Marks,
+    attach,
+    centres_of,
+    joined,
+    orphans,
+    twins,
+)
+from amr_trt.scene.memory import Memory
+from amr_trt.scene.odometer import out_of
+from amr_trt.scene.records import Flags, Floats, Ints, Recall
+from amr_trt.scene.sweeps.beams import ASKED, SLICE_M, slices_between
+from amr_trt.scene.sweeps.filter import Findings
+
+_LEAST_REACH_M = 10.0  # As for a camera.
+
+
+class SweptMap:
+    """For each sweep: `ask`, then the filter, then `learn`. Poses lead from the base frame."""
+
+    def __init__(self, config: SceneConfig, memory: Memory) -> None:
+        self._config, self._memory, self._number = config, memory, memory.join()
+        self._of_cameras: Ints = np.zeros(0, np.intp)
+        self._of_lidars = self._of_cameras
+
+    def ask(self, pose: Floats, planar: bool, clears: bool) -> NDArray[Any]:
+        """The marks that this sweep may clear. A scan sees one height, so it has only its own."""
+        marks, swept = self._memory.marks, self._memory.swept
+        wanted = (marks["kind"] == MarkKind.THING) & (clears and not planar)
+        self._of_cameras, theirs = self._within_reach(marks, wanted, pose)
+        wanted = ((swept["camera"] == self._number) | (not planar)) & clears
+        self._of_lidars, ours = self._within_reach(swept, wanted, pose)
+        # A camera's mark is solid throughout, and has its heights from another idea of the ground.
+        theirs["low_m"] -= SLICE_M
+        theirs["high_m"] += SLICE_M
+        theirs["solid"][theirs["solid"] == 0] = ~np.uint64(0)
+        theirs["solid"] &= slices_between(theirs["low_m"], theirs["high_m"])
+        self._cameras_solid = theirs["solid"]
+        return np.concatenate([theirs.view("V24"), ours.view("V24")]).view(ASKED)
+
+    def learn(self, found: Findings, pose: Floats, remembers: bool) -> None:
+        memory, count = self._memory, len(self._of_cameras)
+        self._clear_cameras(found.answers[:count])
+        old, new, answers = memory.swept, attach(found.marks), found.answers[count:]
+        own, asked = old["camera"] == self._number, self._of_lidars
+        at = np.where(own, twins(old, new), -1)
+        again, solid = at[asked] >= 0, old["solid"]
+        # What still stands where a taller thing has left starts afresh, or it would go with that.
+        gone = np.zeros(len(old), bool)
+        gone[asked] = answers["left"] & (again | ~answers["stopped"])
+        solid[asked] &= ~(answers["passed"] * (again | ~answers["stopped"]))
+        gone |= solid == 0
+        gone |= orphans(old, gone, new) & (at < 0)
+        driven_m = memory.odometer.driven_m
+        gone |= own & ((driven_m - old["driven_m"] > self._config.memory_m) | (not remembers))
+
+        parts = np.flatnonzero((at >= 0) & ~gone)
+        for name, merge in (
+            ("low_m", np.minimum),
+            ("high_m", np.maximum),
+            ("solid", np.bitwise_or),
+        ):
+            merge.at(new[name], at[parts], old[name][parts])
+        old["frame"][own] = 0
+        new["camera"], new["frame"], new["driven_m"] = self._number, 1, driven_m
+        swept = joined(old.compress(~gone & (at < 0)), new)
+        if len(swept) > MOST_MARKS:
+            ranges_m = np.hypot(*out_of(pose, swept["place_m"]).T)
+            swept = swept.take(np.sort(ranges_m.argsort(kind="stable")[:MOST_MARKS]))
+        memory.swept = swept
+
+    def recall(self, pose: Floats) -> tuple[Floats, Ints]:
+        """The centres of this lidar's cells in the base frame, and how each is known."""
+        swept, config = self._memory.swept, self._config
+        ways = np.where(swept["frame"], Recall.SEEN, Recall.REMEMBERED)
+        keys = np.sort((swept["cell"] * 2 + ways)[swept["camera"] == self._number])
+        keys = keys[np.diff(keys >> 1, prepend=-1) > 0]
+        places_m = out_of(pose, centres_of(keys >> 1, config.resolution_m))
+        near = _nearer(places_m, max(config.max_range_m + 1, _LEAST_REACH_M))
+        return places_m.compress(near, 0), keys[near] & 1
+
+    def _within_reach(self, marks: Marks, wanted: Flags, pose: Floats) -> tuple[Ints, NDArray[Any]]:
+        places_m = out_of(pose, np.ascontiguousarray(marks["place_m"]))
+        chosen = np.flatnonzero(wanted & _nearer(places_m, self._config.max_range_m + 2))
+        asked = np.empty(len(chosen), ASKED)
+        asked["x_m"], asked["y_m"] = places_m.take(chosen, 0).T
+        for name in ("low_m", "high_m", "solid"):
+            asked[name] = marks[name][chosen]
+        return chosen, asked
+
+    def _clear_cameras(self, answers: NDArray[Any]) -> None:
+        """Only slice by slice, since a camera does not say where its mark has gaps."""
+        if not len(seen := np.flatnonzero((answers["passed"] != 0) & ~answers["stopped"])):
+            return
+        marks, asked = self._memory.marks, self._of_cameras[seen]
+        marks["solid"][asked] = solid = self._cameras_solid[seen] & ~answers["passed"][seen]
+        self._memory.marks = np.delete(marks, asked[solid == 0])
+
+
+def _nearer(places_m: Floats, range_m: float) -> Flags:
+    x, y = places_m.T
+    return np.asarray(x * x + y * y < range_m**2)

@@ -1,0 +1,257 @@
+// A cloud's bytes to its filtered points, its marks, and what its beams say of older marks.
+// `filter.py`, `ground.py` and `beams.py` are the reference, and say why each step is there. The
+// structs and upper-case constants are `kernels.py`'s. The kernels run in the order in which they
+// stand.
+
+typedef unsigned long long Bits;
+struct alignas(16) Row { float x, y, z, height_m; };
+
+#define KERNEL(name)                                                                       \
+  extern "C" __global__ void name(const Given* __restrict__ g, Grids* __restrict__ s,      \
+                                  const unsigned char* __restrict__ bytes, Spot* spots,    \
+                                  Voxel* voxels, Cell* cells, Row* rows, Exchange* exchange)
+#define INDEX ((int)(blockIdx.x * blockDim.x + threadIdx.x))
+#define EACH(i, count) for (int i = INDEX; i < (count); i += gridDim.x * blockDim.x)
+
+const int PATCHES = STEPS * SECTORS, ROWS = 0, MARKS = 1, NOTHING = 0x7f800000;
+const int WORD = 32, GROUP = 32;  // Points in a word of flags, and words in a group.
+const float PI = 3.14159265f;
+const double FINE = 4294967296.0;  // Places are summed as integers, so that order does not matter.
+
+__device__ float clip(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
+__device__ float reach(float x, float y) { return sqrtf(x * x + y * y); }
+
+// Floats as ints in the same order, for atomics. It is its own inverse.
+__device__ int ordered(int bits) { return bits < 0 ? bits ^ 0x7fffffff : bits; }
+__device__ float lowest(const Grids* s, int patch) { return __int_as_float(ordered(s->lowest[patch])); }
+
+__device__ int bearing_bin(float x, float y, int count) {
+  return (int)((atan2f(y, x) + PI) * (float)(count / 2 / 3.141592653589793)) % count;
+}
+
+__device__ int patch_of(float x, float y) {
+  const int step = fminf(sqrtf(reach(x, y)) * STEPS_PER_ROOT_M, STEPS - 1.f);
+  return step * SECTORS + bearing_bin(x, y, SECTORS);
+}
+
+__device__ int sine_of(float up_m, float reach_m) {
+  return clip((up_m / fmaxf(reach(up_m, reach_m), 1e-6f) + 1) * 32768, 0, 65535);
+}
+
+__device__ Bits slice_of(float height_m) {
+  return 1ull << (int)clip(fminf(height_m / SLICE_M, height_m / UPPER_SLICE_M + UPPER_FROM), 0, 63);
+}
+
+// A field of any type and byte order, at any address.
+__device__ double field(const Given* g, const unsigned char* point, int which) {
+  const int size = g->sizes[which], spare = 64 - 8 * size;
+  Bits bits = 0;
+  for (int n = 0; n < size; ++n)
+    bits = bits << 8 | point[g->offsets[which] + (g->big_endian[which] ? n : size - 1 - n)];
+  if (g->kinds[which] == 'u') return bits;
+  if (g->kinds[which] == 'i') return (long long)(bits << spare) >> spare;
+  return size == 4 ? __int_as_float((int)bits) : __longlong_as_double(bits);
+}
+
+__device__ void move(const float* pose, const float* from, float* to) {
+  for (int n = 0; n < 3; ++n, pose += 4)
+    to[n] = pose[0] * from[0] + pose[1] * from[1] + pose[2] * from[2] + pose[3];
+}
+
+// The key's place in a hash table that is at most half full. No key is 0.
+template <class Entry>
+__device__ int insert(Entry* table, int places, Bits key) {
+  for (int place = (key * 0x9e3779b97f4a7c15ull >> 32) % places;; place = (place + 1) % places) {
+    const Bits there = atomicCAS(&table[place].key, 0ull, key);
+    if (!there || there == key) return place;
+  }
+}
+
+KERNEL(reset) {
+  EACH(i, 2 * g->count) voxels[i] = {0, NOTHING};
+  EACH(i, g->cell_places) cells[i] = {0, 0, 0, 0, 0, NOTHING, -NOTHING};
+  EACH(i, BEARINGS * ELEVATIONS) s->beams[i] = NO_BEAM;
+  EACH(i, PATCHES) s->lowest[i] = NOTHING, s->upright[i] = false;
+  EACH(i, g->count / WORD + 1) s->elected[i] = 0;
+  EACH(i, g->count / WORD / GROUP + 1) s->groups[i] = 0;
+  EACH(i, 2) s->counts[i] = 0;
+}
+
+KERNEL(locate) {
+  const int i = INDEX;
+  if (i >= g->count) return;
+  spots[i].patch = -1;
+  const unsigned char* point = bytes + i / g->columns * g->row_step + i % g->columns * g->point_step;
+  float raw[3], p[3];
+  for (int n = 0; n < 3; ++n) raw[n] = field(g, point, n);
+  const float range_m = sqrtf(raw[0] * raw[0] + raw[1] * raw[1] + raw[2] * raw[2]);
+  if (!(range_m >= g->nearest_m && range_m < FARTHEST_M)) return;
+  move(g->mount, raw, p);
+  const float row = p[0] * g->body_per_m + BODY_SIDE / 2, column = p[1] * g->body_per_m + BODY_SIDE / 2;
+  if (fminf(row, column) >= 0 && fmaxf(row, column) < BODY_SIDE &&
+      g->body[(int)row * BODY_SIDE + (int)column])
+    return;
+  if (g->deskews) {
+    const double knot = fmin(fmax((field(g, point, 3) - g->clock[0]) * g->clock[1], -1.), 1. * KNOTS);
+    const int before = min(max((int)knot, 0), KNOTS - 2);
+    float one[3], other[3];
+    move(g->motion + 12 * before, p, one), move(g->motion + 12 * before + 12, p, other);
+    for (int n = 0; n < 3; ++n) p[n] = one[n] + (other[n] - one[n]) * (float)(knot - before);
+  }
+  const float x = p[0] - g->origin_m[0], y = p[1] - g->origin_m[1];
+  const int sine = sine_of(p[2] - g->origin_m[2], reach(x, y));
+  atomicMin(s->beams + bearing_bin(x, y, BEARINGS) * ELEVATIONS + (sine >> 8),
+            (int)fminf(reach(x, y) * 100, 32000.f) << 16 | sine);
+  if (range_m > g->farthest_m) return;
+  spots[i] = {p[0], p[1], p[2], 0, patch_of(x, y), 0};
+  atomicMin(s->lowest + spots[i].patch, ordered(__float_as_int(p[2] - g->floor_z_m)));
+}
+
+KERNEL(find_faces) {
+  const int i = INDEX;
+  if (i >= g->count || spots[i].patch < 0) return;
+  const float above_m = spots[i].z - g->floor_z_m - lowest(s, spots[i].patch);
+  if (above_m > UPRIGHT_M && above_m < OVERHEAD_M) atomicMax(s->upright + spots[i].patch, 1);
+}
+
+KERNEL(find_witnesses) {
+  const int patch = INDEX, step = patch / SECTORS, sector = patch % SECTORS;
+  if (patch >= PATCHES) return;
+  int witness = min(step + WITNESS_STEPS, STEPS - 1);
+  while (witness < STEPS - 1 && s->lowest[witness * SECTORS + sector] == NOTHING) ++witness;
+  const float onward_m = lowest(s, witness * SECTORS + sector) - lowest(s, patch);
+  const float way_m = g->ranges_m[witness] - g->ranges_m[step];
+  float behind_m = __int_as_float(NOTHING);
+  for (int n = 1; n <= BEHIND_STEPS; ++n)
+    behind_m = fminf(behind_m, lowest(s, min(step + n, STEPS - 1) * SECTORS + sector));
+  s->onward_m[patch] = onward_m, s->onward_way_m[patch] = way_m, s->behind_m[patch] = behind_m;
+  s->witnessed[patch] = fabsf(onward_m) < UNEVEN_M + STEEPEST * way_m && !s->upright[patch] &&
+                        !s->upright[witness * SECTORS + sector];
+}
+
+// A thread walks one sector.
+KERNEL(follow) {
+  if (INDEX >= SECTORS) return;
+  float z_m = 0, reached_m = 0, slope = 0;
+  bool edge = false;
+  for (int step = 0, patch = INDEX; step < STEPS; ++step, patch += SECTORS) {
+    const float lowest_m = lowest(s, patch), onward_m = s->onward_m[patch];
+    const float onward_way_m = s->onward_way_m[patch], behind_m = s->behind_m[patch];
+    const bool upright = s->upright[patch], witnessed = s->witnessed[patch];
+    const float way_m = g->ranges_m[step] - reached_m, rise_m = lowest_m - z_m;
+    const float trend_m = slope * way_m, slack_m = UNEVEN_M + GENTLE * way_m;
+    const float expected_m = z_m + slope * fminf(way_m, TREND_M);
+    bool on = rise_m < fmaxf(trend_m, 0.f) + slack_m && rise_m > fminf(trend_m, 0.f) - slack_m;
+    const float least_m = edge || rise_m < 0 ? -UNEVEN_M : rise_m / way_m * onward_way_m / 3;
+    on |= witnessed && (rise_m < 0 ? -onward_m : onward_m) > least_m &&
+          fabsf(rise_m) < UNEVEN_M + STEEPEST * way_m;
+    on &= (rise_m < UNEVEN_M || behind_m > z_m + rise_m / 2) && (!upright || lowest_m < expected_m);
+    s->ground_m[patch] = (on ? lowest_m : expected_m) + g->allowances_m[step];
+    if (on) {
+      const float bent = slope + (rise_m - trend_m) / fmaxf(way_m, TREND_M);
+      slope = edge ? 0 : clip(bent, -STEEPEST, STEEPEST);
+      z_m = lowest_m, reached_m = g->ranges_m[step];
+    }
+    const bool raised = !isinf(lowest_m) && lowest_m - expected_m >= g->least_height_m;
+    edge = !on && (edge || raised || upright);
+  }
+}
+
+KERNEL(classify) {
+  const int i = INDEX;
+  if (i >= g->count || spots[i].patch < 0) return;
+  const Spot spot = spots[i];
+  const float height_m = spots[i].height_m = spot.z - g->floor_z_m - s->ground_m[spot.patch];
+  const bool raised = height_m >= g->least_height_m;
+  const float axes[] = {spot.x, spot.y, spot.z};
+  Bits key = 1;
+  for (const float axis : axes)
+    key = key << VOXEL_BITS | ((long long)floorf(axis / g->voxel_m) & ((1 << VOXEL_BITS) - 1));
+  const int voxel = spots[i].voxel = insert(voxels, 2 * g->count, key << 1 | raised);
+  atomicMin(&voxels[voxel].first, i);
+
+  const float range_m = reach(spot.x - g->origin_m[0], spot.y - g->origin_m[1]);
+  if (!(g->cell_places && raised && height_m < g->max_height_m && range_m < g->max_range_m)) return;
+  const double* pose = g->pose;
+  const double x = (spot.x * pose[0] + spot.y * pose[1] + pose[2]) / g->resolution_m;
+  const double y = (spot.x * pose[3] + spot.y * pose[4] + pose[5]) / g->resolution_m;
+  key = ((long long)floor(x) + HALF) << BITS | ((long long)floor(y) + HALF);
+  Cell* cell = cells + insert(cells, g->cell_places, key | 1ull << 63);
+  atomicAdd(&cell->points, 1);
+  atomicAdd(&cell->sum_x, (Bits)((x - floor(x)) * FINE));
+  atomicAdd(&cell->sum_y, (Bits)((y - floor(y)) * FINE));
+  atomicOr(&cell->solid, slice_of(height_m));
+  atomicMin(&cell->low, __float_as_int(height_m));  // It is above 0.
+  atomicMax(&cell->high, __float_as_int(height_m));
+}
+
+// This and the next two write each voxel's first point, in the order in which the points came.
+KERNEL(elect) {
+  const int i = INDEX;
+  if (i >= g->count || spots[i].patch < 0 || voxels[spots[i].voxel].first != i) return;
+  atomicOr(s->elected + i / WORD, (int)(1u << i % WORD));
+  atomicAdd(s->groups + i / WORD / GROUP, 1);
+}
+
+KERNEL(number) {
+  const int word = INDEX;
+  if (word > g->count / WORD) return;
+  int before = 0;
+  for (int group = 0; group < word / GROUP; ++group) before += s->groups[group];
+  for (int n = word / GROUP * GROUP; n < word; ++n) before += __popc(s->elected[n]);
+  s->before[word] = before;
+  if (word == g->count / WORD) s->counts[ROWS] = before + __popc(s->elected[word]);
+}
+
+KERNEL(finish) {
+  EACH(i, g->count) {
+    const unsigned elected = s->elected[i / WORD], own = 1u << i % WORD;
+    if (!(elected & own)) continue;
+    const Spot spot = spots[i];
+    rows[s->before[i / WORD] + __popc(elected & (own - 1))] = {spot.x, spot.y, spot.z, spot.height_m};
+  }
+  Mark* marks = (Mark*)(exchange + 1);  // In no order.
+  EACH(i, g->cell_places) {
+    const Cell cell = cells[i];
+    if (!cell.key) continue;
+    Mark mark = {};
+    const double scale = FINE * cell.points;
+    mark.cell = cell.key << 1 >> 1, mark.owner = NOBODY, mark.solid = cell.solid;
+    mark.place_m[0] = ((mark.cell >> BITS) - HALF + cell.sum_x / scale) * g->resolution_m;
+    mark.place_m[1] = (mark.cell % (1 << BITS) - HALF + cell.sum_y / scale) * g->resolution_m;
+    mark.low_m = __int_as_float(cell.low), mark.high_m = __int_as_float(cell.high);
+    marks[atomicAdd(s->counts + MARKS, 1)] = mark;
+  }
+}
+
+// A thread for each older mark.
+KERNEL(answer) {
+  if (INDEX >= g->asked) return;
+  const Asked mark = ((const Asked*)exchange->asked)[INDEX];
+  const float x = mark.x_m - g->origin_m[0], y = mark.y_m - g->origin_m[1], range_m = reach(x, y);
+  const float lidar_m = g->origin_m[2] - g->floor_z_m - s->ground_m[patch_of(x, y)];
+  const int bearing = bearing_bin(x, y, BEARINGS) + BEARINGS;
+  const int last = sine_of(mark.high_m + GRAZE_M - lidar_m, range_m) >> 8;
+  Answer found = {};
+  float lowest_m = 1e6f, highest_m = -1e6f;
+  int passes = 0;
+  for (int row = sine_of(mark.low_m - GRAZE_M - lidar_m, range_m) >> 8; row <= last; ++row) {
+    int beam = NO_BEAM;
+    for (int n = -1; n <= 1; ++n)
+      beam = min(beam, s->beams[(bearing + n) % BEARINGS * ELEVATIONS + row]);
+    if (beam == NO_BEAM) continue;
+    const float sine = ((beam & 0xffff) + 0.5f) / 32768 - 1;
+    const float height_m = lidar_m + range_m * sine / sqrtf(1 - sine * sine);
+    const float within_m = clip(height_m, mark.low_m, mark.high_m);
+    const Bits slice = slice_of(within_m) & mark.solid;
+    if (!(fabsf(height_m - within_m) <= GRAZE_M && slice)) continue;
+    if ((beam >> 16) > 100 * (BEYOND * range_m + BEYOND_M)) {
+      found.passed |= slice, ++passes;
+      lowest_m = fminf(lowest_m, within_m), highest_m = fmaxf(highest_m, within_m);
+    } else {
+      found.stopped = true;
+    }
+  }
+  found.left = highest_m - lowest_m >= LEFT_M && passes >= LEFT_BEAMS;
+  ((Answer*)exchange->answers)[INDEX] = found;
+}
