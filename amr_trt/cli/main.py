@@ -34,6 +34,7 @@ _GROUPS = {
     },
     "Models and engines": {
         "build": "Build a model's TensorRT engine ahead of time.",
+        "teach-floor": "Fit the indoor floor model to your own site.",
         "sign": "Sign a model's manifest, for robots that trust only signed ones.",
         "quantize": "Make an INT8 model that stays accurate on your pictures.",
         "compare": "Show where two models, precisions or back ends differ.",

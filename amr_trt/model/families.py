@@ -18,6 +18,7 @@ _STRIDES = (8, 16, 32)
 _PYRAMIDS = (_STRIDES, (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))  # Plain, P6, P2 and tiny.
 _ULTRALYTICS = Preprocess("letterbox_center", "rgb", 1 / 255)
 _RTDETR = Preprocess("stretch", "rgb", 1 / 255)
+IMAGENET = Preprocess("stretch", "rgb", 1 / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
 class Shipped(Family):
@@ -103,7 +104,7 @@ class YoloEndToEnd(Shipped):
         return Head(rows, classes, boxes, scores, class_ids=ids, corners=True, nms=False)
 
     def verdict(self, head: Head, input_size: Size, clues: Clues) -> bool | None:
-        return None if clues.is_rtdetr is None else not clues.is_rtdetr
+        return _may_select(clues) if clues.is_rtdetr is None else not clues.is_rtdetr
 
 
 class Rtdetr(Shipped):
@@ -125,8 +126,13 @@ class Rtdetr(Shipped):
         return Head(rows, columns - 4, boxes, scores, box_scale=input_size, nms=False)
 
     def verdict(self, head: Head, input_size: Size, clues: Clues) -> bool | None:
-        if head.sigmoid:
-            return None
+        samples = "GridSample" in clues.operators
+        if head.sigmoid:  # Deformable DETR samples too, but starts with a kernel of 7.
+            return True if samples and clues.stem_px == 3 else None
+        # Any table has this shape, a depth map too, and would be read as boxes that score nothing.
+        mapped = is_map((1, head.rows, head.classes + 4), input_size)
+        if not (samples or clues.is_rtdetr) and ("Conv" in clues.operators or mapped):
+            return False
         if "TopK" in clues.last or clues.is_rtdetr is False:
             return False
         # Two scores look like a score and a class, unless the graph shows that nothing selects.
@@ -142,13 +148,8 @@ class RtdetrEndToEnd(Shipped):
     preprocess = _RTDETR
 
     def head(self, outputs: Shapes, input_size: Size, classes: int) -> Head | None:
-        shape = outputs.get("scores", ())
-        if len(shape) == 2 and (outputs.get("labels"), outputs.get("boxes")) == (
-            shape,
-            (*shape, 4),
-        ):
-            boxes, scores, ids = Columns("boxes"), Columns("scores"), Columns("labels")
-            return Head(shape[1], classes, boxes, scores, class_ids=ids, corners=True, nms=False)
+        if head := _ranked(outputs, classes):
+            return head
         name, rows, columns = _selected(outputs, input_size)
         if columns != 6:
             return None
@@ -157,15 +158,49 @@ class RtdetrEndToEnd(Shipped):
 
     def verdict(self, head: Head, input_size: Size, clues: Clues) -> bool | None:
         if head.corners:
-            return None
+            return True if clues.ranked_classes and clues.is_vit is False else None
+        if clues.is_rtdetr is None:
+            return _may_select(clues)
         if not clues.is_rtdetr or "TopK" in clues.last or head.classes != 2:
             return clues.is_rtdetr
         return False if clues.operators else None
 
 
+class DeimVit(Shipped):
+    """DEIMv2's larger sizes. The others, DEIM and D-FINE are read as RT-DETR's own export is."""
+
+    expects = "`labels`, `boxes` and `scores`, from a vision transformer"
+    preprocess = IMAGENET
+
+    def head(self, outputs: Shapes, input_size: Size, classes: int) -> Head | None:
+        return _ranked(outputs, classes)
+
+    def verdict(self, head: Head, input_size: Size, clues: Clues) -> bool | None:
+        return None if clues.is_vit and not clues.ranked_classes else clues.is_vit
+
+
+class Rfdetr(Shipped):
+    expects = "`labels`, 1 x queries x classes, and `dets`, or `logits` and `pred_boxes` from a ViT"
+    preprocess = IMAGENET
+
+    def head(self, outputs: Shapes, input_size: Size, classes: int) -> Head | None:
+        boxes = "dets" if "dets" in outputs else "pred_boxes"
+        name, rows, columns = _logits(outputs, boxes)
+        if not columns:
+            return None
+        parts = Columns(boxes), Columns(name)
+        return Head(rows, columns, *parts, box_scale=input_size, sigmoid=True, nms=False)
+
+    def verdict(self, head: Head, input_size: Size, clues: Clues) -> bool | None:
+        if head.boxes.tensor == "dets":
+            return True
+        # YOLOS is a vision transformer too, but has DETR's softmax, and samples nothing.
+        return bool(clues.is_vit and "GridSample" in clues.operators) if clues.operators else None
+
+
 class Detr(Shipped):
     expects = "`logits`, 1 x queries x (classes + 1), and `pred_boxes`, 1 x queries x 4"
-    preprocess = Preprocess("stretch", "rgb", 1 / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    preprocess = IMAGENET
 
     def head(self, outputs: Shapes, input_size: Size, classes: int) -> Head | None:
         name, rows, columns = _logits(outputs)
@@ -187,10 +222,33 @@ FAMILIES: dict[str, Shipped] = {
     "yolo_end_to_end": YoloEndToEnd(),
     "rtdetr": Rtdetr(),
     "rtdetr_end_to_end": RtdetrEndToEnd(),
+    "deim_vit": DeimVit(),
+    "rfdetr": Rfdetr(),
     "detr": Detr(),
 }
 # The same network, exported another way: a manifest may name the first for the second.
 VARIANTS = {"yolox": "yolox_decoded", "yolov8": "yolo_end_to_end", "rtdetr": "rtdetr_end_to_end"}
+
+
+def is_map(shape: tuple[int, ...], input_size: Size) -> bool:
+    """Whether an output seems to have a value for each place in the picture."""
+    return len(shape) == 4 or (
+        len(shape) == 3 and shape[1] * input_size[0] == shape[2] * input_size[1]
+    )
+
+
+def _may_select(clues: Clues) -> bool | None:
+    """Six columns are corners, a score and a class only if something has chosen that class."""
+    selects = clues.operators & {"TopK", "NonMaxSuppression", "ArgMax"}
+    return None if selects or "Conv" not in clues.operators else False
+
+
+def _ranked(outputs: Shapes, classes: int) -> Head | None:
+    shape = outputs.get("scores", ())
+    if len(shape) != 2 or (outputs.get("labels"), outputs.get("boxes")) != (shape, (*shape, 4)):
+        return None
+    boxes, scores, ids = Columns("boxes"), Columns("scores"), Columns("labels")
+    return Head(shape[1], classes, boxes, scores, class_ids=ids, corners=True, nms=False)
 
 
 def _only(outputs: Shapes) -> tuple[str, int, int]:
@@ -210,10 +268,10 @@ def _selected(outputs: Shapes, input_size: Size) -> tuple[str, int, int]:
     return ("", 0, 0) if dense else (name, rows, columns)
 
 
-def _logits(outputs: Shapes) -> tuple[str, int, int]:
-    for name in ("logits", "pred_logits"):
+def _logits(outputs: Shapes, boxes: str = "pred_boxes") -> tuple[str, int, int]:
+    for name in ("labels",) if boxes == "dets" else ("logits", "pred_logits"):
         shape = outputs.get(name, ())
-        if len(shape) == 3 and outputs.get("pred_boxes") == (1, shape[1], 4):
+        if len(shape) == 3 and outputs.get(boxes) == (1, shape[1], 4):
             return name, shape[1], shape[2]
     return "", 0, 0
 

@@ -23,7 +23,7 @@ from amr_trt.tasks.boxes.task import Boxes
 from amr_trt.tasks.segmentation.heads import HeadLabels, mask_heads
 from amr_trt.tasks.segmentation.task import Segmentation
 
-SEGMENTATION, OWLVIT = "segmentation", "owlvit"
+SEGMENTATION, OWLVIT, FLOOR_FAMILY = "segmentation", "owlvit", "floor"
 
 
 class Family(ABC):

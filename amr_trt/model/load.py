@@ -15,11 +15,11 @@ from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.files import shipped_folder
 from amr_trt.core.options import read_yaml
 from amr_trt.core.sensor import Sensor
-from amr_trt.model import owlvit
+from amr_trt.model import floor, owlvit
 from amr_trt.model.clues import Clues
 from amr_trt.model.description import EngineFacts, Model
 from amr_trt.model.families import FAMILIES
-from amr_trt.model.family import OWLVIT, OwlVitFamily
+from amr_trt.model.family import FLOOR_FAMILY, OWLVIT, OwlVitFamily
 from amr_trt.model.fetch import checked_sha256, downloads, fetch
 from amr_trt.model.labels import check_order
 from amr_trt.model.manifest import Manifest, is_manifest, manifest_beside, read_manifest
@@ -178,9 +178,8 @@ def _whole_sha256(sha256: str, weights: Mapping[str, str], manifest: Manifest | 
             f"{manifest.path}: `weights_sha256` does not fit the files that hold the model's "
             f"weights, which are {json.dumps(weights)}. Restore them, or correct it."
         )
-    if not weights:
-        return sha256
-    return hashlib.sha256(" ".join([sha256, *weights.values()]).encode()).hexdigest()
+    others = [*weights.values(), *map(str, manifest.floor_head if manifest else ())]
+    return hashlib.sha256(" ".join([sha256, *others]).encode()).hexdigest() if others else sha256
 
 
 def _shipped() -> dict[str, Path]:
@@ -222,8 +221,8 @@ def _graph_file(source: Path, manifest: Manifest | None, sha256: str) -> GraphFi
         return GraphFile(source, size, None, sha256, takes_picture)
     if size is None or not (build := _builder(manifest, source)):
         raise UserError(
-            f"{manifest.path}: a safetensors `source` needs an `input_size`, and `family: detr` or "
-            "`owlvit`. Export any other family to ONNX."
+            f"{manifest.path}: a safetensors `source` needs an `input_size`, and `family: detr`, "
+            "`owlvit` or `floor`. Export any other family to ONNX."
         )
     return GraphFile(source, size, build, sha256)
 
@@ -232,6 +231,8 @@ def _builder(manifest: Manifest, source: Path) -> BuildGraph | None:
     """Of the families whose graph we make from a checkpoint."""
     if manifest.family == OWLVIT:
         return owlvit.build_graph
+    if manifest.family == FLOOR_FAMILY:
+        return partial(floor.build_graph, manifest.floor_head)
     if manifest.family != "detr":
         return None
     from amr_trt.model.detr.graph import build_graph

@@ -15,8 +15,9 @@ from amr_trt.core.errors import UserError
 from amr_trt.core.geometry import RESIZE_MODES
 from amr_trt.core.options import Option, check_section, read_small, read_yaml
 from amr_trt.core.sensor import Sensor
-from amr_trt.model.families import FAMILIES
+from amr_trt.model.families import FAMILIES, IMAGENET
 from amr_trt.model.family import (
+    FLOOR_FAMILY,
     OWLVIT,
     SEGMENTATION,
     Family,
@@ -36,7 +37,7 @@ from amr_trt.tasks.segmentation.heads import HeadLabels, checked_heads
 VERSION = 1
 MAX_INPUT_SIDE = 8192
 
-_FAMILY_NAMES = (*FAMILIES, *TASK_FAMILIES, OWLVIT, SEGMENTATION)
+_FAMILY_NAMES = (*FAMILIES, *TASK_FAMILIES, OWLVIT, SEGMENTATION, FLOOR_FAMILY)
 _SIDE = Option(int, None, "in pixels.", between=(1, MAX_INPUT_SIDE))
 _KEYS = {
     "version": Option(int, None, f"`version: {VERSION}`.", choices=(VERSION,)),
@@ -49,6 +50,7 @@ _KEYS = {
     "accuracy": Option(dict, {}),
     "heads": Option(dict, {}),
     "metric": Option(bool, False),
+    "floor_head": Option(float, (), between=(-100, 100), many=True),
     "prompts": Option(str, (), many=True),
     "tokenizer_sha256": Option(dict, {}),
 }
@@ -80,6 +82,7 @@ class Manifest:
     prompts: tuple[str, ...]
     tokenizer_sha256: dict[str, str]
     metric: bool
+    floor_head: tuple[float, ...]
 
     @property
     def sensor(self) -> type[Sensor]:
@@ -132,7 +135,9 @@ def read_manifest(path: Path, trust: Trust = ANYTHING, named: bool = True) -> Ma
     else:
         Option(str, None, choices=_FAMILY_NAMES).check(family, f"{file}: `family`")
     segments = family == SEGMENTATION
-    read = {SEGMENTATION: "heads", OWLVIT: "prompts", DEPTH: ""}.get(family, "labels")
+    read = {SEGMENTATION: "heads", OWLVIT: "prompts", DEPTH: "", FLOOR_FAMILY: ""}.get(
+        family, "labels"
+    )
     if values["metric"] and family != DEPTH:
         raise UserError(f"{file}: `metric` is only for `family: {DEPTH}`. Remove it.")
     for unread in (key for key in ("labels", "heads", "prompts") if key != read and values[key]):
@@ -141,6 +146,16 @@ def read_manifest(path: Path, trust: Trust = ANYTHING, named: bool = True) -> Ma
     heads = checked_heads(values["heads"], file) if segments else {}
     if segments:
         reader = SegmentationFamily(heads, path)
+    floor = family == FLOOR_FAMILY
+    if floor != bool(values["floor_head"]) or (
+        floor and not values["source"].endswith(".safetensors")
+    ):
+        raise UserError(
+            f"{file}: `family: floor`, `floor_head` and a safetensors `source` go together. "
+            "`amr-trt teach-floor` writes them. For any other model, use `family: segmentation`."
+        )
+    if floor:
+        reader = SegmentationFamily({"floor": ("other", "floor")}, path)
     if family in TASK_FAMILIES:
         reader = TASK_FAMILIES[family](path, values["metric"])
     if family == OWLVIT:
@@ -149,7 +164,7 @@ def read_manifest(path: Path, trust: Trust = ANYTHING, named: bool = True) -> Ma
             parse_prompts(values["prompts"])
         except UserError as error:
             raise UserError(f"{file}: {error}") from None
-    usual = (reader or FAMILIES[family]).preprocess
+    usual = IMAGENET if floor else (reader or FAMILIES[family]).preprocess
     return Manifest(
         path,
         values["source"],
@@ -166,6 +181,7 @@ def read_manifest(path: Path, trust: Trust = ANYTHING, named: bool = True) -> Ma
         values["prompts"],
         {str(name): str(value).lower() for name, value in values["tokenizer_sha256"].items()},
         values["metric"],
+        values["floor_head"],
     )
 
 

@@ -46,7 +46,13 @@ class GraphFile:
         metadata = graph.metadata(proto)
         return GraphSummary(
             EngineFacts(*graph.input_of(proto), graph.output_shapes(proto), metadata),
-            Clues(metadata, graph.operators(proto), graph.last_operators(proto)),
+            Clues(
+                metadata,
+                graph.operators(proto),
+                graph.last_operators(proto),
+                graph.stem_px(proto),
+                graph.ranked_classes(proto),
+            ),
             hashlib.sha256(proto.SerializeToString()).hexdigest(),
             graph.is_quantized(proto),
             graph.takes_grey(proto),

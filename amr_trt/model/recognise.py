@@ -1,6 +1,7 @@
 """Which family a model is. A wrong guess would give plausible boxes, so doubt is an error."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from amr_trt.core.sensor import ModelInput
 from amr_trt.core.task import Task
 from amr_trt.model.clues import Clues
 from amr_trt.model.description import EngineFacts
-from amr_trt.model.families import FAMILIES, VARIANTS
+from amr_trt.model.families import FAMILIES, VARIANTS, is_map
 from amr_trt.model.family import DetectorFamily, Family, SegmentationFamily, TaskFamily
 from amr_trt.model.graph import listed
 from amr_trt.model.manifest import Manifest
@@ -53,7 +54,9 @@ def _shipped_head(
             f"{path} is a model for the task `{task}`, whose outputs would be misread as boxes. "
             "Export one for `detect`, `segment`, `pose` or `depth`, or add a family of your own."
         )
-    possible, certain = _candidates(facts, clues, len(clues.names or labels))
+    possible, certain = _candidates(
+        facts, clues, len(clues.names or labels) or clues.ranked_classes
+    )
     found = listed(facts.outputs) + (f", for {len(clues.names)} named classes" * bool(clues.names))
     if manifest:
         named = [n for n in (manifest.family, VARIANTS.get(manifest.family)) if n in possible]
@@ -62,9 +65,19 @@ def _shipped_head(
                 "%s could be %s or %s, and is read as the first. The second has %s.",
                 *(path, *named, FAMILIES[named[1]].expects),
             )
+        usual = manifest.preprocess == FAMILIES[manifest.family].preprocess
+        if named and usual and len(certain) == 1 and certain[0] not in named:
+            raise UserError(
+                f"{path}: `family` is {manifest.family}, but the graph is one of {certain[0]}, "
+                f"which is fed or read differently. Write `family: {certain[0]}`."
+            )
         if named:
             return named[0], possible[named[0]]
-        fix = f"It could be {' or '.join(possible)}." if possible else "Export it again."
+        fix = (
+            f"It could be {' or '.join(possible)}."
+            if possible
+            else _other_task(facts) or "Export it again."
+        )
         raise UserError(
             f"{path}: `family` does not fit the model, whose outputs are {found}. "
             f"Expected: {_expected([manifest.family])}. {fix}"
@@ -76,15 +89,25 @@ def _shipped_head(
             f"{path} has outputs that other families share: {found}. Say which it is with "
             f"`family` in a manifest: {_expected(possible)}."
         )
-    if facts.outputs and all(len(shape) == 4 for shape in facts.outputs.values()):
-        raise UserError(
-            f"No family fits {path}'s outputs as boxes: {found}. If they are masks, write a "
-            "manifest with `family: segmentation`. If not, export it with its decoding, or add a "
-            "family of your own."
-        )
+    if hint := _other_task(facts):
+        raise UserError(f"No family fits {path}'s outputs as boxes: {found}. {hint}")
     raise UserError(
         f"No family fits {path}'s outputs: {found}. Expected: {_expected(FAMILIES)}. "
         "Export it as one of those, or add a family of your own."
+    )
+
+
+def _other_task(facts: EngineFacts) -> str:
+    """What outputs that are no detector's look like, if anything."""
+    shapes, own = facts.outputs.values(), "add a family of your own."
+    if shapes and all(len(shape) == 2 or shape[2:] == (1, 1) for shape in shapes):
+        return f"They look like a classifier's or an embedding, for which we have no task: {own}"
+    if not shapes or not all(is_map(shape, facts.input_size) for shape in shapes):
+        return ""
+    depth = "`family: depth` if they are depth, or " * any(math.prod(s[:-2]) == 1 for s in shapes)
+    return (
+        f"They are maps of the picture. Write a manifest with {depth}`family: segmentation` if "
+        f"they are masks. Otherwise, export the model with its decoding, or {own}"
     )
 
 

@@ -1,5 +1,6 @@
 """Each exporter's way of writing one scene, stated without our `Head`."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -126,12 +127,23 @@ def _rtdetr_named(boxes, scores, classes):
     return {"labels": classes, "boxes": _corners(boxes), "scores": scores}
 
 
+def _rfdetr(boxes, scores, classes):
+    return dict(
+        zip(("labels", "dets"), _rtdetr_logits(boxes, scores, classes).values(), strict=True)
+    )
+
+
 def _detr(boxes, scores, classes):
     table = np.c_[_spread(scores, classes, 1e-12), 1 - scores]
     return {"logits": np.log(table) + 3, "pred_boxes": boxes / SIZE}
 
 
 _RTDETR = ultralytics("RTDETRDecoder")
+_RFDETR = {
+    "rfdetr_inference": json.dumps(
+        {"num_classes": CLASSES - 1, "class_id_to_name": dict(enumerate(NAMES))}
+    )
+}
 LAYOUTS = [
     Layout("yolox", "yolox", len(GRID), _yolox),
     Layout("yolox_decoded", "yolox_decoded", len(GRID), _objectness, has_exp=True),
@@ -142,8 +154,12 @@ LAYOUTS = [
     Layout("rtdetr_rows", "rtdetr", 300, _rtdetr_rows, _RTDETR),
     Layout("rtdetr_selected", "rtdetr_end_to_end", 300, _rtdetr_selected, _RTDETR),
     Layout("rtdetr_named", "rtdetr_end_to_end", 300, _rtdetr_named, needs_manifest=True),
+    Layout("deim_vit", "deim_vit", 300, _rtdetr_named, needs_manifest=True),
+    Layout("rfdetr", "rfdetr", 300, _rfdetr, _RFDETR),
     Layout("detr", "detr", 100, _detr, needs_manifest=True),
 ]
 BY_NAME = {layout.name: layout for layout in LAYOUTS}
-IN_FRACTIONS = [BY_NAME[n] for n in ("rtdetr_logits", "rtdetr_rows", "rtdetr_selected", "detr")]
+IN_FRACTIONS = [
+    BY_NAME[n] for n in ("rtdetr_logits", "rtdetr_rows", "rtdetr_selected", "rfdetr", "detr")
+]
 IN_PIXELS = [layout for layout in LAYOUTS if layout not in (*IN_FRACTIONS, BY_NAME["yolox"])]
