@@ -80,7 +80,7 @@ def test_the_page_in_a_browser(robot, page, tmp_path):
     page.on("console", lambda message: errors.append(message.text))
     page.on("pageerror", lambda error: errors.append(error))
     page.goto(home := f"http://{HOME}:{port}/")
-    shows("body", "Seeing", "61 °C", "12 W", "A person is near", f"1 {MARKUP}", "Hz", "obstacle")
+    shows("body", "Seeing", "61\xa0°C", "12\xa0W", "A person is near", f"1 {MARKUP}", "Hz", "obstacle")
     assert page.locator("#tiles b").all_inner_texts() == ["front", "rear"]
     until(lambda: picture(0) != picture(1))
     assert page.locator("img").count() == 0 and page.title() == "Seeing – Live view"
