@@ -1,12 +1,13 @@
 """The things that a model has found, kept as upright cylinders while they are out of view."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
 
+from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.feet import wrapped
 from amr_trt.scene.odometer import into, out_of
 from amr_trt.scene.records import Floats
@@ -17,13 +18,13 @@ from amr_trt.scene.view import View
 MOST_BODIES = 256
 DOCK = ""  # The label of what an operator says is there.
 
-_BELIEVED = 0.9  # The sum of its scores, from which a body is remembered.
+BELIEVED = 0.9  # The sum of its scores, from which a body is remembered.
 _PERSON_RADIUS_M = 0.2
 _UNRANGED_M = 0.25  # Where a mover is put of which neither the foot nor the width has been seen.
-_ABSENT_S, _ABSENT_CUT_S = 1.0, 2.0  # Models miss a thing for a few frames, and part of one more.
+ABSENT_S, _ABSENT_CUT_S = 1.0, 2.0  # Models miss a thing for a few frames, and part of one more.
 TOO_CLOSE_M = 0.75  # Nearer than this, a model may not know a person at all.
 _SIDE_RAD = math.radians(8)
-_LEAVING_RAD = math.radians(15)  # From the side of the view, where a model may lose a person.
+LEAVING_RAD = math.radians(15)  # From the side of the view, where a model may lose a person.
 
 
 @dataclass(slots=True)
@@ -45,6 +46,7 @@ class Found:
     cut: bool
     clipped: bool
     marked: bool
+    slows: bool = False  # It moves, and sets the speed limit.
 
 
 @dataclass(slots=True, eq=False)
@@ -54,7 +56,7 @@ class Body:
     id: int
     label: str
     moves: bool
-    person: bool
+    slows: bool
     first_m: Floats
     place_m: Floats
     radius_m: float
@@ -75,11 +77,15 @@ class Body:
 
     @property
     def believed(self) -> bool:
-        return self.evidence >= _BELIEVED
+        return self.evidence >= BELIEVED
 
     @property
     def walked_m(self) -> float:
         return math.dist(self.place_m.tolist(), self.first_m.tolist())
+
+
+def near_m(config: SceneConfig, label: str) -> float:
+    return config.slowing.get(label, (config.people_near_m,))[0]
 
 
 def places_of(bodies: Sequence[Body]) -> Floats:
@@ -87,14 +93,18 @@ def places_of(bodies: Sequence[Body]) -> Floats:
 
 
 class Bodies:
-    """`pose` is always from the camera's level frame to the memory's."""
+    """`pose` is always from the camera's level frame to the memory's.
+
+    `known` has the labels that each camera can find. It does not miss what it could never see.
+    """
 
     def __init__(self) -> None:
         self.all: list[Body] = []
+        self.known: dict[int, Collection[str]] = {}
         self._ids = count()
 
     def add(self, found: Found, place_m: Floats, radius_m: float) -> Body:
-        kind = found.label, found.moves, found.person
+        kind = found.label, found.moves, found.slows
         body = Body(next(self._ids) % 2**31, *kind, place_m, place_m, radius_m, found.height_m)
         self.all = [*self.all[1 - MOST_BODIES :], body]
         return body
@@ -151,17 +161,18 @@ class Bodies:
                     and (found.label != body.label or found.cut)
                     for found in founds
                 )
-                patience_s = _ABSENT_S if range_m > nearest_m else math.inf
+                patience_s = ABSENT_S if range_m > nearest_m else math.inf
                 if body.moves and TOO_CLOSE_M < range_m <= nearest_m:
                     patience_s = _ABSENT_CUT_S
-                looked = range_m < farthest_m and not hidden
+                knows = body.camera == camera or body.label in self.known.get(camera, ())
+                looked = knows and range_m < farthest_m and not hidden
                 if looked or body.camera == camera:
                     body.absent_s = body.absent_s + step_s if looked else 0.0
                 left = looked and body.absent_s >= patience_s
             at_side = abs(bearing_rad) + math.atan2(body.radius_m, distance_m) > (
-                view.bearings_rad[-1] - _LEAVING_RAD
+                view.bearings_rad[-1] - LEAVING_RAD
             )
-            if left and body.person and (at_side or range_m < view.config.people_near_m):
+            if left and body.slows and (at_side or range_m < near_m(view.config, body.label)):
                 body.vacated = True
             elif left:
                 gone.add(body)
@@ -185,7 +196,7 @@ class Bodies:
             [(b.radius_m, b.moves, now_s - b.seen_s, b.farthest_m) for b in self.all]
         ).T
         reach_m = 0.3 + 2 * np.minimum(unseen_s, 0.3) * moves
-        farthest_m = np.maximum(farthest_m * moves * (unseen_s < _ABSENT_S), polar[:, 1])
+        farthest_m = np.maximum(farthest_m * moves * (unseen_s < ABSENT_S), polar[:, 1])
         aside_m = np.abs(wrapped(bearings - polar[:, 0])) * np.minimum(polar[:, 1], distances)
         along_m = np.maximum(polar[:, 1] - distances, (distances - farthest_m) * (1 - cut))
         along_m = np.maximum(along_m, 0)

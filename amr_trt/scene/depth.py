@@ -68,14 +68,19 @@ class DepthBuffer:
         near_ns = min(period_ns // 2, self._tolerance_ns)
         return near_ns < stamp_ns - stamps[-1] < max(_SILENT_NS, 1.5 * period_ns)
 
-    def match(self, frame: Frame) -> Depth:
+    def match(self, frame: Frame, model: str = "") -> Depth:
+        """`model` names the depth model that fills this buffer, if no topic does."""
         if not (recent := self._recent):
-            raise FrameError("No depth has come. Remap `depth` to it, or set `depth` to false.")
+            fix = "Remap `depth` to it, or set `depth` to false."
+            raise FrameError(f"No depth has come. {f'Check `{model}`.' if model else fix}")
         depth = min(recent, key=lambda depth: abs(depth.stamp_ns - frame.stamp_ns))
         if (off_ns := abs(depth.stamp_ns - frame.stamp_ns)) > self._tolerance_ns:
+            fix = "Check that it still comes, synchronised with the image."
+            if model:
+                fix = f"Lower the camera's rate until `{model}` and the detector take every frame."
             raise FrameError(
                 f"The nearest depth is {off_ns / 1e6:.0f} ms from the image's stamp, over "
-                "`depth_tolerance_ms`. Check that it still comes, synchronised with the image."
+                f"`depth_tolerance_ms`. {fix}"
             )
         (height, width), image = depth.values.shape, frame.image
         fix = "Use depth that is aligned to the colour image."

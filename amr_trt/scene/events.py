@@ -3,16 +3,19 @@
 import math
 from dataclasses import dataclass, field
 
+from amr_trt.core.frame import Frame
 from amr_trt.core.health import Problem
 from amr_trt.core.results import Result
 from amr_trt.scene.depth import Depth
 from amr_trt.scene.free_space import FloorSamples, FreeSpace
 from amr_trt.scene.lens import CameraInfo
 from amr_trt.scene.records import Grid, Ints, Objects, Obstacles, Scan, Transform
+from amr_trt.scene.sweeps.records import FilteredSweep
 from amr_trt.scene.view import View
 from amr_trt.sensors.camera.checks import Glance
 
 SampledFloor = tuple[FreeSpace, FloorSamples]
+GAP_S = 0.5  # Nav2 minds no shorter gap, as where depth comes at half the image's rate.
 
 
 @dataclass(slots=True)
@@ -39,6 +42,15 @@ class DepthImage:
 
     camera: str
     depth: Depth | str
+
+
+@dataclass(slots=True)
+class LidarReading:
+    """One sweep, in a `frame` whose payload lasts. `age_s` is as a sighting's."""
+
+    lidar: str
+    frame: Frame
+    age_s: float = 0.0
 
 
 @dataclass(slots=True)
@@ -76,8 +88,10 @@ class Outputs:
     view: View | None = None
     problems: list[Problem] = field(default_factory=list)
     blindness: Problem | None = None
-    person_m: float = math.inf  # The range of the nearest person in view,
-    unseen_person_m: float = math.inf  # and of the nearest who may still be beside the robot.
+    person_m: float = math.inf  # The range of the person in view who slows the robot most,
+    unseen_person_m: float = math.inf  # and of the one who may still be beside it.
+    person_label: str = ""  # With `class_ranges_m`, either may be something else than a person.
+    unseen_label: str = ""
 
     def note(self, problem: Problem, blind: bool = True) -> None:
         if blind:
@@ -86,5 +100,16 @@ class Outputs:
             self.problems.append(problem)
 
 
-Event = Sighting | DepthImage | Calibration
-Output = Tracked | Outputs
+@dataclass(slots=True)
+class LidarOutputs:
+    """Of one sweep. With a `blindness`, it has nothing else."""
+
+    stamp_ns: int
+    lidar: str
+    sweep: FilteredSweep | None = None
+    obstacles: Obstacles | None = None
+    blindness: Problem | None = None
+
+
+Event = Sighting | DepthImage | Calibration | LidarReading
+Output = Tracked | Outputs | LidarOutputs

@@ -40,7 +40,7 @@ class Evidence:
             return problem
         try:
             view = scene.view(frame)
-            if scene.config.depth and scene.places(model):
+            if scene.config.depth and scene.places(model) and model == scene.object_model:
                 with suppress(FrameError):
                     self._look(view, frame, glance)
             upright = scene.camera.was_upright(frame)

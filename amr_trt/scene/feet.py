@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from amr_trt.core.instances import InstanceMasks
 from amr_trt.scene.records import Flags, Floats, Ints
 from amr_trt.scene.view import View
 
@@ -13,6 +14,7 @@ _MIN_HALF_RAD = 0.002
 # Clockwise from the top left, as indices into x1, y1, x2, y2.
 _CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 _FOUR = np.arange(4)
+_OUTLINE_POINTS, _OUTLINE_STEPS = 24, 96
 
 
 @dataclass(slots=True)
@@ -21,6 +23,8 @@ class Feet:
 
     `cut` says that the foot is out of view, so that the object is nearer than these say.
     `clipped` says that a side is out of view, and `own` that the box is of the robot's body.
+    `rays` is N x 6 x 3, through the upright box's top left, top right, bottom right and bottom left
+    corners, and the middles of its top and its bottom.
     """
 
     bearings_rad: Floats
@@ -32,6 +36,7 @@ class Feet:
     cut: Flags
     clipped: Flags
     own: Flags
+    rays: Floats
 
     @property
     def ranges_m(self) -> Floats:
@@ -44,10 +49,9 @@ class Feet:
         return centres
 
 
-def find_feet(view: View, boxes: Floats) -> Feet:
+def find_feet(view: View, boxes: Floats, masks: InstanceMasks | None = None) -> Feet:
     size = np.array([view.lens.width, view.lens.height])
     corners = boxes[:, _CORNERS[turned := (_FOUR + view.down) % 4]]
-    # Upright: top left, top right, bottom right, bottom left, top middle, bottom middle.
     pixels = np.concatenate([corners, (corners[:, ::2] + corners[:, 1::2]) / 2], 1)
     rays = view.rays(pixels)
     with np.errstate(all="ignore"):
@@ -78,6 +82,12 @@ def find_feet(view: View, boxes: Floats) -> Feet:
         least_m = to_edge_m / np.cos(np.maximum(np.abs(wrapped(bearings - normal)) - halves, 0))
         corner_m = np.clip(distances_m - radii_m - least_m, 0, radii_m)
         radii_m += np.where(squat & fitted, corner_m / 2, 0)
+        if masks is not None:
+            contacts_m = [_contact_m(view, masks, row, box) for row, box in enumerate(boxes)]
+            shifts_m = np.nan_to_num(contacts_m - (distances_m - radii_m))
+            # The nearest side goes there, and the far side stays if that makes it larger.
+            radii_m -= np.minimum(shifts_m, 0) / 2
+            distances_m += np.maximum(shifts_m, shifts_m / 2)
 
     at_edge = at_edges(boxes, size)
     bottom, left_side, _, right_side = at_edge.T[turned - 1]
@@ -97,7 +107,25 @@ def find_feet(view: View, boxes: Floats) -> Feet:
         bottom,
         left_side | right_side,
         own,
+        rays,
     )
+
+
+def _contact_m(view: View, masks: InstanceMasks, row: int, box: Floats) -> float:
+    """The range at which a mask's lower outline comes nearest; NaN if it has lost the foot."""
+    along, backwards = 1 - view.down % 2, view.down in (1, 2)
+    edges = np.linspace(*box[along::2][:: -1 if backwards else 1], _OUTLINE_STEPS + 1)
+    across = np.linspace(*box[1 - along :: 2], 2 * _OUTLINE_POINTS + 1)[1::2]
+    middles = (edges[1:] + edges[:-1]) / 2
+    shown = masks.covers(row, across, middles) if along else masks.covers(row, middles, across).T
+    filled = shown.any(0)
+    gaps = shown[::-1].argmax(0)[filled]
+    if not len(gaps) or gaps.min() > _OUTLINE_STEPS / 10:
+        return np.nan
+    # A mask is coarser than its box, whose edge tells better where the lowest point is.
+    pixels = np.column_stack([across[filled], edges[-1 - gaps + gaps.min()]])
+    x, y, z = view.rays(pixels if along else pixels[:, ::-1]).T
+    return float(np.fmin.reduce(np.where(z < 0, np.hypot(x, y) * view.height_m / -z, np.nan)))
 
 
 def at_edges(boxes: Floats, size: Ints, share: float = _EDGE_SHARE) -> Flags:

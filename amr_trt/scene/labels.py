@@ -1,5 +1,6 @@
 """What a model's labels mean to a scene, and the settings with which it could not do its job."""
 
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -16,49 +17,91 @@ _USUAL_MOVERS = (
 )
 
 
-def among(result: Result, config: SceneConfig, key: str) -> Flags:
-    """Which detections have one of the labels of that setting."""
-    return _wanted(result.labels, getattr(config, key), key)[result.detections.classes]
-
-
-def people(result: Result, config: SceneConfig) -> Flags:
-    """Only the speed limit needs a model that knows any."""
-    return _known(result.labels, config.people_classes)[result.detections.classes]
+def among(result: Result, names: Collection[str]) -> Flags:
+    """Which detections have one of those labels."""
+    return _known(result.labels, tuple(names))[result.detections.classes]
 
 
 def movers(result: Result, config: SceneConfig) -> Flags:
-    if config.mover_classes:
-        return among(result, config, "mover_classes") | people(result, config)
-    return _known(result.labels, _USUAL_MOVERS)[result.detections.classes] | people(result, config)
+    return among(result, (config.mover_classes or _USUAL_MOVERS) + config.people_classes)
 
 
-def check_detector(config: SceneConfig, model: Model, selection: Selection) -> None:
-    check_boxes(config, model.task.has_boxes, model.labels)
-    if selection.classes and config.speed_limit:
-        kept = {model.labels[number] for number in selection.classes}
-        for label in (label for label in config.people_classes if label not in kept):
-            raise UserError(
-                f"`classes` leaves out `{label}`, so the speed limit would never fall for one. "
-                "Add it, or take it out of `people_classes`."
-            )
+def relied_on(config: SceneConfig) -> dict[str, str]:
+    """Each label that the scene cannot do without, and the key that names it."""
+    named = {"obstacle_classes": config.obstacle_classes, "mover_classes": config.mover_classes}
+    named = named if config.obstacles else {}
+    if config.speed_limit:
+        named |= {"class_ranges_m": (*config.slowing,), "people_classes": config.people_classes}
+    return {label: key for key, labels in named.items() for label in labels}
 
 
-def check_boxes(config: SceneConfig, has_boxes: bool, labels: tuple[str, ...]) -> None:
-    if not has_boxes and (config.detections_3d or config.speed_limit or not config.depth):
-        raise FrameError("A segmentation model gives no boxes. Set `object_model` to a detector.")
-    keys = ["obstacle_classes", "mover_classes"] * config.obstacles
-    for key in keys + ["people_classes"] * config.speed_limit:
-        _wanted(labels, getattr(config, key), key)
+class Vocabulary:
+    """What a scene's detectors can find between them. Any thread may check a model.
+
+    `findable` has the labels that they give now.
+    """
+
+    def __init__(self, config: SceneConfig, detectors: Sequence[str]) -> None:
+        self._config, self._detectors = config, detectors
+        self._needed = relied_on(config)
+        # By model: all of its labels, and those that `classes` keeps.
+        self._offers: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {}
+        self._lack = ""
+        self.findable: frozenset[str] = frozenset()
+
+    def check(self, name: str, model: Model, selection: Selection) -> None:
+        """At start-up, and before a model or its labels change."""
+        offer = _offer(model.labels, selection.classes)
+        if lack := self._boxless(model.task.has_boxes) or self._lacks(self._offers | {name: offer}):
+            raise UserError(lack)
+        if name not in self._offers:
+            self.note(name, model.labels, selection.classes)
+
+    def note(self, name: str, labels: tuple[str, ...], classes: frozenset[int] | None) -> None:
+        """A result has shown what that detector is now."""
+        if self._offers.get(name) != (offer := _offer(labels, classes)):
+            self._offers = offers = self._offers | {name: offer}
+            self._lack = self._lacks(offers)
+            self.findable = frozenset(label for _, kept in offers.values() for label in kept)
+
+    def check_result(self, result: Result) -> None:
+        if self._offers.get(result.model, [None])[0] != result.labels:
+            self.note(result.model, result.labels, None)
+        if lack := self._boxless(result.detections.has_boxes) or self._lack:
+            raise FrameError(lack)
+
+    def _boxless(self, has_boxes: bool) -> str:
+        config, several = self._config, len(self._detectors) > 1
+        if has_boxes or not (
+            several or config.detections_3d or config.speed_limit or not config.has_depth
+        ):
+            return ""
+        if several:
+            return "`object_models` has a model that gives no boxes. List only detectors there."
+        return "A segmentation or depth model gives no boxes. Set `object_model` to a detector."
+
+    def _lacks(self, offers: dict[str, tuple[tuple[str, ...], tuple[str, ...]]]) -> str:
+        if len(offers) < len(self._detectors):
+            return ""
+        labels, kept = (sum(side, ()) for side in zip(*offers.values(), strict=True))
+        for label, key in self._needed.items():
+            if label not in labels:
+                who = "the model lacks" if len(offers) == 1 else "none of `object_models` has"
+                return f"`{key}` has `{label}`, which {who}. {suggest(label, labels)}"
+            if label not in kept and self._config.speed_limit and label in self._config.slowing:
+                return (
+                    f"`classes` leaves out `{label}`, so the speed limit would never fall for one. "
+                    f"Add it, or take it out of `{key}`."
+                )
+        return ""
 
 
-@lru_cache(maxsize=32)
+def _offer(
+    labels: tuple[str, ...], classes: frozenset[int] | None
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return labels, tuple(labels[number] for number in sorted(classes)) if classes else labels
+
+
+@lru_cache(maxsize=128)
 def _known(labels: tuple[str, ...], names: tuple[str, ...]) -> Flags:
     return np.array([label in names for label in labels], bool)
-
-
-def _wanted(labels: tuple[str, ...], names: tuple[str, ...], key: str) -> Flags:
-    if unknown := [name for name in names if name not in labels]:
-        raise FrameError(
-            f"`{key}` has `{unknown[0]}`, which the model lacks. {suggest(unknown[0], labels)}"
-        )
-    return _known(labels, names)

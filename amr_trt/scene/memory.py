@@ -117,23 +117,6 @@ class Memory:
         near = np.hypot(*places_m.T) <= reach_m
         return places_m[near], keys[near] % 4
 
-    def nearest_unseen_person_m(self, look: Look, behind_m: float) -> float:
-        """Of those who may still be beside the robot, whose rear is `behind_m` the camera."""
-        nearest_m = math.inf
-        people = [
-            body
-            for body in self.bodies.all
-            if body.person and body.camera == look.camera and body.frame != look.frame
-        ]
-        for body, (x, y) in zip(people, out_of(look.pose, places_of(people)).tolist(), strict=True):
-            passed = x + body.radius_m < -behind_m and self.odometer.driven_m > body.driven_m + 1
-            range_m = max(math.hypot(x, y) - body.radius_m, 0)
-            # One who is missed in full view has the limit's own hold.
-            unseen = body.vacated or not body.absent_s
-            if not passed and (unseen or range_m < look.view.config.people_near_m):
-                nearest_m = min(nearest_m, range_m)
-        return nearest_m
-
     def is_walled_in(self, look: Look) -> bool:
         """Whether something that is remembered stands close before the camera, across its view."""
         view, marks = look.view, self.marks
@@ -216,7 +199,7 @@ class Memory:
             return False
         if not look.remembers:
             body.vacated = True
-            return body.person
+            return body.slows
         return self.odometer.driven_m - body.driven_m <= config.memory_m
 
     def _measure(self, look: Look, sight: Sight, clears: bool) -> Floats:

@@ -48,6 +48,10 @@ class MovingTracker:
             self._handover = _Handover()
         return self._handover.update(detections, cut, tracks, motion)
 
+    def rename(self, id: int, name: int) -> None:
+        """From now on, the object that has `id` is given `name`, which it had before."""
+        self._handover.rename(id, name)
+
     def reset(self) -> None:
         self._tracker.reset()
         self._handover, self._pose = _Handover(), None
@@ -101,6 +105,12 @@ class _Handover:
     def named(self, tracks: Ints) -> Ints:
         """Our IDs for the tracker's."""
         return np.array([self._names.get(track, track) for track in tracks.tolist()], np.int64)
+
+    def rename(self, id: int, name: int) -> None:
+        """It is a swap, so that the old track cannot come back as a twin."""
+        tracks = {known: track for track, known in self._names.items()}
+        self._names |= {tracks.get(id, id): name, tracks.get(name, name): id}
+        self._ids = [{id: name, name: id}.get(each, each) for each in self._ids]
 
     def update(
         self, detections: Detections, cut: Flags, tracks: Ints, motion: Floats | None

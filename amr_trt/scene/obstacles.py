@@ -26,6 +26,7 @@ _RING = on_bearings(np.linspace(-np.pi, np.pi, 2048, endpoint=False), np.full(20
 _SENT_AGAIN = 10  # Frames. A costmap reads only some of the clouds.
 _USUAL_DEPTH_M = 0.03, 100.0
 _UNITS = "16UC1 must be in millimetres, 32FC1 in metres, and the camera's pose in metres."
+_MODEL_UNITS = "The depth model's metres must be true for this lens, and so must the camera's pose."
 
 
 class ObstacleMap:
@@ -37,7 +38,7 @@ class ObstacleMap:
         self._rays: Rays | None = None
         self._emptied: deque[Floats] = deque(maxlen=_SENT_AGAIN)
         self._faces_drop = False
-        if config.obstacles and not (config.depth or view.floor_spans_m.any()):
+        if config.obstacles and not (config.has_depth or view.floor_spans_m.any()):
             raise FrameError(
                 f"The camera sees no floor within {config.max_range_m:g} m, so boxes have no "
                 "range. Check its pose, raise `max_range_m`, or use `depth`."
@@ -56,8 +57,9 @@ class ObstacleMap:
 
     def check_depth(self, sight: Sight, memory: Memory, look: Look) -> None:
         """Raises for depth that shows nothing or is not to scale, unless the memory explains it."""
+        units = _MODEL_UNITS if self._view.config.depth_model else _UNITS
         if sight.usual_m and not _USUAL_DEPTH_M[0] < sight.usual_m < _USUAL_DEPTH_M[1]:
-            raise Blindness(Fault.BAD_SCALE, f"Most depth reads {sight.usual_m:.3g} m. {_UNITS}")
+            raise Blindness(Fault.BAD_SCALE, f"Most depth reads {sight.usual_m:.3g} m. {units}")
         if sight.all_holes and not memory.is_walled_in(look):
             raise Blindness(
                 Fault.BAD_DEPTH, "Depth is all holes. Check that nothing covers the camera."
@@ -69,7 +71,7 @@ class ObstacleMap:
                 raise Blindness(
                     Fault.BAD_SCALE,
                     f"The floor in depth is {scale:.3g} times as far as the camera's height puts "
-                    f"it. {_UNITS} If they are, the robot faces a drop or a table: move it away.",
+                    f"it. {units} If they are, the robot faces a drop or a table: move it away.",
                 )
 
     def measure(

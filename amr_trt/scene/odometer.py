@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from amr_trt.core.checks import Checks
 from amr_trt.scene.records import Floats
 from amr_trt.scene.tracking.tracker import UNSTAMPED_STEP_S
 
@@ -16,6 +17,8 @@ _CLOCK_JUMP_S = 1.0  # Cameras' stamps interleave by less.
 _AHEAD_NS = 150 * 10**6  # How far a frame may be ahead of odometry.
 _STILL_M = 0.03  # Odometry that only shakes must not wear the memory out.
 _TURN_M = 0.2  # A radian of turning counts as this much driving.
+_FROZEN_M = 0.1  # No sensor gives the same reading from two places this far apart.
+_FROZEN_WITHOUT_ODOMETRY_S = 1.0
 
 
 class Odometer:
@@ -38,6 +41,15 @@ class Odometer:
             self._timed_ns = stamp_ns
         self.time_s += UNSTAMPED_STEP_S if repeated else min(max(step_s, 0), _LONGEST_STEP_S)
 
+    def shows_frozen(self, repeated_s: float | None, checks: Checks, fresh_m: float) -> bool:
+        """Of a sensor whose last new reading came at `fresh_m`. A robot that is known to stand can
+        wait for `frozen_s`, in case the scene is only still."""
+        if repeated_s is None:
+            return False
+        if self.pose is None:
+            return repeated_s >= min(checks.frozen_s, _FROZEN_WITHOUT_ODOMETRY_S)
+        return repeated_s >= checks.frozen_s or self.driven_m - fresh_m > _FROZEN_M
+
     def step_back(self, stamp_ns: int) -> None:
         """This stamp is the present, even if later ones have been seen."""
         if stamp_ns < self._posed_ns - _AHEAD_NS:
@@ -57,7 +69,7 @@ class Odometer:
         expected = self.pose.copy()
         expected[:2, 2] += self._velocity_mps * span_s * (abs(step_s) < _LONGEST_STEP_S)
         was = np.linalg.inv(self._correction) @ expected
-        if _jumped(self.pose, pose, abs(span_s)) or _was_reset(was, flat):
+        if jumped(self.pose, pose, abs(span_s)) or _was_reset(was, flat):
             pose = expected
             self._velocity_mps = np.zeros(2)
             if newest:
@@ -95,7 +107,7 @@ def _between(one: Floats, other: Floats) -> tuple[float, float]:
     return math.dist(one[:2, 2], other[:2, 2]), abs(math.atan2(turn[1, 0], turn[0, 0]))
 
 
-def _jumped(before: Floats, pose: Floats, step_s: float) -> bool:
+def jumped(before: Floats, pose: Floats, step_s: float) -> bool:
     apart_m, turn_rad = _between(before, pose)
     return apart_m > _JUMP_M + _FASTEST_MPS * step_s or (
         turn_rad > _JUMP_RAD + _FASTEST_RAD_S * step_s

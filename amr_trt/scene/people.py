@@ -1,10 +1,116 @@
 """The speed limit that people set: it falls at once, holds, and then recovers gradually."""
 
+import math
 from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
 
+import numpy as np
+
+from amr_trt.core.errors import FrameError
+from amr_trt.core.results import Result
+from amr_trt.scene import labels
+from amr_trt.scene.bodies import near_m, places_of
 from amr_trt.scene.config import SceneConfig
+from amr_trt.scene.following import Walker
+from amr_trt.scene.memory import Look, Memory
+from amr_trt.scene.odometer import flattened, out_of
+from amr_trt.scene.placement import Places
+from amr_trt.scene.records import Floats
+from amr_trt.scene.transforms import TransformBuffer
+from amr_trt.scene.view import View
 
-_STALE = "stale"
+Near = tuple[float, str]  # A range, and the label of what is there.
+NOBODY_NEAR: Near = math.inf, ""
+STALE, NO_SCENE = "stale", "no_scene"
+
+_PASSED_M = 1.0  # Of driving, before one who is behind the robot counts as passed.
+_REAR = -math.sqrt(0.5)  # The cosine of a rear camera's yaw is below this.
+_SPAN_NS, _STRAIGHT_NS = 150 * 10**6, 500 * 10**6
+_LEAST_MPS, _MOST_MPS, _MOST_RAD_S, _MOST_SIDEWAYS = 0.02, 4.0, 0.1, 0.3
+
+
+def share_of(config: SceneConfig, range_m: float, label: str) -> float:
+    """0 at that label's near range, and 1 at its far one."""
+    near, far = config.slowing.get(label, (config.people_near_m, config.people_far_m))
+    return (range_m - near) / (far - near)
+
+
+def slowest(config: SceneConfig, things: Iterable[Near]) -> Near:
+    """The one that sets the lowest limit."""
+    return min(things, key=lambda thing: share_of(config, *thing), default=NOBODY_NEAR)
+
+
+def in_view(config: SceneConfig, result: Result, places: Places) -> list[Near]:
+    """One who has no range, or whose foot is out of view and no lidar ranges, counts as nearest."""
+    slows = labels.among(result, config.slowing) & ~places.feet.own
+    cut = places.feet.cut if places.by_lidar is None else places.feet.cut & ~places.by_lidar
+    ranges_m = np.where(cut, 0, np.nan_to_num(places.ranges_m))[slows].tolist()
+    names = [result.labels[number] for number in result.detections.classes[slows].tolist()]
+    return [*zip(ranges_m, names, strict=True)]
+
+
+def followed(walkers: list[Walker], pose: Floats, behind_m: float, driven_m: float) -> list[Near]:
+    """Of those whom only a lidar sees, as `unseen`. `pose` leads from the level frame to theirs."""
+    flat, near = flattened(pose), []
+    for walker in walkers:
+        ahead_m = out_of(flat, walker.place_m)[0] + walker.radius_m
+        if not _is_passed(ahead_m, behind_m, driven_m - walker.driven_m):
+            near.append((walker.range_m(pose), walker.label))
+    return near
+
+
+def _is_passed(ahead_m: float, behind_m: float, driven_m: float) -> bool:
+    """Of a thing that ends so far ahead of the camera, and was last seen so long a way ago."""
+    return ahead_m < -behind_m and driven_m > _PASSED_M
+
+
+def unseen(memory: Memory, look: Look, behind_m: float) -> list[Near]:
+    """Those that slow the robot, are not in this frame, and may still be beside it. Its rear is
+    `behind_m` the camera."""
+    config, near = look.view.config, []
+    bodies = [
+        body
+        for body in memory.bodies.all
+        if body.label in config.slowing and body.camera == look.camera and body.frame != look.frame
+    ]
+    for body, (x, y) in zip(bodies, out_of(look.pose, places_of(bodies)).tolist(), strict=True):
+        passed = _is_passed(x + body.radius_m, behind_m, memory.odometer.driven_m - body.driven_m)
+        range_m = max(math.hypot(x, y) - body.radius_m, 0)
+        # One who is missed in full view has the limit's own hold.
+        hidden = body.vacated or not body.absent_s
+        if not passed and (hidden or range_m < near_m(config, body.label)):
+            near.append((range_m, body.label))
+    return near
+
+
+class RearWatch:
+    """`excused` says that a camera faces back, and the robot has been driving straight ahead."""
+
+    def __init__(self, transforms: TransformBuffer) -> None:
+        self._transforms, self.excused = transforms, False
+        self._since_ns: int | None = None
+
+    def look(self, view: View | None, stamp_ns: int) -> None:
+        if view and view.base_from_level[0, 0] < _REAR and self._forward(view.config, stamp_ns):
+            self._since_ns = stamp_ns if self._since_ns is None else self._since_ns
+            self.excused = stamp_ns - self._since_ns >= _STRAIGHT_NS
+        else:
+            self._since_ns, self.excused = None, False
+
+    def _forward(self, config: SceneConfig, stamp_ns: int) -> bool:
+        """By the newest odometry, which must be as recent as the frame."""
+        frames, transforms = (config.odom_frame, config.base_frame), self._transforms
+        now_ns = transforms.newest_ns(*frames) if config.odom_frame else None
+        if now_ns is None or now_ns < stamp_ns - _SPAN_NS:
+            return False
+        with suppress(FrameError):
+            was, now = (transforms.lookup(*frames, ns) for ns in (now_ns - _SPAN_NS, now_ns))
+            step = was[:3, :3].T @ (now - was)[:3] / (_SPAN_NS / 1e9)
+            ahead_mps, aside_mps = step[:2, 3].tolist()
+            straight = abs(step[1, 0]) < _MOST_RAD_S and abs(aside_mps) < _MOST_SIDEWAYS * ahead_mps
+            return bool(straight and _LEAST_MPS < ahead_mps < _MOST_MPS)
+        return False
 
 
 class PeopleLimit:
@@ -13,15 +119,16 @@ class PeopleLimit:
     def __init__(self, config: SceneConfig) -> None:
         self._config = config
         self._held: deque[tuple[float, float]] = deque()
-        self._latest = -float("inf"), config.people_min_percent, _STALE
+        self._latest = -float("inf"), config.people_min_percent, STALE
         self._stamp_s = 0.0
 
     def observe(
-        self, nearest_m: float, stamp_s: float, now_s: float, cause: str = "person"
+        self, nearest_m: float, stamp_s: float, now_s: float, cause: str = "person", label: str = ""
     ) -> float:
         """Gives the seconds since the last call.
 
-        `nearest_m` is infinite with nobody near, and `cause` says where it comes from.
+        `nearest_m` is infinite with nobody near, and `cause` says where it comes from. `label` is
+        that of what is there.
 
         The limit holds and recovers by the frames' stamps, so that a replay gives the robot's
         own. It goes stale by the clock of `now_s`, which runs on when the stamps stand still.
@@ -35,7 +142,7 @@ class PeopleLimit:
         else:
             percent = least
             self._held.clear()
-        share = (nearest_m - config.people_near_m) / (config.people_far_m - config.people_near_m)
+        share = share_of(config, nearest_m, label)
         allowed = least + span * min(max(share, 0), 1)
         # Kept in rising order, so that the first is the lowest of those still held.
         while self._held and self._held[-1][1] >= allowed:
@@ -46,8 +153,8 @@ class PeopleLimit:
         if (percent := min(percent, self._held[0][1], 100.0)) == 100:
             cause = "none"
         elif not fresh and allowed > percent:
-            cause = _STALE
-        elif nearest_m >= config.people_far_m:
+            cause = STALE
+        elif share >= 1:
             cause = "recovering"
         self._latest = now_s, percent, cause
         return gap_s
@@ -59,4 +166,4 @@ class PeopleLimit:
         """The limit in percent, and its cause."""
         then_s, percent, cause = self._latest
         fresh = abs(now_s - then_s) <= self._config.people_stale_s
-        return (percent, cause) if fresh else (self._config.people_min_percent, _STALE)
+        return (percent, cause) if fresh else (self._config.people_min_percent, STALE)

@@ -22,10 +22,21 @@ from amr_trt.model.description import Model
 from amr_trt.scene import labels
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import WAIT_NS, Depth
-from amr_trt.scene.events import Calibration, DepthImage, Event, Output, Outputs, Sighting, Tracked
+from amr_trt.scene.events import (
+    GAP_S,
+    Calibration,
+    DepthImage,
+    Event,
+    LidarReading,
+    Output,
+    Outputs,
+    Sighting,
+    Tracked,
+)
 from amr_trt.scene.evidence import Evidence
+from amr_trt.scene.lidars import Lidars, LidarSetup
 from amr_trt.scene.memory import Memory
-from amr_trt.scene.people import PeopleLimit
+from amr_trt.scene.people import NO_SCENE, STALE, PeopleLimit, RearWatch, slowest
 from amr_trt.scene.records import Blindness, Ints
 from amr_trt.scene.scene import Scene
 from amr_trt.scene.tracking.config import ReuseConfig, TrackConfig
@@ -33,10 +44,7 @@ from amr_trt.scene.tracking.reuse import Reuse
 from amr_trt.scene.transforms import TransformBuffer
 from amr_trt.sensors.camera.checks import PictureRepeats, glance, judge_picture
 
-_GAP_S = 0.5  # Nav2 minds no shorter gap, as where depth comes at half the image's rate.
 _MOST_WAITING = 16
-_FROZEN_M = 0.1  # No camera gives the same image from two places this far apart.
-_FROZEN_WITHOUT_ODOMETRY_S = 1.0
 _SCORES = 0.5, 0.8  # The highest `score` for any model, and for one that has yet to see a person.
 _DOCKED = {*BLANK, Fault.BAD_DEPTH, Fault.NO_VIEW}
 _DEPTH_REPEATS = (
@@ -68,22 +76,32 @@ class _RouteState:
         default_factory=lambda: deque(maxlen=_MOST_WAITING)
     )
     fresh_m: float = 0.0  # The odometer at the last picture that was new.
+    best_person: float = 0.0
     # The last result's blindness, and when the last had none. It is replaced whole.
     state: tuple[Problem | None, float] | None = None
 
 
 class _CameraState:
-    def __init__(self, setup: CameraSetup, transforms: TransformBuffer, memory: Memory) -> None:
+    def __init__(self, setup: CameraSetup, scene: Scene) -> None:
         self.checks, reuse = setup.checks, setup.scene.bounded(setup.reuse)
-        self.scene = Scene(setup.scene, setup.models, transforms, setup.tracking, memory)
+        self.scene = scene
         longest = 1 if setup.loops else LONGEST_LOOP
         self.routes = {
             model: _RouteState(Reuse(reuse), PictureRepeats(longest)) for model in setup.models
         }
-        self.evidence, self.limit = Evidence(self.scene), PeopleLimit(setup.scene)
+        self.evidence, self.rear = Evidence(scene), RearWatch(scene.transforms)
+        # One for each detector, so that each goes stale by itself.
+        self.limits = {model: PeopleLimit(setup.scene) for model in scene.detectors}
         self.depth_repeats, self.fresh_depth_m, self.bad_depth = Repeats(), 0.0, ""
-        self.measured_s, self.best_person = -math.inf, 0.0
+        self.measured_s = -math.inf
         self._judged: tuple[tuple[int, int] | None, Problem | None] = None, None
+
+    def limit(self, now_s: float) -> tuple[float, str]:
+        """In percent, with its cause. A rear camera that is excused must still be working."""
+        limits = [limit.explained(now_s) for limit in self.limits.values()]
+        if self.rear.excused:
+            limits = [limit for limit in limits if limit[1] in (STALE, NO_SCENE)]
+        return min(limits, default=(100.0, "none"))
 
     def judge(self, sighting: Sighting) -> Problem | None:
         """What is wrong with its picture. That is worked out once, for all of a frame's models."""
@@ -100,21 +118,35 @@ class Perceiver:
     `outputs` tells of each output as soon as that is made, on the thread that observes.
     """
 
-    def __init__(self, cameras: Mapping[str, CameraSetup], clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        cameras: Mapping[str, CameraSetup],
+        clock: Callable[[], float],
+        lidars: Mapping[str, LidarSetup] | None = None,
+    ) -> None:
         self.transforms, self._clock = TransformBuffer(), clock
         self.outputs: Observers[[Output]] = Observers()
         self._memories: dict[object, Memory] = {}
+        self._lidars = Lidars(lidars or {}, self.transforms, self._memory_for)
         self._cameras: dict[str, _CameraState] = {}
         for name, setup in cameras.items():
-            config = setup.scene
-            place = config.odom_frame, config.base_frame, config.resolution_m, config.remembers
-            memory = self._memories.setdefault(place, Memory(config.resolution_m))
-            self._cameras[name] = _CameraState(setup, self.transforms, memory)
+            # A model's depth is a guess. In a memory of its own, it clears no measured mark.
+            memory = self._memory_for(setup.scene, name if setup.scene.depth_model else None)
+            ranger = self._lidars if lidars else None
+            scene = Scene(
+                setup.scene, setup.models, self.transforms, setup.tracking, memory, ranger
+            )
+            self._cameras[name] = _CameraState(setup, scene)
+
+    def _memory_for(self, config: SceneConfig, owner: str | None = None) -> Memory:
+        key = config.odom_frame, config.base_frame, config.resolution_m, config.remembers, owner
+        return self._memories.setdefault(key, Memory(config.resolution_m))
 
     def use_gpu(self, new_job: Callable[[], KernelJob | None]) -> None:
         """Before the first frame. `new_job` is a back end's, which must outlast the last."""
         for camera in self._cameras.values():
             camera.scene.use_gpu(new_job)
+        self._lidars.use_gpu(new_job)
 
     def observe(self, *events: Event) -> list[Output]:
         """Events go in, or none for a tick of the clock; what to publish comes out.
@@ -127,27 +159,32 @@ class Perceiver:
                 self._cameras[event.camera].scene.set_camera_info(event.info)
             elif isinstance(event, DepthImage):
                 self._add_depth(self._cameras[event.camera], event.depth)
+            elif isinstance(event, LidarReading):
+                self._lidars.add(event, self._clock())
             elif tracked := self._track(event):
                 outputs.append(self._tell(tracked))
         now_s = self._clock()
+        outputs += map(self._tell, self._lidars.measure(now_s))
         for camera in self._cameras.values():
             for route in camera.routes.values():
                 if ready := _newest_ready(camera.scene, route, now_s):
                     outputs.append(self._tell(self._measure(camera, route, *ready)))
                 elif route.waiting:
                     camera.judge(route.waiting[-1][0])  # While its depth is on the way.
-        if all(now_s - camera.measured_s > _GAP_S for camera in self._cameras.values()):
+        if all(now_s - camera.measured_s > GAP_S for camera in self._cameras.values()):
             for camera in self._cameras.values():
                 camera.scene.follow_odometry()
         return outputs
 
     @property
     def waits(self) -> bool:
-        """Whether a result is held back, as its depth or odometry is on the way."""
-        return any(r.waiting for camera in self._cameras.values() for r in camera.routes.values())
+        """Whether a result or a sweep is held back, as what it needs is on the way."""
+        routes = (route for camera in self._cameras.values() for route in camera.routes.values())
+        return self._lidars.waits or any(route.waiting for route in routes)
 
     def pause(self) -> None:
         """No frames come for a while. The memory stays."""
+        self._lidars.pause()
         for camera in self._cameras.values():
             for route in camera.routes.values():
                 route.waiting.clear()
@@ -158,7 +195,7 @@ class Perceiver:
 
         Only an `operator` can forget drops, and what no camera sees from here.
         """
-        count, since_s = 0, self._clock() - 2 * _GAP_S
+        count, since_s = 0, self._clock() - 2 * GAP_S
         for memory in self._memories.values():
             looks = [
                 camera.scene.look
@@ -189,7 +226,7 @@ class Perceiver:
         if scene.config.track and result.detections.has_boxes:
             route.reuse.inferred(frame)
             route.labels = result.labels
-        if self.measures(result.camera, result.model):
+        if scene.finds_floor(result.model) or scene.places(result.model):
             sighting.glance, sighting.floor = glance(frame.image), scene.sample_floor(result)
             if camera.checks.frozen_s:
                 sighting.repeated_s = route.repeats.add(sighting.glance, frame.image, at_s)
@@ -215,7 +252,7 @@ class Perceiver:
 
     def measures(self, camera: str, model: str) -> bool:
         scene = self._cameras[camera].scene
-        return scene.finds_floor(model) or scene.places(model)
+        return scene.finds_floor(model) or scene.places(model) or scene.gives_depth(model)
 
     def check(self, camera: str, name: str, model: Model, selection: Selection) -> None:
         """Refuses the settings on which each of this model's frames would fail."""
@@ -224,7 +261,8 @@ class Perceiver:
     def check_score(self, camera: str, model: str, old: float, new: float) -> None:
         """Refuses a change that would hide every person from a scene that relies on them."""
         own = self._cameras[camera]
-        best = max(own.best_person, _SCORES[0]) if own.best_person else _SCORES[1]
+        seen = own.routes[model].best_person
+        best = max(seen, _SCORES[0]) if seen else _SCORES[1]
         if own.scene.places(model) and new > old and new >= best:
             raise UserError(
                 f"A `score` of {new:g} would hide every person from the scene. While it is on, "
@@ -232,17 +270,21 @@ class Perceiver:
             )
 
     def speed_percent(self, camera: str) -> float:
-        return self._cameras[camera].limit.percent(self._clock())
+        return self._cameras[camera].limit(self._clock())[0]
 
     def speed_explained(self, camera: str) -> tuple[float, str]:
-        return self._cameras[camera].limit.explained(self._clock())
+        return self._cameras[camera].limit(self._clock())
 
     def sight(self, camera: str) -> Problem | Literal[True] | None:
         """True while the camera gives all its outputs, but for short gaps. None until it has."""
         states = [state for r in self._cameras[camera].routes.values() if (state := r.state)]
-        since_s = self._clock() - _GAP_S
+        since_s = self._clock() - GAP_S
         problems = [problem for problem, whole_s in states if problem and whole_s <= since_s]
         return problems[0] if problems else (True if states else None)
+
+    def lidar_sight(self, lidar: str) -> Problem | Literal[True] | None:
+        """As `sight`, by the sweeps that have come. It does not notice a lidar that is silent."""
+        return self._lidars.sight(lidar, self._clock())
 
     def _tell(self, output: Output) -> Output:
         self.outputs.notify(output)
@@ -268,7 +310,11 @@ class Perceiver:
         if route.tracked_as not in (None, meaning := (sighting.classes, result.labels)):
             scene.end_tracks(result.model)
         route.tracked_as, ids = meaning, scene.track(result)
-        if self.measures(result.camera, result.model):
+        if scene.gives_depth(result.model) and (depth := result.detections.depth):
+            scene.add_depth(Depth(depth.values, result.frame.stamp_ns, result.frame.frame_id))
+        if scene.places(result.model):
+            scene.vocabulary.note(result.model, result.labels, sighting.classes)
+        if scene.finds_floor(result.model) or scene.places(result.model):
             route.waiting.append((sighting, ids, self._clock() + WAIT_NS / 1e9))
         return None if ids is None else Tracked(result, ids, 0)
 
@@ -310,20 +356,26 @@ class Perceiver:
 
     def _mind_people(self, camera: _CameraState, sighting: Sighting, outputs: Outputs) -> None:
         config, result = camera.scene.config, sighting.result
-        scores = result.detections.scores[labels.people(result, config)]
-        camera.best_person = float(scores.max(initial=camera.best_person))
+        route = camera.routes[result.model]
+        scores = result.detections.scores[labels.among(result, config.people_classes)]
+        route.best_person = float(scores.max(initial=route.best_person))
         if not config.speed_limit:
             return
+        if config.ignore_rear_when_forward:
+            camera.rear.look(outputs.view, outputs.stamp_ns)
         if not math.isnan(outputs.person_m):
-            nearest_m = min(outputs.person_m, outputs.unseen_person_m)
-            cause = "person" if nearest_m == outputs.person_m else "unseen_person"
-            cause = "no_scene" if outputs.blindness and not outputs.person_m else cause
-            gap_s = camera.limit.observe(nearest_m, outputs.stamp_ns / 1e9, sighting.at_s, cause)
+            seen = outputs.person_m, outputs.person_label
+            near = slowest(config, [seen, (outputs.unseen_person_m, outputs.unseen_label)])
+            kind = "person" if near[1] in ("", *config.people_classes) else "object"
+            cause = kind if near is seen else f"unseen_{kind}"
+            cause = NO_SCENE if outputs.blindness and not outputs.person_m else cause
+            times = outputs.stamp_ns / 1e9, sighting.at_s
+            gap_s = camera.limits[result.model].observe(near[0], *times, cause, near[1])
             # Else a slow model would hold the robot at a crawl, with every status OK.
             if (
                 config.people_stale_s < gap_s < math.inf
                 and not outputs.blindness
-                and ((state := camera.routes[result.model].state) and not state[0])
+                and (route.state and not route.state[0])
             ):
                 reason = (
                     f"The speed limit fell to its lowest, as results were {gap_s:.2f} s apart. "
@@ -331,7 +383,7 @@ class Perceiver:
                     "`people_stale_s`."
                 )
                 outputs.note(Problem(Fault.NO_RESULTS, reason), blind=False)
-        outputs.speed_percent = camera.limit.percent(sighting.at_s)
+        outputs.speed_percent = camera.limit(sighting.at_s)[0]
 
 
 def _newest_ready(
@@ -347,10 +399,4 @@ def _newest_ready(
 
 
 def _is_frozen(camera: _CameraState, repeated_s: float | None, fresh_m: float) -> bool:
-    """A robot that is known to stand can wait for `frozen_s`, in case the scene is only still."""
-    if repeated_s is None:
-        return False
-    odometer, patience_s = camera.scene.memory.odometer, camera.checks.frozen_s
-    if odometer.pose is None:
-        return repeated_s >= min(patience_s, _FROZEN_WITHOUT_ODOMETRY_S)
-    return repeated_s >= patience_s or odometer.driven_m - fresh_m > _FROZEN_M
+    return camera.scene.memory.odometer.shows_frozen(repeated_s, camera.checks, fresh_m)

@@ -1,16 +1,20 @@
-"""Each box's place: from depth where that shows the object, and else from its foot."""
+"""Each box's place: from depth where that shows the object, and else from its foot.
+
+`fusion` then improves on it, where there is a lidar.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from amr_trt.core.results import Result
+from amr_trt.core.instances import InstanceMasks
+from amr_trt.core.results import Detections, Result
 from amr_trt.scene import labels
 from amr_trt.scene.bodies import Found
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import Depth, metres
 from amr_trt.scene.feet import Feet, find_feet
-from amr_trt.scene.records import Flags, Floats
+from amr_trt.scene.records import Flags, Floats, Ints
 from amr_trt.scene.transforms import moved
 from amr_trt.scene.view import View
 
@@ -22,28 +26,38 @@ _WEIGHTS /= _WEIGHTS.sum()
 _MIN_COVER = 0.4
 _ANCHOR_SHARE = 0.4  # Under a half, as more shows behind a chair or a person than in front.
 _TRIM = 0.03
-_USUAL_DEPTH_M = 0.5
+USUAL_DEPTH_M = 0.5
 
 
 @dataclass(slots=True)
 class Places:
-    """NaN for a box with no usable range. `bounds_m` is N x 2 x 3: the least, then the most."""
+    """NaN for a box with no usable range. `bounds_m` is N x 2 x 3: the least, then the most.
+
+    `by_depth` says that depth shows the object. Where `by_lidar` does too, the figures are its.
+    """
 
     feet: Feet
     by_depth: Flags
     ranges_m: Floats
     tops_m: Floats
     bounds_m: Floats
+    by_lidar: Flags | None = None
+
+    @property
+    def kinds(self) -> Flags | Ints:
+        """0 for the foot, 1 for depth and 2 for a lidar."""
+        return self.by_depth if self.by_lidar is None else np.where(self.by_lidar, 2, self.by_depth)
 
     @property
     def sources(self) -> list[str]:
-        ranged = np.isfinite(self.ranges_m).astype(int) + self.by_depth
-        return [("none", "ground", "depth")[source] for source in ranged.tolist()]
+        ranged = np.isfinite(self.ranges_m).astype(int) + self.kinds
+        return [("none", "ground", "depth", "lidar")[source] for source in ranged.tolist()]
 
 
-def place(view: View, boxes: Floats, depth: Depth | None, pose: Floats | None) -> Places:
+def place(view: View, found: Detections, depth: Depth | None, pose: Floats | None) -> Places:
     """`pose` takes the level frame to that of the bounds. With None, they are left NaN."""
-    feet = find_feet(view, boxes)
+    boxes = found.boxes.astype(float)
+    feet = find_feet(view, boxes, found.instances)
     ranges_m = np.where(feet.cut, np.nan, feet.ranges_m)
     bounds_m = np.full((len(boxes), 2, 3), np.nan)
     by_depth, tops_m = np.zeros(len(boxes), bool), feet.heights_m.copy()
@@ -52,7 +66,7 @@ def place(view: View, boxes: Floats, depth: Depth | None, pose: Floats | None) -
         centres = moved(pose, np.concatenate([feet.centres_m, halves[:, 2:]], 1))
         bounds_m[:, 0], bounds_m[:, 1] = centres - halves, centres + halves
     if depth is not None and len(boxes):
-        surfaces = _find_surfaces(view, boxes, depth, pose)
+        surfaces = _find_surfaces(view, boxes, found.instances, depth, pose)
         # Nothing stands beyond its own foot: there, depth saw through glass or past a thin thing.
         beyond = surfaces.ranges_m > 1.25 * feet.distances_m + 0.3
         by_depth = np.isfinite(surfaces.ranges_m) & ~beyond
@@ -71,28 +85,32 @@ def founds_of(result: Result, places: Places, config: SceneConfig) -> list[Found
     shown = places.by_depth & ~((feet.heights_m < 2 * config.min_height_m) & ~feet.cut)
     marked = ~shown
     if config.obstacle_classes:
-        marked &= labels.among(result, config, "obstacle_classes")
+        marked &= labels.among(result, config.obstacle_classes)
     movers = labels.movers(result, config)
-    ranges_m = np.where(shown, places.ranges_m, feet.ranges_m)
-    sines = np.where(shown, np.sin(feet.half_angles_rad), feet.radii_m / feet.distances_m)
+    ranged = shown if places.by_lidar is None else shown | places.by_lidar
+    ranges_m = np.where(ranged, places.ranges_m, feet.ranges_m)
+    sines = np.where(ranged, np.sin(feet.half_angles_rad), feet.radii_m / feet.distances_m)
     sines = np.minimum(sines, 0.95)
     wanted = ~feet.own & (marked | movers) & (ranges_m < config.max_range_m)
     columns = {
         "label": np.array(result.labels, object)[result.detections.classes],
         "score": result.detections.scores,
         "moves": movers,
-        "person": labels.people(result, config),
+        "person": labels.among(result, config.people_classes),
         "bearing_rad": feet.bearings_rad,
         "half_rad": np.arcsin(sines),
         "distance_m": ranges_m / (1 - sines),
         "height_m": places.tops_m,
         "by_depth": shown,
-        "cut": feet.cut & ~shown,
+        "cut": feet.cut & ~ranged,
         "clipped": feet.clipped,
         "marked": marked,
     }
     rows = zip(*(column[wanted].tolist() for column in columns.values()), strict=True)
-    return [Found(**dict(zip(columns, row, strict=True))) for row in rows]
+    founds = [Found(**dict(zip(columns, row, strict=True))) for row in rows]
+    for found in founds:
+        found.slows = found.moves and found.label in config.slowing
+    return founds
 
 
 @dataclass(slots=True)
@@ -104,7 +122,9 @@ class _Surfaces:
     bounds_m: Floats | None
 
 
-def _find_surfaces(view: View, boxes: Floats, depth: Depth, pose: Floats | None) -> _Surfaces:
+def _find_surfaces(
+    view: View, boxes: Floats, masks: InstanceMasks | None, depth: Depth, pose: Floats | None
+) -> _Surfaces:
     """The surface that each box shows in depth, apart from the floor and what lies behind it.
 
     `pose` takes the level frame to that of the bounds; None if they are not wanted.
@@ -121,12 +141,18 @@ def _find_surfaces(view: View, boxes: Floats, depth: Depth, pose: Floats | None)
     points = (view.rotation.astype(np.float32) @ rays.T).reshape(3, len(boxes), -1) * depth_m
     points[2] += view.height_m
     ranges_m = np.sqrt(points[0] ** 2 + points[1] ** 2)
-    covered = np.isfinite(ranges_m) @ _WEIGHTS >= _MIN_COVER
+    own = None if masks is None else _mask_weights(masks, pixels)
+    if own is None:
+        covered = np.isfinite(ranges_m) @ _WEIGHTS >= _MIN_COVER
+    else:
+        covered = (np.isfinite(ranges_m) * own).sum(1) >= _MIN_COVER
+        ranges_m[own == 0] = np.nan
     ranges_m[~(points[2] > view.config.min_height_m / 2)] = np.nan
 
     rows, order = np.arange(len(boxes))[:, None], ranges_m.argsort(1)
     ranked_m = ranges_m[rows, order]
-    weights = (_WEIGHTS[order] * np.isfinite(ranked_m)).cumsum(1)
+    weights = _WEIGHTS[order] if own is None else own[rows, order]
+    weights = (weights * np.isfinite(ranked_m)).cumsum(1)
     anchor = (weights >= _ANCHOR_SHARE * weights[:, -1:]).argmax(1)[:, None]
     anchor_m = ranked_m[rows, anchor]
     # The object runs from the anchor to a gap, and is no deeper than it is wide.
@@ -145,12 +171,21 @@ def _find_surfaces(view: View, boxes: Floats, depth: Depth, pose: Floats | None)
     inside[rows, order] = kept
     bounds_m = _ends(turned, inside)
     # Its back is hidden, by more from some places than from others. Suppose that it has one.
-    hidden_m = (np.minimum(width_m[:, 0], _USUAL_DEPTH_M) - (far_m - near_m)).clip(0)
+    hidden_m = (np.minimum(width_m[:, 0], USUAL_DEPTH_M) - (far_m - near_m)).clip(0)
     away = bounds_m[..., :2].sum(1)
     away *= (hidden_m / np.maximum(np.hypot(*away.T), 1e-6))[:, None]
     bounds_m[:, 0, :2] += np.minimum(away, 0)
     bounds_m[:, 1, :2] += np.maximum(away, 0)
     return _Surfaces(near_m, tops_m, bounds_m + pose[:3, 3])
+
+
+def _mask_weights(masks: InstanceMasks, pixels: Floats) -> Floats:
+    """Each box's samples count alike within its mask. An empty mask says nothing."""
+    weights = np.tile(_WEIGHTS, (len(pixels), 1))
+    for row, grid in enumerate(pixels):
+        if (shown := masks.covers(row, grid[:_SIDE, 0], grid[::_SIDE, 1]).ravel()).any():
+            weights[row] = shown / shown.sum()
+    return weights
 
 
 def _ends(values: Floats, kept: Flags) -> Floats:

@@ -60,9 +60,10 @@ class Grid:
 
 @dataclass(slots=True)
 class Objects:
-    """One row for each detection, in their order. Boxes lie along the frame's axes.
+    """One row for each detection, in their order, and then one for each person whom only a lidar
+    still sees. Boxes lie along the frame's axes.
 
-    `sources` are `depth`, `ground` or `none`. With `none`, all that is measured is NaN.
+    `sources` are `lidar`, `depth`, `ground` or `none`. With `none`, all that is measured is NaN.
     `ranges_m` run along the floor, from the camera to the nearest side.
     `velocities_mps` are None without tracks or odometry, and NaN until a track has a history.
     """
@@ -76,6 +77,7 @@ class Objects:
     sizes_m: Floats
     ranges_m: Floats
     velocities_mps: Floats | None
+    names: tuple[str, ...] = ()  # All of the model's labels, in its order.
 
 
 class Recall(IntEnum):

@@ -14,15 +14,18 @@ from amr_trt.core.health import Fault, Problem
 from amr_trt.core.kernels import KernelJob
 from amr_trt.core.results import Detections, Result, Selection
 from amr_trt.model.description import Model
-from amr_trt.scene import labels
+from amr_trt.scene import labels, people
 from amr_trt.scene.bodies import Found
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import Depth, DepthBuffer
 from amr_trt.scene.depth_kernels import DepthKernels
+from amr_trt.scene.detectors import Findings, SceneDetector, found_by_others
 from amr_trt.scene.events import Outputs, SampledFloor
 from amr_trt.scene.floor_kernels import FloorKernels
+from amr_trt.scene.following import Walker
 from amr_trt.scene.footprint import Footprint
 from amr_trt.scene.free_space import FreeSpace, floor_labels
+from amr_trt.scene.fusion import Ranger, fuse
 from amr_trt.scene.lens import CameraInfo
 from amr_trt.scene.memory import Look, Memory
 from amr_trt.scene.motion import MovingTracker
@@ -30,24 +33,29 @@ from amr_trt.scene.mounted_camera import NO_OFFSET, MountedCamera
 from amr_trt.scene.obstacles import ObstacleMap
 from amr_trt.scene.odometer import flattened
 from amr_trt.scene.placement import Places, founds_of, place
-from amr_trt.scene.records import Blindness, Floats, Ints, Objects
+from amr_trt.scene.records import Blindness, Floats, Ints
 from amr_trt.scene.sight import Sight
 from amr_trt.scene.tracking.config import TrackConfig
 from amr_trt.scene.tracking.tracker import NO_ID
-from amr_trt.scene.transforms import TransformBuffer
-from amr_trt.scene.velocity import Velocities
+from amr_trt.scene.transforms import STEP_NS, TransformBuffer
 from amr_trt.scene.view import View
 
 _NO_FLOOR = "The floor model finds neither floor nor an obstacle. Check `floor_classes`."
 _CHECK_ODOM = "Check `odom_frame`, or make it empty."
 _FORGETFUL = "no obstacle is remembered once it is out of view"
 _STAMP_STANDS = "The image's stamp stands still, so it may be old. Check the camera."
+_NO_SWEEP = Problem(
+    Fault.NONE,
+    "No lidar has a usable sweep within `lidar_tolerance_ms` of the image, so boxes are placed "
+    "without one. Check that sweeps come, have a pose, and use the camera's clock.",
+)
 
 
 class Scene:
     """`models` are the names of those that see this camera. It is for one thread at a time.
 
-    `look` is the standpoint of the last frame that the memory was told of.
+    `look` is the standpoint of the last frame that the memory was told of. `detectors` are those
+    that feed the scene, of which `object_model` is the first.
     """
 
     def __init__(
@@ -57,18 +65,27 @@ class Scene:
         transforms: TransformBuffer | None = None,
         tracking: TrackConfig | None = None,
         memory: Memory | None = None,
+        lidars: Ranger | None = None,
     ) -> None:
         self.config, self.transforms = config, transforms or TransformBuffer()
-        self._floor_model = _chosen("floor_model", config.floor_model, models)
-        others = [model for model in models if model != self._floor_model]
-        chosen = _chosen("object_model", config.object_model, models)
-        self.object_model = [*others, *models][0] if chosen is None else chosen
         self.camera = MountedCamera(config, self.transforms)
         self.depths = DepthBuffer(config.depth_tolerance_ms)
         self._trackers = {
             model: MovingTracker(tracking, self.camera if config.odom_frame else None)
             for model in (models if config.track else ())
         }
+        self._floor_model = _chosen("floor_model", config.floor_model, models)
+        self._depth_model = _chosen("depth_model", config.depth_model, models)
+        others = [model for model in models if model not in (self._floor_model, self._depth_model)]
+        chosen = [_chosen("object_model", config.object_model, models)]
+        chosen += [_chosen("object_models", name, models) for name in config.object_models]
+        names = [name for name in chosen if name is not None] or [*others, *models][:1]
+        self.detectors = {
+            name: SceneDetector(config, partial(_rename, self._trackers, name)) for name in names
+        }
+        self.object_model, self._lidars = names[0], lidars
+        self.vocabulary = labels.Vocabulary(config, [*self.detectors])
+        self._leader: tuple[str | None, int] = None, 0  # Whose frame the memory learnt last.
         footprint = Footprint(config.footprint, config.robot_radius_m)
         self._free_space: Callable[[View], FreeSpace] = lru_cache(1)(FreeSpace)
         self._obstacle_map: Callable[[View], ObstacleMap] = lru_cache(1)(
@@ -77,18 +94,15 @@ class Scene:
         self._depth_kernels: DepthKernels | None = None
         self._floor_kernels: FloorKernels | None = None
         self._last_free_space: FreeSpace | None = None
-        self._velocities = Velocities()
-        self._odometry: Floats = np.eye(4)
         self.memory = memory or Memory(config.resolution_m)
         self._number = self.memory.join()
         self.look: Look | None = None
-        self._stamp_ns: int | None = None
         self._depth_ns = 0
         self._walled_by_depth = False
 
     def use_gpu(self, new_job: Callable[[], KernelJob | None]) -> None:
         config = self.config
-        if config.depth and (config.obstacles or config.speed_limit) and (job := new_job()):
+        if config.has_depth and (config.obstacles or config.speed_limit) and (job := new_job()):
             self._depth_kernels = DepthKernels(job)
         if config.free_space and (job := new_job()):
             self._floor_kernels = FloorKernels(job)
@@ -106,7 +120,10 @@ class Scene:
         return self.config.free_space and name == self._floor_model
 
     def places(self, name: str) -> bool:
-        return self.config.places_objects and name == self.object_model
+        return self.config.places_objects and name in self.detectors
+
+    def gives_depth(self, name: str) -> bool:
+        return self.config.places_objects and name == self._depth_model
 
     def check(self, name: str, model: Model, selection: Selection) -> None:
         """Refuses at start-up the settings on which each of this model's frames would fail."""
@@ -115,7 +132,12 @@ class Scene:
                 heads = [label for head in model.task.mask_labels.values() for label in head]
                 floor_labels(heads, self.config.floor_classes)
             if self.places(name):
-                labels.check_detector(self.config, model, selection)
+                self.vocabulary.check(name, model, selection)
+            if self.gives_depth(name) and not model.task.has_metric_depth:
+                raise UserError(
+                    f"`depth_model` means {model.name}, which gives no depth in metres. Name a "
+                    "depth model whose manifest says `metric: true`."
+                )
         except FrameError as error:
             raise UserError(str(error)) from None
 
@@ -129,7 +151,7 @@ class Scene:
 
     def depth(self, frame: Frame) -> Depth:
         """The frame's own. A FrameError says why it has none."""
-        depth = self.depths.match(frame)
+        depth = self.depths.match(frame, self.config.depth_model)
         if not self.camera.shares_frame(depth.frame_id, frame):
             raise FrameError(
                 f"Depth is in `{depth.frame_id}`, but the image is in `{frame.frame_id}`, and TF "
@@ -164,11 +186,12 @@ class Scene:
             self._trackers[model].reset()
 
     def awaits(self, result: Result) -> bool:
-        """Whether `process` had better wait, since this frame's depth or odometry is on its way."""
+        """Whether `process` had better wait, since its depth, sweep or odometry is on the way."""
         config, stamp_ns = self.config, result.frame.stamp_ns
         frames = config.odom_frame, config.base_frame
         return self.places(result.model) and (
-            (config.depth and self.depths.awaits(stamp_ns))
+            (config.has_depth and self.depths.awaits(stamp_ns))
+            or (self._lidars is not None and self._lidars.awaits(config, stamp_ns))
             or (config.remembers and self.transforms.lags(*frames, stamp_ns))
         )
 
@@ -243,38 +266,87 @@ class Scene:
         judge_depth: Callable[[Depth], None],
         outputs: Outputs,
     ) -> None:
-        config, frame = self.config, result.frame
-        labels.check_boxes(config, result.detections.has_boxes, result.labels)
+        config, frame, detector = self.config, result.frame, self.detectors[result.model]
+        self.vocabulary.check_result(result)
         outputs.view = view = self.camera.view(frame)
-        repeated, self._stamp_ns = frame.stamp_ns == self._stamp_ns, frame.stamp_ns
+        repeated, detector.stamp_ns = frame.stamp_ns == detector.stamp_ns, frame.stamp_ns
         odometry = self._find_odometry(frame, outputs)
-        look = self._stand(view, frame, odometry)
-        depth, sight = self._find_depth(frame, look, judge_depth, outputs)
+        look, leads = self._stand(view, frame, odometry), self._leads(result)
+        depth, sight = None, None
+        if doubt and config.depth_model:  # A model finds depth in a blank picture too.
+            pass
+        elif leads:
+            depth, sight = self._find_depth(frame, look, judge_depth, outputs)
+        elif config.has_depth:
+            with suppress(FrameError):
+                depth = self.depth(frame)
+        if leads and look:
+            self.look = look
         if doubt and not self._explains(doubt):
             outputs.note(doubt)
             return
 
-        pose = None
-        if config.detections_3d:
-            pose = view.base_from_level if odometry is None else odometry @ view.base_from_level
-        places = place(view, result.detections.boxes.astype(float), depth, pose)
-        if config.detections_3d:
-            outputs.objects = self._records(result, ids, places, odometry)
+        places, walkers = self._place(result, ids, view, odometry, depth, outputs)
         if config.obstacles or config.speed_limit:
-            people = labels.people(result, config) & ~places.feet.own
-            ranges_m = np.where(places.feet.cut, 0, np.nan_to_num(places.ranges_m))
             if not (doubt or repeated):
-                outputs.person_m = float(ranges_m[people].min(initial=np.inf))
-            # Without its depth, a frame would clear what only depth had marked.
-            if look and not outputs.blindness:
-                self.memory.odometer.pass_time(frame.stamp_ns, repeated)
+                near = people.in_view(config, result, places)
+                outputs.person_m, outputs.person_label = people.slowest(config, near)
+            if look:
                 founds = None if doubt else founds_of(result, places, config)
-                self._remember(look, founds, depth, sight, outputs)
+                # Without its depth, a frame would clear what only depth had marked.
+                if learns := leads and not outputs.blindness:
+                    self.memory.odometer.pass_time(frame.stamp_ns, repeated)
+                times = frame.stamp_ns, self.memory.odometer.time_s
+                detector.findings = Findings(founds or [], look, *times, learns)
+                if walkers:
+                    outputs.unseen_person_m, outputs.unseen_label = people.slowest(config, walkers)
+                if learns:
+                    self._remember(look, founds, depth, sight, outputs)
         offset = self.camera.offset(frame)
         if outputs.obstacles and offset is not NO_OFFSET and not config.camera_xyz_m:
             outputs.obstacles.offset = offset
         if repeated and config.speed_limit:
             raise FrameError(_STAMP_STANDS)
+
+    def _leads(self, result: Result) -> bool:
+        """Whether the memory has learnt nothing as new from another of this camera's detectors."""
+        model, led_ns = self._leader
+        stamp_ns = result.frame.stamp_ns
+        if leads := model in (None, result.model) or not 0 <= led_ns - stamp_ns < STEP_NS:
+            self._leader = result.model, stamp_ns
+        return leads
+
+    def _place(
+        self,
+        result: Result,
+        ids: Ints | None,
+        view: View,
+        odometry: Floats | None,
+        depth: Depth | None,
+        outputs: Outputs,
+    ) -> tuple[Places, list[people.Near]]:
+        """The boxes, and the people beside the robot whom only a lidar sees."""
+        config, detector, found = self.config, self.detectors[result.model], result.detections
+        if not (config.detections_3d or self._lidars):
+            return place(view, found, depth, None), []
+        pose = view.base_from_level if odometry is None else odometry @ view.base_from_level
+        places, driven_m = place(view, found, depth, pose), self.memory.odometer.driven_m
+        ids = np.full(len(found), NO_ID) if ids is None else ids
+        walkers: list[Walker] = []
+        if self._lidars:
+            if returns := self._lidars.returns(view, result.frame.stamp_ns):
+                fuse(
+                    view, found, labels.among(result, config.people_classes), returns, places, pose
+                )
+            else:
+                outputs.note(_NO_SWEEP, blind=False)
+            ids = ids.copy()
+            walkers = detector.follow(result, ids, places, view, pose, returns, driven_m)
+        if config.detections_3d:
+            outputs.objects = detector.records(result, ids, places, pose, odometry, walkers)
+        if not (walkers and config.speed_limit):
+            return places, []
+        return places, people.followed(walkers, pose, self._obstacle_map(view).behind_m, driven_m)
 
     def _find_odometry(self, frame: Frame, outputs: Outputs) -> Floats | None:
         config = self.config
@@ -309,13 +381,12 @@ class Scene:
             pose = odometer.locate(odometry, frame.stamp_ns) @ pose
         elif self.config.remembers and odometer.pose is not None:
             return None
-        self.look = Look(self._number, view, pose, remembers)
-        return self.look
+        return Look(self._number, view, pose, remembers)
 
     def _find_depth(
         self, frame: Frame, look: Look | None, judge: Callable[[Depth], None], outputs: Outputs
     ) -> tuple[Depth | None, Sight | None]:
-        if not self.config.depth:
+        if not self.config.has_depth:
             return None, None
         with _noting(outputs, blind=self.config.obstacles):
             depth = self.depth(frame)
@@ -326,7 +397,7 @@ class Scene:
             obstacle_map = self._obstacle_map(look.view)
             sight = obstacle_map.read(depth, look, self._depth_kernels)
             obstacle_map.check_depth(sight, self.memory, look)
-            self._walled_by_depth = sight.walled
+            self._walled_by_depth = sight.walled and self.config.depth
             return depth, sight
         return None, None
 
@@ -338,37 +409,19 @@ class Scene:
         sight: Sight | None,
         outputs: Outputs,
     ) -> None:
-        memory, obstacle_map = self.memory, self._obstacle_map(look.view)
+        """A detector that is silent leaves the memory as it is, and stops the obstacles."""
+        config, memory, obstacle_map = self.config, self.memory, self._obstacle_map(look.view)
+        if len(self.detectors) > 1:
+            others = found_by_others(self.detectors, outputs.model)
+            founds = None if founds is None else founds + others
+        memory.bodies.known[look.camera] = self.vocabulary.findable
         emptied_m = memory.learn(look, founds, sight, depth is None or depth.repeated_s is None)
-        outputs.unseen_person_m = memory.nearest_unseen_person_m(look, obstacle_map.behind_m)
-        if self.config.obstacles:
+        near = people.unseen(memory, look, obstacle_map.behind_m)
+        near.append((outputs.unseen_person_m, outputs.unseen_label))
+        outputs.unseen_person_m, outputs.unseen_label = people.slowest(config, near)
+        if config.obstacles:
             outputs.obstacles = obstacle_map.measure(memory, look, founds, sight, emptied_m)
-            outputs.level = look.view.level if self.config.camera_xyz_m else outputs.level
-
-    def _records(
-        self, result: Result, ids: Ints | None, places: Places, odometry: Floats | None
-    ) -> Objects:
-        detections, bounds_m = result.detections, places.bounds_m
-        velocities: Floats | None = None
-        if ids is not None and odometry is not None:
-            moving = np.abs(odometry - self._odometry).max() > 1e-3
-            self._odometry = odometry
-            # The foot of a box with corners seems to wander as the view of it turns.
-            unsure = places.feet.clipped | (moving & places.feet.squat & ~places.by_depth)
-            velocities = self._velocities.update(
-                ids, bounds_m, places.by_depth, ~unsure, result.frame.stamp_ns
-            )
-        return Objects(
-            self.config.base_frame if odometry is None else self.config.odom_frame,
-            [result.labels[number] for number in detections.classes.tolist()],
-            detections.scores.copy(),
-            np.full(len(detections), NO_ID) if ids is None else ids,
-            places.sources,
-            bounds_m.mean(1),
-            bounds_m[:, 1] - bounds_m[:, 0],
-            places.ranges_m,
-            velocities,
-        )
+            outputs.level = look.view.level if config.camera_xyz_m else outputs.level
 
 
 @contextmanager
@@ -379,6 +432,10 @@ def _noting(outputs: Outputs, doubt: Problem | None = None, blind: bool = True) 
     except FrameError as error:
         fault = error.fault if isinstance(error, Blindness) else Fault.NO_SCENE
         outputs.note(doubt or Problem(fault, str(error)), blind)
+
+
+def _rename(trackers: dict[str, MovingTracker], model: str, id: int, name: int) -> None:
+    trackers[model].rename(id, name)
 
 
 def _chosen(key: str, name: str, models: Sequence[str]) -> str | None:

@@ -26,9 +26,12 @@ class Velocities:
         self._tracks: dict[int, tuple[int, Floats]] = {}
 
     def update(
-        self, ids: Ints, bounds_m: Floats, by_depth: Flags, usable: Flags, stamp_ns: int
+        self, ids: Ints, bounds_m: Floats, sources: Flags | Ints, usable: Flags, stamp_ns: int
     ) -> Floats:
-        """`bounds_m` is N x 2 x 3. A box that is not `usable` keeps its velocity for a while."""
+        """`bounds_m` is N x 2 x 3. A box that is not `usable` keeps its velocity for a while.
+
+        `sources` is 0 for a box that its foot placed. A track starts anew when that changes.
+        """
         self._tracks = {
             id: track
             for id, track in self._tracks.items()
@@ -47,9 +50,9 @@ class Velocities:
         rows[:, _TX] -= dt[:, None] * rows[:, _X]
         rows[:, _N:] *= np.exp(-dt / _MEMORY_S)[:, None]
         step_m = np.abs(_shared(sides - rows[:, _LAST])).max(1)
-        broken = (step_m > _JUMP_M + _FASTEST_MPS * rows[:, _AGE]) | (rows[:, _SOURCE] != by_depth)
+        broken = (step_m > _JUMP_M + _FASTEST_MPS * rows[:, _AGE]) | (rows[:, _SOURCE] != sources)
         rows[(usable & broken) | (rows[:, _AGE] > _FORGET_S)] = 0
-        rows[usable, _AGE], rows[usable, _SOURCE] = 0, by_depth[usable]
+        rows[usable, _AGE], rows[usable, _SOURCE] = 0, sources[usable]
         rows[usable, _LAST] = sides[usable]
         rows[usable, _N] += 1
         rows[usable, _X] += sides[usable]

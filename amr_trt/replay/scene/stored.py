@@ -105,10 +105,14 @@ def mask_keys(masks: Sequence[Mask]) -> dict[str, Any]:
 
 def add_outputs(line: dict[str, Any], outputs: Outputs) -> None:
     """An output that is off, or that this frame could not give, has no key."""
-    if outputs.objects:
-        line["frame_3d"] = outputs.objects.frame_id
+    if objects := outputs.objects:
+        line["frame_3d"] = objects.frame_id
         for row, detection in enumerate(line["detections"]):
-            detection |= _place_keys(outputs.objects, row)
+            detection |= _place_keys(objects, row)
+        for row in range(len(line["detections"]), len(objects.labels)):
+            id = int(objects.ids[row])
+            named = {"label": objects.labels[row], "id": id if id >= 0 else None}
+            line.setdefault("followed", []).append(named | _place_keys(objects, row))
     if outputs.scan:
         line["scan"] = _scan_keys(outputs.scan)
     if grid := outputs.grid:

@@ -1,6 +1,6 @@
 """One camera's topics around the perceiver: CameraInfo and depth in, and its scene out."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 from typing import Literal
@@ -40,7 +40,7 @@ class SceneTopics:
         robot: RobotTopics,
         info_topic: str = "",
         depth_topic: str = "",
-        numbered: Sequence[str] = (),
+        numeric: bool = False,
     ) -> None:
         self._camera, self.robot = camera, robot
         scene = robot.perceiver.scene(camera)
@@ -55,7 +55,7 @@ class SceneTopics:
         self._depth: SensorSubscription | None = None
         self._refusal: Problem | None = None
         self._stack = ExitStack()
-        self.publishers = Publishers(node, camera, config, numbered)
+        self.publishers = Publishers(node, camera, config, numeric, [*scene.detectors][1:])
         self._stack.callback(self.publishers.close)
         self._stack.callback(robot.perceiver.outputs.subscribe(self._publish))
 

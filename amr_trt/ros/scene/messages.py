@@ -14,7 +14,11 @@ from amr_trt.scene.records import Floats, Grid, Objects, Scan, Transform
 from amr_trt.sensors.lidar.messages import POINT, pack_cloud
 from amr_trt.tasks.boxes.messages import pack_3d
 
-_COLOURS = {"depth": (0.1, 0.8, 0.3, 0.5), "ground": (1.0, 0.6, 0.0, 0.5)}
+_COLOURS = {
+    "lidar": (0.2, 0.6, 1.0, 0.5),
+    "depth": (0.1, 0.8, 0.3, 0.5),
+    "ground": (1.0, 0.6, 0.0, 0.5),
+}
 _WHITE = (1.0, 1.0, 1.0, 1.0)
 _LEAST_M = 0.05  # RViz refuses a scale of 0.
 _STILL_MPS = 0.1

@@ -26,14 +26,21 @@ from amr_trt.scene.events import Outputs
 from amr_trt.sensors.lidar.messages import pack_cloud
 
 _MARKERS_PERIOD_S = 0.2  # They are typed, and so take longer than all the rest.
+_EACH_DETECTORS = "detections_3d", "velocities", "markers"
 
 
 class Publishers:
     def __init__(
-        self, node: Node, camera: str, config: SceneConfig, numbered: Sequence[str] = ()
+        self,
+        node: Node,
+        camera: str,
+        config: SceneConfig,
+        numeric: bool = False,
+        further: Sequence[str] = (),
     ) -> None:
-        """With the model's labels as `numbered`, numbers go out. `sent` still gets labels."""
-        self._node, self._numbered = node, numbered
+        """If `numeric`, class numbers go out, and `sent` still gets labels. The scene's `further`
+        detectors each have their 3D boxes under their own name."""
+        self._node, self._numeric, self._further = node, numeric, further
         moving = config.detections_3d and config.track and config.odom_frame
         # Not `scan`, which is the lidar's on most robots.
         topics = {
@@ -46,27 +53,30 @@ class Publishers:
             "velocities": (PointCloud2, moving),
             "markers": (MarkerArray, config.detections_3d),
         }
+        for model in further:
+            topics |= {f"{model}/{name}": topics[name] for name in _EACH_DETECTORS}
         self._to = {
             name: node.create_publisher(kind, topic_name(camera, name), 1)
             for name, (kind, wanted) in topics.items()
             if wanted
         }
-        self._markers_due_s = 0.0
+        self._markers_due_s: dict[str, float] = {}
         self.sent: Observers[[Publisher, Any]] = Observers()  # Each message but the markers.
 
     def publish(self, outputs: Outputs) -> None:
         """What stops the robot goes first."""
-        sent = []
+        sent, own = [], f"{outputs.model}/" * (outputs.model in self._further)
         for name, message in self._messages(outputs):
-            sent.append((self._to[name], message))
-            if self._numbered and name == "detections_3d" and (named := outputs.objects):
-                numbers = [str(self._numbered.index(label)) for label in named.labels]
+            publisher = self._to[own + name if name in _EACH_DETECTORS else name]
+            sent.append((publisher, message))
+            if self._numeric and name == "detections_3d" and (named := outputs.objects):
+                numbers = [str(named.names.index(label)) for label in named.labels]
                 message = pack_objects(replace(named, labels=numbers), outputs.stamp_ns)
-            self._to[name].publish(message)
+            publisher.publish(message)
         if objects := outputs.objects:
-            markers = self._to["markers"]
-            if monotonic() >= self._markers_due_s and markers.get_subscription_count():
-                self._markers_due_s = monotonic() + _MARKERS_PERIOD_S
+            markers = self._to[own + "markers"]
+            if monotonic() >= self._markers_due_s.get(own, 0) and markers.get_subscription_count():
+                self._markers_due_s[own] = monotonic() + _MARKERS_PERIOD_S
                 markers.publish(markers_message(objects, outputs.stamp_ns))
         for publisher, message in sent:
             self.sent.notify(publisher, message)

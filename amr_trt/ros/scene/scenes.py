@@ -74,9 +74,7 @@ class Scenes:
         stack.callback(self.robot.close)
 
         for camera, own in settings.items():
-            labels = pipeline.lanes[perceiver.scene(camera).object_model].model.labels
-            numbered = labels if numeric else ()
-            topics = _open_topics(node, feeds[camera], own, self.robot, numbered)
+            topics = _open_topics(node, feeds[camera], own, self.robot, numeric)
             self.cameras[camera] = topics
             stack.callback(topics.close)
             if feeds[camera].sensor.config.rotation == AUTO:
@@ -134,6 +132,8 @@ class SceneRoute:
         old = self._lane.selection.by_label(self._lane.model.labels)
         new = selection.by_label(model.labels)
         for label in self._perceiver.scene(self._camera).config.people_classes:
+            if label not in model.labels:
+                continue
             scores = threshold(old, label), threshold(new, label)
             self._perceiver.check_score(*self._names, *scores)
 
@@ -189,11 +189,11 @@ def _fed_by(camera: str, pipeline: Pipeline) -> dict[str, tuple[Lane, Route]]:
 
 
 def _open_topics(
-    node: Node, feed: Feed, settings: SceneSettings, robot: RobotTopics, numbered: Sequence[str]
+    node: Node, feed: Feed, settings: SceneSettings, robot: RobotTopics, numeric: bool
 ) -> SceneTopics:
     camera = feed.sensor.config
     if is_remapped(node, depth := topic_name(camera.name, "depth")) and not settings.scene.depth:
         log.warning("The topic `%s` is remapped, but not read. Set `depth` to true.", depth)
     image_topic = "" if camera.source else feed.name
     info_topic = settings.camera_info_topic or camera_info_topic(node, camera.name, image_topic)
-    return SceneTopics(node, camera.name, robot, info_topic, settings.depth_topic, numbered)
+    return SceneTopics(node, camera.name, robot, info_topic, settings.depth_topic, numeric)

@@ -1,0 +1,156 @@
+"""Each detector's part in a scene: its 3D boxes, and what it has found for the memory.
+
+Detectors run at their own rates, and need never share a frame. The memory learns from whichever
+result is the newest, together with the others' last findings, carried along by odometry.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from amr_trt.core.health import Fault
+from amr_trt.core.results import Result
+from amr_trt.scene import labels
+from amr_trt.scene.bodies import Found
+from amr_trt.scene.config import SceneConfig
+from amr_trt.scene.following import Follower, Walker
+from amr_trt.scene.fusion import Returns
+from amr_trt.scene.memory import Look
+from amr_trt.scene.odometer import flattened, into, out_of
+from amr_trt.scene.placement import Places
+from amr_trt.scene.records import Blindness, Floats, Ints, Objects
+from amr_trt.scene.tracking.tracker import NO_ID
+from amr_trt.scene.velocity import Velocities
+from amr_trt.scene.view import View
+
+
+@dataclass(slots=True)
+class Findings:
+    """One frame's, with the memory's time. Once `learnt`, they add no more evidence."""
+
+    founds: list[Found]
+    look: Look
+    stamp_ns: int
+    time_s: float
+    learnt: bool
+
+    def seen_from(self, look: Look) -> list[Found]:
+        founds, self.learnt, learnt = [], True, self.learnt
+        for found in self.founds:
+            direction = np.array([math.cos(found.bearing_rad), math.sin(found.bearing_rad)])
+            x, y = out_of(look.pose, into(self.look.pose, found.distance_m * direction)).tolist()
+            radius_m = found.distance_m * math.sin(found.half_rad)
+            distance_m = max(math.hypot(x, y), radius_m / 0.95)
+            place = {"bearing_rad": math.atan2(y, x), "half_rad": math.asin(radius_m / distance_m)}
+            score = 0.0 if learnt else found.score
+            founds.append(replace(found, score=score, distance_m=distance_m, **place))  # type: ignore[arg-type]
+        return founds
+
+
+class SceneDetector:
+    """`stamp_ns` is that of its last frame. `rename` gives a track the ID that it had before."""
+
+    def __init__(self, config: SceneConfig, rename: Callable[[int, int], None]) -> None:
+        self._config, self._follower = config, Follower(rename)
+        self._velocities = Velocities()
+        self._odometry: Floats = np.eye(4)
+        self.stamp_ns: int | None = None
+        self.findings: Findings | None = None
+
+    def follow(
+        self,
+        result: Result,
+        ids: Ints,
+        places: Places,
+        view: View,
+        pose: Floats,
+        returns: Returns | None,
+        driven_m: float,
+    ) -> list[Walker]:
+        """The people whom only a lidar sees. One who is back in view gets their ID in `ids`."""
+        found, stamp_ns, bounds_m = result.detections, result.frame.stamp_ns, places.bounds_m
+        ranged = labels.among(result, self._config.people_classes) & (places.kinds == 2)
+        seen = {
+            row: Walker(
+                int(ids[row]),
+                result.labels[found.classes[row]],
+                float(found.scores[row]),
+                bounds_m[row, :, :2].mean(0),
+                min(float(np.ptp(bounds_m[row, :, :2], axis=0).max()) / 2, 0.5),
+                max(float(places.tops_m[row]), 0.0),
+                stamp_ns,
+                driven_m,
+            )
+            for row in np.flatnonzero(ranged).tolist()
+        }
+        known = [id for id in ids.tolist() if id != NO_ID]
+        kept = self._follower.update(
+            view, flattened(pose), stamp_ns, returns, [*seen.values()], known
+        )
+        ids[[*seen]] = [walker.id for walker in seen.values()]
+        return kept
+
+    def records(
+        self,
+        result: Result,
+        ids: Ints,
+        places: Places,
+        pose: Floats,
+        odometry: Floats | None,
+        walkers: list[Walker],
+    ) -> Objects:
+        config, found, feet = self._config, result.detections, places.feet
+        names = [result.labels[number] for number in found.classes.tolist()]
+        scores, sources, kinds = found.scores.copy(), places.sources, places.kinds
+        bounds_m, ranges_m, unsure = places.bounds_m, places.ranges_m, feet.clipped
+        if moves := config.track and odometry is not None:
+            moving = np.abs(odometry - self._odometry).max() > 1e-3
+            self._odometry = odometry
+            # The foot of a box with corners seems to wander as the view of it turns.
+            unsure = unsure | (moving & feet.squat & (kinds == 0))
+        for walker in walkers:
+            if (walker.id != NO_ID and walker.id in ids) or walker.label not in result.labels:
+                continue
+            heights_m = pose[2, 3], pose[2, 3] + walker.height_m
+            sides_m = np.add(walker.place_m, [[-walker.radius_m], [walker.radius_m]])
+            names, sources = [*names, walker.label], [*sources, "lidar"]
+            scores, ids = np.append(scores, np.float32(walker.score)), np.append(ids, walker.id)
+            kinds, unsure = np.append(kinds, 2), np.append(unsure, False)
+            bounds_m = np.append(bounds_m, [np.column_stack([sides_m, heights_m])], 0)
+            ranges_m = np.append(ranges_m, walker.range_m(pose))
+        stamp_ns = result.frame.stamp_ns
+        return Objects(
+            config.base_frame if odometry is None else config.odom_frame,
+            names,
+            scores,
+            ids,
+            sources,
+            bounds_m.mean(1),
+            bounds_m[:, 1] - bounds_m[:, 0],
+            ranges_m,
+            self._velocities.update(ids, bounds_m, kinds, ~unsure, stamp_ns) if moves else None,
+            result.labels,
+        )
+
+
+def found_by_others(detectors: Mapping[str, SceneDetector], model: str) -> list[Found]:
+    """As seen from that model's last frame. It raises if one of them has nothing that recent."""
+    own = detectors[model].findings
+    assert own
+    stale_s, others = own.look.view.config.people_stale_s, []
+    for name, last in ((n, d.findings) for n, d in detectors.items() if n != model):
+        if not last or last.look.remembers != own.look.remembers:
+            silence = "yet"
+        elif max(abs(own.stamp_ns - last.stamp_ns) / 1e9, own.time_s - last.time_s) > stale_s:
+            silence = f"within `people_stale_s`, {stale_s:g} s"
+        else:
+            others.append(last)
+            continue
+        raise Blindness(
+            Fault.NO_RESULTS,
+            f"The detector `{name}` has given the scene no result {silence}. Check that it runs, "
+            "and its `max_rate_hz` and `priority`.",
+        )
+    return [found for last in others for found in last.seen_from(own.look)]

@@ -1,0 +1,202 @@
+"""A lidar's range for a camera's box: of all that lies within it, the object itself.
+
+Each point within a box gets a weight, and the object is the nearest short stretch of range that
+has much of it. The work goes by bearing and slope in the level frame, and not by pixels, so that
+the legs of a person who stands too close are found below the picture.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from amr_trt.core.results import Detections
+from amr_trt.scene.config import SceneConfig
+from amr_trt.scene.feet import Feet
+from amr_trt.scene.placement import USUAL_DEPTH_M, Places
+from amr_trt.scene.records import Flags, Floats, Ints
+from amr_trt.scene.transforms import moved
+from amr_trt.scene.view import View
+
+LEG_M = 0.06  # From the side of a leg to its middle.
+
+_CELLS = 8  # A side of the box. Each cell counts once, however many points it has.
+_FLANK, _LEAST_FLANK_RAD = 0.6, 0.03  # What is looked at beside a box, in half widths.
+_WALL_M = 0.15  # A wall is as far on both flanks, to within this.
+_PITCH, _FOOT_M = 0.035, 0.1  # A box's bottom is this far off the floor: 2° of range, and more.
+_STRETCH_M = 0.7, 1.0
+_ENOUGH = 0.5  # Of the best stretch's weight, for a nearer one to be the object.
+_MIN_SHARE, _MIN_POINTS = 0.08, 2
+_FLAT_M = 0.12  # Points that differ less in height are of one scan line.
+_DEPTH_NEARER_M = 0.5
+# How much of its weight a point keeps if it is
+_OF_A_WALL, _BEFORE_THE_FOOT, _OFF_THE_MASK, _OF_A_NEARER_BOX = 0.2, 0.4, 0.15, 0.1
+
+
+@dataclass(slots=True)
+class Returns:
+    """All lidars' points but the ground's, N x 3 in a level frame at its image's stamp.
+
+    `stamp_ns` is when the newest were measured.
+    """
+
+    points_m: Floats
+    stamp_ns: int
+
+
+class Ranger(Protocol):
+    """The lidars, as a camera's scene uses them."""
+
+    def awaits(self, config: SceneConfig, stamp_ns: int) -> bool: ...
+
+    def returns(self, view: View, stamp_ns: int) -> Returns | None: ...
+
+
+def fuse(
+    view: View,
+    found: Detections,
+    people: Flags,
+    returns: Returns,
+    places: Places,
+    pose: Floats,
+) -> None:
+    """Changes `places`. `pose` takes the level frame to that of its bounds."""
+    feet, places.by_lidar = places.feet, np.zeros(len(found), bool)
+    rows = np.flatnonzero(~feet.own & np.isfinite(feet.rays).all((1, 2)))
+    if not (len(rows) and len(returns.points_m)):
+        return
+    fan = _Fan(view, returns.points_m, feet, found)
+    for row in rows[fan.bottoms[rows, 1].argsort()].tolist():  # The nearest foot comes first.
+        if (points_m := fan.pick(row, bool(people[row]))) is None:
+            continue
+        range_m, bounds_m = fan.measure(row, points_m, bool(people[row]), pose)
+        # Depth that shows something much nearer has seen what the beams passed.
+        if not (places.by_depth[row] and places.ranges_m[row] < range_m - _DEPTH_NEARER_M):
+            places.by_lidar[row], places.ranges_m[row] = True, range_m
+            places.tops_m[row] = fan.height_m(fan.tops[row, 1], range_m)
+            places.bounds_m[row] = bounds_m
+
+
+class _Fan:
+    """The points in view, in the order of their bearings, and the boxes' edges among them."""
+
+    def __init__(self, view: View, points_m: Floats, feet: Feet, found: Detections) -> None:
+        self._view, self._feet, self._found = view, feet, found
+        bearings = np.arctan2(points_m[:, 1], points_m[:, 0])
+        ahead = np.flatnonzero(np.abs(bearings) < view.bearings_rad[-1] + 0.3)
+        order = ahead[bearings[ahead].argsort()]
+        self._points_m, self._bearings = points_m[order], bearings[order]
+        x, y, z = self._points_m.T
+        self._ranges_m = np.maximum(np.hypot(x, y), 1e-3)
+        self._slopes = (z - view.height_m) / self._ranges_m
+        # The bottom of the box that took each point: of any box, and of a person's.
+        self._takers = np.full((2, len(order)), np.inf)
+        x, y, z = np.moveaxis(feet.rays, -1, 0)
+        turns, slopes = np.arctan2(y, x), z / np.maximum(np.hypot(x, y), 1e-9)
+        top, bottom = [1, 4, 0], [2, 5, 3]  # From right to left.
+        self._top_turns, self.tops = turns[:, top], slopes[:, top]
+        self._bottom_turns, self.bottoms = turns[:, bottom], slopes[:, bottom]
+
+    def height_m(self, slope: float, range_m: float) -> float:
+        return float(self._view.height_m + slope * range_m)
+
+    def pick(self, row: int, person: bool) -> Floats | None:
+        """The object's own points, the nearest first."""
+        feet, cut = self._feet, self._feet.cut[row]
+        middle, half = feet.bearings_rad[row], feet.half_angles_rad[row]
+        reach = half + max(_FLANK * half, _LEAST_FLANK_RAD)
+        at = np.arange(*self._bearings.searchsorted([middle - reach, middle + reach]))
+        bearings, slopes = self._bearings[at], self._slopes[at]
+        top = np.interp(bearings, self._top_turns[row], self.tops[row])
+        bottom = np.interp(bearings, self._bottom_turns[row], self.bottoms[row])
+        between = (slopes <= top) & (cut | (slopes >= bottom - _PITCH))
+        across = (bearings - middle) / half
+        flanks_m = [np.sort(self._ranges_m[at[between & (across * way > 1)]]) for way in (-1, 1)]
+        inside = np.flatnonzero(between & (np.abs(across) < 1))
+        if len(inside) < _MIN_POINTS:
+            return None
+        inside = inside[self._ranges_m[at[inside]].argsort()]
+        at, across, slopes, top, bottom = (a[inside] for a in (at, across, slopes, top, bottom))
+        ranges_m = self._ranges_m[at]
+
+        up = ((slopes - bottom) / np.maximum(top - bottom, 1e-6)).clip(0, 0.99)
+        cells = ((across + 1) * (_CELLS / 2)).astype(int) * _CELLS + (up * _CELLS).astype(int)
+        weights = (1.2 - across**2) / np.bincount(cells)[cells]
+        weights *= self._on_mask(row, at)
+        whole = weights.sum()
+        # Nothing stands beyond its own foot. What stands before it may hide it, or be on a shelf.
+        off = (self._view.height_m + bottom * ranges_m) / (_FOOT_M + _PITCH * ranges_m)
+        fits = np.exp(-0.5 * off**2)
+        weights *= np.where(off > 0, 1 if cut else fits.clip(_BEFORE_THE_FOOT), fits * (off > -1.5))
+        wall = np.minimum(*(_share_near(side_m, ranges_m) for side_m in flanks_m)) > 0.5
+        weights[wall] *= _OF_A_WALL
+        foot, tall = self.bottoms[row, 1], self.tops[row, 1] - self.bottoms[row, 1]
+        taken = self._takers[int(person), at] < foot - 0.05 * tall
+        weights[taken] *= _OF_A_NEARER_BOX
+
+        widths_m = 2 * np.tan(half) * ranges_m
+        anchor = _anchor(ranges_m, weights, widths_m.clip(*_STRETCH_M), _MIN_SHARE * whole)
+        if anchor is None or (person and (wall[anchor] or taken[anchor])):
+            return None
+        # The object runs from there to a gap, and is no deeper than it is wide. Legs have a gap.
+        anchor_m = ranges_m[anchor]
+        runs = (np.diff(ranges_m, prepend=0) > 0.15 + 0.02 * anchor_m).cumsum()
+        apart_m = np.abs(ranges_m - anchor_m)
+        kept = ((runs == runs[anchor]) & (apart_m < widths_m[anchor])) | (apart_m < USUAL_DEPTH_M)
+        kept &= (wall <= wall[anchor]) & (taken <= taken[anchor]) & (weights > 0)
+        if np.count_nonzero(kept) < _MIN_POINTS:
+            return None
+        self._takers[: 1 + person, at[kept]] = np.minimum(
+            self._takers[: 1 + person, at[kept]], foot
+        )
+        points_m: Floats = self._points_m[at[kept]]
+        return points_m
+
+    def measure(
+        self, row: int, points_m: Floats, person: bool, pose: Floats
+    ) -> tuple[float, Floats]:
+        """The range of its nearest side, and its bounds. Beams miss its head and its feet."""
+        strays = len(points_m) // 30
+        near_m, far_m = np.hypot(*points_m[[strays, -1 - strays], :2].T).tolist()
+        bearing, half = self._feet.bearings_rad[row], self._feet.half_angles_rad[row]
+        away = pose[:2, :2] @ (np.cos(bearing), np.sin(bearing))
+        ends_m = np.sort(moved(pose, points_m)[:, :2], 0)[[strays, -1 - strays]]
+        width_m = 2 * np.tan(half) * near_m
+        if person and np.ptp(points_m[:, 2]) < _FLAT_M:  # The body stands over its legs.
+            ends_m = ends_m.mean(0) + LEG_M * away + [[-width_m / 2], [width_m / 2]]
+        else:  # Its back is hidden. Suppose that it has one.
+            away = away * max(min(width_m, USUAL_DEPTH_M) - (far_m - near_m), 0)
+            ends_m = ends_m + np.stack([np.minimum(away, 0), np.maximum(away, 0)])
+        low_m = 0.0 if self._feet.cut[row] else self.height_m(self.bottoms[row, 1], near_m)
+        heights_m = low_m, max(self.height_m(self.tops[row, 1], near_m), low_m)
+        return near_m, np.column_stack([ends_m, heights_m + pose[2, 3]])
+
+    def _on_mask(self, row: int, at: Ints) -> Floats | float:
+        if (masks := self._found.instances) is None:
+            return 1.0
+        view, box, side = self._view, self._found.boxes[row].reshape(2, 2), 4 * _CELLS
+        shown = masks.covers(row, *np.linspace(*box, 2 * side + 1)[1::2].T)
+        pixels = view.lens.pixels((self._points_m[at] - (0, 0, view.height_m)) @ view.rotation)
+        # A point below the picture goes by the mask's edge.
+        shares = np.nan_to_num((pixels - box[0]) / np.maximum(box[1] - box[0], 1)).clip(0, 0.99)
+        x, y = (shares * side).astype(int).T
+        return np.where(shown[y, x], 1, _OFF_THE_MASK)
+
+
+def _share_near(sorted_m: Floats, ranges_m: Floats) -> Floats:
+    """For each of `ranges_m`, the share of the others that are about as far."""
+    first, last = sorted_m.searchsorted([ranges_m - _WALL_M, ranges_m + _WALL_M])
+    shares: Floats = (last - first) / max(len(sorted_m), 1)
+    return shares
+
+
+def _anchor(ranges_m: Floats, weights: Floats, stretches_m: Floats, least: float) -> int | None:
+    """The middle point of the nearest stretch that is heavy enough. The ranges are sorted."""
+    sums = np.append(0, weights.cumsum())
+    ends = ranges_m.searchsorted(ranges_m + stretches_m)
+    heavy = sums[ends] - sums[:-1]
+    if heavy.max() <= least:
+        return None
+    first = int((heavy >= max(_ENOUGH * heavy.max(), least)).argmax())
+    first += int(heavy[first : ends[first]].argmax())
+    return int(sums.searchsorted(sums[first] + heavy[first] / 2)) - 1
