@@ -18,9 +18,11 @@
 /**/postprocess:
   ros__parameters:
     # These can change while the nodes run.
-    score: 0.25
+    score: auto  # Or a number. It is 0.25, or 0.1 for owlvit.
     iou: 0.65
     # classes: [person, bicycle]
+    # class_scores: [person=0.2]
+    # prompts: [forklift, pallet=wooden pallet]  # For `model: owlvit`.
 
     # For Nav2. docs/nav2.md has the rest.
     # track: true

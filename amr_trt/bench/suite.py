@@ -153,6 +153,7 @@ class _Suite:
             "settings": {
                 **settings_of(rig.config),
                 "model": lane.model.name,
+                "score": lane.selection.score,
                 "model_sha256": lane.model.sha256,
                 "precision": rig.precision(lane),
                 "size": f"{pictures[0].shape[1]}x{pictures[0].shape[0]}",

@@ -97,12 +97,10 @@ def execute(arguments: argparse.Namespace) -> int:
     with ExitStack() as stack:
         folder = out and stack.enter_context(store.out_folder(out, settings.model, overwrite))
         model = load_model(settings.model, prompts=settings.prompts)
-        model.select(settings.score, settings.iou)  # It refuses one that lacks its prompts.
+        score = model.select(settings.score, settings.iou).score
         home = arguments.register and stack.enter_context(store.registered(model, overwrite))
         critical = critical_classes(model, arguments.critical)
-        gate = Gate(
-            settings.score, settings.iou, critical, given["max_drop"], given["max_recall_drop"]
-        )
+        gate = Gate(score, settings.iou, critical, given["max_drop"], given["max_recall_drop"])
         data = Data(arguments.data, _source(arguments, camera.exif), camera, given["max_frames"])
         choices = arguments.fp16_layers, arguments.rescale
         outcome = quantize(model, data, gate, arguments.all_int8, progress, *choices)

@@ -19,6 +19,7 @@ from amr_trt.bench.pictures import load_pictures
 from amr_trt.core.errors import GpuFault, UserError
 from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes, Image
+from amr_trt.core.results import Selection
 from amr_trt.core.sensor import JpegDecoder
 from amr_trt.doctor.finding import (
     DIFFERS,
@@ -97,7 +98,7 @@ def compare_memory(
     turns = ([*pictures[turn:], *pictures[:turn]] for turn in range(_ROUNDS))
     images = [image for turn in turns for image in encoded(turn).values()]
     ours, theirs = (list(_detect(each, images)) for each in (mapped, copied))
-    floor = ModelConfig.score
+    floor = Selection.score
     if differ := sum(bool(unmatched(a, b, floor)) for a, b in zip(ours, theirs, strict=True)):
         found = f"It and a copy give other detections in {differ} of {len(images)} frames."
         return failure(MAPPED, found, f"Set `memory: copy`, and {_ATTACH}.", DIFFERS)

@@ -6,12 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from amr_trt.core.errors import UserError, suggest
+from amr_trt.core.options import AUTO, Auto
 from amr_trt.core.results import Selection, parse_class_scores
 from amr_trt.core.sensor import ModelInput
 from amr_trt.core.task import Shapes, Task
 from amr_trt.sensors.camera.input import PictureInput
-from amr_trt.tasks.boxes.prompted import Perform, PromptedBoxes, in_place
+from amr_trt.tasks.boxes.prompted import PROMPTED_SCORE, Perform, PromptedBoxes, in_place
 from amr_trt.tasks.boxes.task import Boxes
+
+
+def chosen_score(score: float | Auto, prompted: bool) -> float:
+    return score if score != AUTO else PROMPTED_SCORE if prompted else Selection.score
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,7 @@ class Model:
 
     def select(
         self,
-        score: float,
+        score: float | Auto,
         iou: float,
         classes: Iterable[str] = (),
         class_scores: Iterable[str] = (),
@@ -118,4 +123,4 @@ class Model:
                 )
         chosen = frozenset(i for i, label in enumerate(self.labels) if label in wanted)
         own = tuple((i, scores[label]) for i, label in enumerate(self.labels) if label in scores)
-        return Selection(score, iou, chosen or None, own, queries)
+        return Selection(chosen_score(score, self.takes_prompts), iou, chosen or None, own, queries)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from amr_trt.core.checks import Checks
-from amr_trt.core.options import Option, options_of, setting
+from amr_trt.core.options import AUTO, Auto, Option, options_of, setting
 from amr_trt.core.results import Selection
 from amr_trt.core.sensor import CameraConfig, RouteSettings
 from amr_trt.engines.recipe import BuildSettings, Recipe
@@ -26,7 +26,12 @@ class ModelConfig(BuildSettings, RouteSettings):
         "The precision of the TensorRT engine. A quantized model keeps its INT8 layers.",
         ("fp16", "fp32"),
     )
-    score: float = setting(Selection.score, "Keep scores above this.", between=(0, 1), live=True)
+    score: float | Auto = setting(  # noqa: RUF009
+        AUTO,
+        "Keep scores above this. `auto` is 0.25, or 0.1 for owlvit, whose scores are lower.",
+        between=(0, 1),
+        live=True,
+    )
     iou: float = setting(
         Selection.iou,
         "NMS drops a box that overlaps a better one of its class by more than this.",

@@ -98,7 +98,7 @@ class Pipeline(ExitStack):
                 approve(name, model, selection)
                 changes.append((lane, settings, models, selection))
             for lane, settings, models, selection in changes:
-                lane.config = replace(lane.config, prompts=settings.prompts)
+                lane.config = replace(lane.config, prompts=settings.prompts, score=settings.score)
                 self.scheduler.select(lane, models, selection)
 
     def _prompted(self, model: Model, prompts: Sequence[str]) -> Model:

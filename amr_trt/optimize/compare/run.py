@@ -14,6 +14,7 @@ from amr_trt.core.options import setting
 from amr_trt.core.progress import Progress, silent
 from amr_trt.core.results import Detections, Named, Result, Selection
 from amr_trt.engines.recipe import BuildSettings
+from amr_trt.model.description import chosen_score
 from amr_trt.model.load import takes_prompts
 from amr_trt.optimize.compare.layers import Side, compare_layers
 from amr_trt.optimize.sampling import spread
@@ -58,12 +59,12 @@ def compare(
     settings: CompareSettings,
     progress: Progress = silent,
 ) -> dict[str, Any]:
-    count, score = data.count, candidate.models[0].score
+    prompted = [takes_prompts(side.models[0].model) for side in (reference, candidate)]
+    count, score = data.count, chosen_score(candidate.models[0].score, any(prompted))
     total = count and min(count, settings.max_frames)
     sides: list[Side] = []
     outcomes = []
     about: dict[str, dict[str, Any]] = {}
-    prompted = [takes_prompts(side.models[0].model) for side in (reference, candidate)]
     for name, asked in (("reference", reference), ("model", candidate)):
         # The very engine that was asked for, even one that its own check would replace.
         own = replace(asked.models[0], checked=False)

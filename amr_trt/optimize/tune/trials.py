@@ -13,6 +13,8 @@ from amr_trt.core.frame import Frame
 from amr_trt.core.results import Result
 from amr_trt.engines.choice import subject_of
 from amr_trt.engines.winners import Subject
+from amr_trt.model.description import chosen_score
+from amr_trt.model.load import takes_prompts
 from amr_trt.optimize.sampling import spread
 from amr_trt.optimize.timing import time_in_turns
 from amr_trt.optimize.tune.journal import Record
@@ -52,9 +54,11 @@ class Trials:
             subject = subject_of(model, backend.plan(model, settings.precision))
         facts: Record = {"data": pictures.hexdigest(), "preprocess": preprocess}
         facts["rotation"] = config.cameras[0].turn_deg
+        if model.prompts:
+            facts["prompts"] = list(model.prompts)
         if bit_depth := config.cameras[0].bit_depth:  # Journals that have none stay valid.
             facts["bit_depth"] = bit_depth
-        return subject, {**facts, "score": self.config.models[0].score, "iou": settings.iou}
+        return subject, {**facts, "score": self._score, "iou": settings.iou}
 
     def measure(self, changes: Changes) -> Record:
         started = time.time()
@@ -90,10 +94,15 @@ class Trials:
             raise UserError(f"Cannot save {plan.path}. Free space there, or set AMR_TRT_CACHE.")
         return plan.path, sha256
 
+    @property
+    def _score(self) -> float:
+        (settings,) = self.config.models
+        return chosen_score(settings.score, takes_prompts(settings.model))
+
     def _changed(self, changes: Changes) -> PipelineConfig:
         (settings,), own = self.config.models, dict(changes)
         level = own.pop("optimization_level", self.config.optimization_level)
-        score = max(settings.score - SCORE_SLACK, settings.score / 2)
+        score = max(self._score - SCORE_SLACK, self._score / 2)
         settings = replace(settings, **own, score=score, tuned=False, checked=False)
         return replace(self.config, models=(settings,), optimization_level=level)
 

@@ -219,7 +219,9 @@ class Updater:
         ):
             raise UserError("`prompts` changed meanwhile. Try again.")
         try:
-            selection = model.select(now.score, now.iou, classes, scores)
+            same_kind = model.takes_prompts == lane.model.takes_prompts
+            score = now.score if same_kind else lane.config.score  # That may be `auto`.
+            selection = model.select(score, now.iou, classes, scores)
             self._approve(lane.config.name, model, selection)
         except UserError as error:
             raise _Unfit(str(error)) from None

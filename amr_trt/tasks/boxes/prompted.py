@@ -25,6 +25,7 @@ from amr_trt.tasks.boxes.kernels import BoxKernels
 from amr_trt.tasks.boxes.task import Boxes
 
 MAX_PROMPTS, MAX_LETTERS = 100, 200
+PROMPTED_SCORE = 0.1  # The usual threshold would lose half of what such a model finds.
 OUTPUTS = ("class_embeds", "logit_shift", "logit_scale", "pred_boxes")
 
 Encode = Callable[[Sequence[str]], Tensor]  # A vector of length 1 for each text. It pickles.
