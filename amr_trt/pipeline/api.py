@@ -68,19 +68,54 @@ class Prediction:
         """Each head's class numbers, at the picture's size."""
         return {mask.name: mask.classes for mask in self._result.detections.masks}
 
+    @property
+    def instances(self) -> NDArray[np.bool_]:
+        """N x height x width: the pixels of each box's object."""
+        found = self._result.detections
+        if found.instances is None:
+            raise _lacks("instance masks", "yolo_seg")
+        masks = np.zeros((len(found), *found.instances.image_size[::-1]), np.bool_)
+        for row, box in enumerate(found.boxes):
+            where, inside = found.instances.cropped(row, box)
+            masks[row][where] = inside
+        return masks
+
+    @property
+    def keypoints(self) -> Tensor:
+        """N x K x 3: x, y and confidence, in the order of the model's `keypoint_names`."""
+        if (keypoints := self._result.detections.keypoints) is None:
+            raise _lacks("keypoints", "yolo_pose")
+        return keypoints
+
+    @property
+    def depth(self) -> Tensor:
+        """At the picture's size. It is in metres only if the model's `depth_is_metric`."""
+        if (depth := self._result.detections.depth) is None:
+            raise _lacks("depth", "depth")
+        if not depth.values.flags.writeable:
+            depth.values = depth.values.copy()
+        return depth.values
+
     def draw(self) -> Bytes:
         """A BGR copy of the picture, with the result on it."""
         return self._task.draw(self._result.frame.payload.to_bgr(), self._result)
 
     def __repr__(self) -> str:
         found = self._result.detections
+        if found.depth:
+            return f"<Prediction: {'metric' if found.depth.metric else 'relative'} depth>"
         what = Counter(self.labels) if found.has_boxes else dict.fromkeys(self.masks, "mask")
         return f"<Prediction: {', '.join(f'{n} {name}' for name, n in what.items()) or 'nothing'}>"
 
     def _boxed(self) -> Detections:
         if not self._result.detections.has_boxes:  # An empty array would mean an empty scene.
-            raise UserError("This model gives no boxes. Read `masks`, or load a detector.")
+            other = "depth" if self._result.detections.depth else "masks"
+            raise UserError(f"This model gives no boxes. Read `{other}`, or load a detector.")
         return self._result.detections
+
+
+def _lacks(what: str, family: str) -> UserError:
+    return UserError(f"This model gives no {what}. Load one of the family `{family}`.")
 
 
 class LoadedModel:
@@ -93,6 +128,8 @@ class LoadedModel:
         self._free = weakref.finalize(self, _close_dropped, self._pipeline)
         self.labels = self._pipeline.model.labels
         self.mask_labels = dict(self._pipeline.model.task.mask_labels)
+        self.keypoint_names = self._pipeline.model.task.keypoint_names
+        self.depth_is_metric = self._pipeline.model.task.has_metric_depth
 
     def __call__(
         self, picture: NDArray[Any] | str | os.PathLike[str], encoding: str = ""

@@ -18,7 +18,7 @@ from amr_trt.pipeline.buffers import BufferPool, SharedFrame
 from amr_trt.sensors.camera.input import PictureInput, Preprocess
 from amr_trt.sensors.camera.sensor import CameraSensor
 from amr_trt.tasks.boxes.decode import postprocess
-from support import images
+from support import images, tasks
 from support.layouts import BY_NAME, IN_FRACTIONS, IN_PIXELS, LAYOUTS, SIZE, spoiled
 from support.models import brightest_channel, tiny_detr, tiny_yolox
 
@@ -273,3 +273,47 @@ def test_masks_equal_the_reference(bench_for, tmp_path, resize):
                 assert len(expected) == len(model.outputs)
                 for got, wanted in zip(bench.postprocess(outputs).masks, expected, strict=True):
                     assert np.array_equal(got.classes, wanted.classes), (size, rotation)
+
+
+def same_details(got, expected):
+    np.testing.assert_allclose(got.rows, expected.rows, rtol=1e-5, atol=1e-3)
+    assert got.truncated == expected.truncated
+    if expected.keypoints is not None:
+        np.testing.assert_allclose(got.keypoints, expected.keypoints, rtol=1e-5, atol=1e-3)
+    if expected.depth:
+        # A pixel whose centre is a cell's centre may or may not touch that cell's neighbour.
+        close = np.isclose(got.depth.values, expected.depth.values, 0, 1e-2, equal_nan=True)
+        assert close.mean() > 0.995
+    if expected.instances is not None:
+        wanted = expected.instances.numbered(expected.boxes)
+        for found in (got, got.with_boxes(got.boxes)):  # As painted, and anew from the logits.
+            assert (found.instances.numbered(found.boxes) != wanted).mean() < 0.001
+
+
+@pytest.mark.parametrize("layout", [*tasks.LAYOUTS, "relative", "metric"])
+def test_instance_masks_poses_and_depth_match(bench_for, tmp_path, layout):
+    random = np.random.default_rng(3)
+    paths = [tasks.depth_model(tmp_path, metric=layout == "metric")]
+    if layout in tasks.LAYOUTS:
+        paths = [make(tmp_path, layout) for make in (tasks.shapes_model, tasks.figures_model)]
+    for model in map(load_model, paths):
+        with bench_for(model) as bench:
+            for size, rotation, count in zip(
+                [(640, 480), (1, 1), (333, 501), (2501, 1001), (301, 97)],
+                (*ROTATIONS, 0),
+                (10, 3, 0, 4, 280 if layout == "end_to_end" else 100),
+                strict=True,
+            ):
+                bench.preprocess(images.encode(noise(random, *size), "bgr8").image(), rotation)
+                outputs = tasks.crowd(model, layout, random, count)
+                expected = model.task.decode(outputs, bench.slot.placement, Selection())
+                same_details(bench.postprocess(outputs), expected)
+            spoilt = {name: values.copy() for name, values in outputs.items()}
+            if model.task.keypoint_names:
+                model.task.poses.columns.of(spoilt)[:, 1] = np.nan
+            else:
+                [*spoilt.values()][-1][0, -1] = np.nan
+            with pytest.raises(FrameError, match="NaN"):
+                bench.postprocess(spoilt)
+            bench.preprocess(images.encode(noise(random, *size), "bgr8").image())
+            same_details(bench.postprocess(outputs), expected)

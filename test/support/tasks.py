@@ -85,3 +85,17 @@ def depth_model(folder, gain=10.0, **keys):
     folder.mkdir(exist_ok=True)
     onnx.save(model, folder / "depth.onnx")
     return manifest(str(folder / "depth.onnx"), **{"family": "depth", **keys})
+
+
+def crowd(model, layout, random, count):
+    """Random outputs for one of these models, with that many candidates."""
+    outputs = {
+        name: np.float32(random.normal(0, 3, shape)) for name, shape in model.outputs.items()
+    }
+    if model.task.has_boxes:
+        corners = np.sort(random.uniform(-0.1, 1.1, (count, 2, 2)), axis=1) * (WIDTH, HEIGHT)
+        scores, classes = random.uniform(0.3, 1, count), random.integers(0, 2, count)
+        more = random.uniform(-10, 100, (count, FIGURE.size))
+        more = random.normal(0, 1, (count, 4)) if model.task.has_instances else more
+        outputs["output0"] = table(layout, more, np.c_[corners.reshape(-1, 4), scores, classes])
+    return outputs

@@ -14,7 +14,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from amr_trt.core.results import Mask
+from amr_trt.core.results import Detections, Mask
+from amr_trt.replay.scene.details import detail_outputs, read_details
 from amr_trt.replay.scene.tags import read_tags
 from amr_trt.scene.events import Outputs
 from amr_trt.scene.records import Floats, Objects, Obstacles, Recall, Scan
@@ -70,6 +71,7 @@ class StoredScene:
     age_ms: float | None = None
     unseen_person_m: float | None = None
     tags: TagSighting | None = field(default=None, kw_only=True)
+    details: Detections | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, line: Mapping[str, Any], labels: MaskLabels | None = None) -> "StoredScene":
@@ -81,6 +83,7 @@ class StoredScene:
             {name: _space(line[name]) for name in _SPACES if name in line},
             *(_number(line.get(key)) for key in _NUMBERS),
             tags=read_tags(line) if "tags" in line else None,
+            details=read_details(line),
         )
         given = {
             "3D boxes": "frame_3d" in line,
@@ -91,6 +94,7 @@ class StoredScene:
             "obstacles": "obstacles" in line,
             "tags": "tags" in line,
             **{f"the mask `{mask.name}`": True for mask in scene.masks},
+            **detail_outputs(scene.details),
         }
         scene.outputs = {name for name, there in given.items() if there}
         return scene

@@ -130,10 +130,13 @@ class Player:
         return (taken.message, monotonic_ns()) if taken else None
 
 
+_IMAGE_RESULTS = ("mask", "depth_map", "instances")
+
+
 def _answers_on(node: Node, topic: str) -> Inbox:
     validate_topic_name(topic)  # These two say what is wrong with a name, and rcl does not.
     validate_full_topic_name(expand_topic_name(topic, node.get_name(), node.get_namespace()))
-    kind = Image if topic.rpartition("/")[2] == "mask" else Detection2DArray
+    kind = Image if topic.rpartition("/")[2] in _IMAGE_RESULTS else Detection2DArray
     return Inbox(node, kind, topic, QoSProfile(depth=64))
 
 
@@ -205,9 +208,10 @@ class _Postprocess:
         self._node, self._images = node, images
 
     def results(self) -> str:
-        """Its detections, or else a mask, or else nothing."""
-        masks = (topic for topic in self._publishes(IMAGE) if topic.endswith("/mask"))
-        return self._nearest(self._publishes(DETECTIONS)) or self._nearest(masks)
+        """Its detections, or else a mask or a depth map, or else nothing."""
+        masks = (t for t in self._publishes(IMAGE) if t.rpartition("/")[2] in _IMAGE_RESULTS)
+        boxes = (t for t in self._publishes(DETECTIONS) if not t.endswith("/keypoints"))
+        return self._nearest(boxes) or self._nearest(masks)
 
     def camera_info(self) -> str:
         return self._nearest(self._reads(CAMERA_INFO))

@@ -58,7 +58,7 @@ class Tracker:
         self._motion.correct(tracks, seen[found])
         self._book["unseen_s"][tracks] = 0
         self._track_of_row = self._renew(tracks, found, seen, labels)
-        self._last, self.stamp_ns = Detections(detections.rows.copy()), stamp_ns
+        self._last, self.stamp_ns = detections.with_boxes(detections.boxes), stamp_ns
         return self._confirm(detections.scores)
 
     def steadied(self) -> Detections:
@@ -76,8 +76,12 @@ class Tracker:
         step_s = min(max(step_s, 0), self._config.track_keep_s)
         last, motion = self._last, Motion(self._motion.state[:, self._track_of_row])
         motion.boxes[:] = centred(last.boxes.astype(np.float64))  # The filter's own can lag.
-        boxes = corners(motion.after(step_s, _usable(camera)).boxes).clip(0, size * 2)
-        moved = last.with_boxes(boxes)
+        moved = last.with_boxes(corners(motion.after(step_s, _usable(camera)).boxes))
+        moved.boxes[:] = moved.boxes.clip(0, size * 2)  # Only now, so that no mask is squeezed.
+        if moved.keypoints is not None:  # One that has left the image is not seen.
+            points, within = moved.keypoints, moved.keypoints[..., :2].clip(0, size)
+            points[..., 2] *= (np.abs(within - points[..., :2]) < 1).all(axis=2)
+            points[..., :2] = within
         inside = (moved.boxes[:, 2:] > moved.boxes[:, :2]).all(axis=1)
         return moved[inside], self._book["id"][self._track_of_row[inside]]
 

@@ -133,7 +133,8 @@ def best_twins(
     """The known answer's best rows, each with its box and the rows of `given` that may be it."""
     (boxes, scores, _), (others, _, _) = decode(known, head), decode(given, head)
     for row in np.argsort(-scores, kind="stable")[:_BEST].tolist():
-        if len(twins := np.flatnonzero(_near(others, boxes[row]))):
+        # A row that only pads the output has no score, and is alike on both sides.
+        if scores[row] > 0 and len(twins := np.flatnonzero(_near(others, boxes[row]))):
             apart = np.abs(others[twins] - boxes[row]).max(axis=1)
             yield row, boxes[row], twins[np.lexsort((apart, twins != row))[:_BEST]]
 
