@@ -279,7 +279,8 @@ class Pipeline(ExitStack):
     def _request(self, model: Model, settings: ModelConfig, startup: Startup) -> RunnerRequest:
         urgency = sorted({each.priority for each in self.config.models}).index(settings.priority)
         stages = dict(self._stages)
-        if not model.task.has_boxes:  # A user's postprocess stage can give only boxes.
+        task = model.task  # A user's postprocess stage can give only boxes.
+        if not task.has_boxes or task.has_instances or task.keypoint_names:
             stages.pop("postprocess", None)
         guard: BuildGuard = partial(startup.building, settings.name, model.name)
         guard = never_build if self.config.never_build else guard

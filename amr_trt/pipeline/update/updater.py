@@ -207,8 +207,9 @@ class Updater:
         """The lane's, in a model that may number its classes otherwise."""
         if _topics(model) != _topics(lane.model):
             raise _Unfit(
-                f"{model.name} has other outputs than the model that runs: boxes, masks or the "
-                "labels of masks. That changes the topics, so set `model` and restart."
+                f"{model.name} has other outputs than the model that runs: its task, the labels of "
+                "its masks or keypoints, or the unit of its depth. That changes the topics, so set "
+                "`model` and restart."
             )
         now = lane.selection
         classes = [lane.model.labels[i] for i in now.classes or ()]
@@ -261,7 +262,9 @@ def _in_child(call: Callable[[], object]) -> object:
 
 
 def _topics(model: Model) -> object:
-    return model.input.sensor.message_types, list(model.task.topics), model.task.mask_labels
+    task = model.task
+    meanings = task.mask_labels, task.keypoint_names, task.has_metric_depth
+    return model.input.sensor.message_types, list(task.topics), meanings
 
 
 def _check_memory(candidate: Candidate) -> None:
