@@ -1,8 +1,9 @@
-"""What the cameras have seen in the robot's way. Nothing goes from it without a reason.
+"""What the sensors have seen in the robot's way. Nothing goes from it without a reason.
 
 A mark goes when its place is seen to be empty, when the thing that made it is seen to have left,
 when it is a mover's and has long been unseen, or when the robot has driven too far to know where
-it is. All cameras share one memory. Each publishes the marks that it was the last to see.
+it is. All sensors share one memory. Each camera publishes the marks that it was the last to see,
+and each lidar those that it made.
 """
 
 import math
@@ -62,12 +63,13 @@ class Memory:
     def __init__(self, cell_m: float) -> None:
         self.cell_m, self.odometer = cell_m, Odometer()
         self.marks: Marks = np.zeros(0, MARK)
+        self.swept: Marks = np.zeros(0, MARK)  # The lidars', which `sweeps/obstacles.py` keeps.
         self.bodies = Bodies()
         self._frames = self._cameras = 0
         self._looked_s: dict[int, float] = {}
 
     def join(self) -> int:
-        """A new camera's number."""
+        """A new sensor's number."""
         self._cameras += 1
         return self._cameras
 
@@ -92,6 +94,8 @@ class Memory:
         emptied_m: Floats = np.zeros((0, 2))
         if sight and look.view.config.obstacles:
             emptied_m = self._measure(look, sight, clears)
+            if clears and look.remembers and len(self.swept):
+                self._clear_swept(look, sight)
         self._release_owned(look)
         return emptied_m
 
@@ -169,9 +173,11 @@ class Memory:
             radii_m = np.array([body.radius_m for body in bodies])
             places_m -= away * (radii_m / np.maximum(np.hypot(*away.T), 1e-6))[:, None]
         leaving = chosen(places_m, np.zeros(len(bodies)))
-        self.marks = marks.compress(~going)
+        swept = chosen(self.swept["place_m"], self.swept["low_m"])
+        swept &= all(look.view.config.depth for look in looks or ())  # Else none would mark it.
+        self.marks, self.swept = marks.compress(~going), self.swept.compress(~swept)
         self.bodies.all = [body for body, left in zip(bodies, leaving, strict=True) if not left]
-        return int(going.sum() + leaving.sum())
+        return int(going.sum() + leaving.sum() + swept.sum())
 
     def _stamp(self, body: Body, look: Look) -> None:
         body.camera, body.frame = look.camera, look.frame
@@ -273,6 +279,18 @@ class Memory:
         marks["low_m"][asked[again]] = found.low_m[again]
         marks["high_m"][asked[again]] = found.high_m[again]
         return gone
+
+    def _clear_swept(self, look: Look, sight: Sight) -> None:
+        """Of the lidars' marks that their last sweeps did not show again."""
+        swept, view = self.swept, look.view
+        asked = np.flatnonzero(swept["frame"] == 0)
+        x, y = (places_m := out_of(look.pose, swept["place_m"][asked])).T
+        ahead = np.abs(np.arctan2(y, x)) < view.bearings_rad[-1]
+        ahead &= np.hypot(x, y) < view.config.max_range_m
+        if len(asked := asked[ahead]):
+            spans_m = swept["low_m"][asked], swept["high_m"][asked]
+            gone = sight.emptiness(places_m[ahead], *spans_m, np.ones(len(asked), bool)).gone
+            self.swept = np.delete(swept, asked[gone]) if gone.any() else swept
 
     def _drifted(self, look: Look, new: Marks) -> Flags:
         """The top of a wall leaves the view while it is still far away, and odometry then carries

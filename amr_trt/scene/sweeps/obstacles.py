@@ -74,7 +74,7 @@ class SweptMap:
             ("solid", np.bitwise_or),
         ):
             merge.at(new[name], at[parts], old[name][parts])
-        old["frame"][own] = 0
+        old["frame"][own] = 0  # A lidar's frame is 1 for its last sweep, and else 0.
         new["camera"], new["frame"], new["driven_m"] = self._number, 1, driven_m
         swept = joined(old.compress(~gone & (at < 0)), new)
         if len(swept) > MOST_MARKS:
