@@ -19,7 +19,7 @@ from support.robot import Robot
 from support.scenes import Camera
 
 # These take minutes, or need a board or a robot, and have tests of their own.
-ONLY_PARSED = {"bench", "doctor", "health", "power", "--live"}
+ONLY_PARSED = {"bench", "doctor", "health", "power", "--live", "owlvit"}
 NEED_A_GPU = {"build", "tune", "profile"}
 
 

@@ -22,6 +22,7 @@ from support.bags import image_entries, write_bag
 from support.checkout import ROOT, copy_checkout
 from support.detector import square_detector, squares
 from support.models import tiny_yolox
+from support.owl import RED, tiny_owl
 from support.robot import found_in, image_message
 from support.scene_drivers import Drivers
 from support.scenes import Camera
@@ -179,7 +180,7 @@ def test_an_includers_own_arguments_remove_no_watchdog_and_play_no_bag(
 ):
     (tmp_path / name).write_text(INCLUDER % robot.namespace)
     own = {"watchdog": "false", "watchdog_config": "missing.yaml", "watchdog_root": "missing"}
-    own |= {"bag": "record_here", "metrics_port": "http"}
+    own |= {"bag": "record_here", "metrics_port": "http", "view_port": "http"}
     words = [f"{key}:={value}" for key, value in own.items()]
     ours = "model:=robot.urdf", f"amr_trt_model:={tiny_yolox(tmp_path)}"
     ros2_launch(robot, workspace, tmp_path / name, *words, *ours)
@@ -233,6 +234,13 @@ def test_a_bag_plays_to_the_nodes(robot, workspace, tmp_path, included):
     assert (robot.interrupt() if included else robot.process.wait(60)) == 0
 
 
+def test_launch_takes_prompts(robot, workspace, tmp_path):
+    launch(robot, workspace, f"model:={tiny_owl(tmp_path)}", "prompts:=green, stop=dark red")
+    assert {one.label for one in found_in(robot.ask(robot.camera(), image_message(RED)))} == {
+        "stop"
+    }
+
+
 def test_a_misspelt_launch_argument_is_refused(robot, workspace):
     launch(robot, workspace, "imgae:=cam")
     assert robot.process.wait(120) and "Did you mean `image`?" in robot.log
@@ -255,18 +263,18 @@ def test_launch_does_not_restart_bad_input(robot, workspace, argument):
     assert "amr-trt: " in robot.log
 
 
-def test_each_process_gets_a_metrics_port(robot, workspace, tmp_path):
+def test_each_process_gets_its_ports(robot, workspace, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     model, address = tiny_yolox(tmp_path), "127.0.0.2"
-    launch(
-        robot, workspace, f"model:={model}", f"metrics_port:={port}", f"metrics_address:={address}"
-    )
+    metrics = f"metrics_port:={port}", f"metrics_address:={address}"
+    launch(robot, workspace, f"model:={model}", *metrics, f"view_port:={port}")
     robot.until(lambda: robot.log.count("process started") == 2)
 
     def listening(command):
         connections = child(robot, command).net_connections()
         return [tuple(each.laddr) for each in connections if each.status == "LISTEN"]
 
-    assert robot.until(lambda: listening("run")) == [(address, port)]
+    robot.until(lambda: len(listening("run")) > 1)
+    assert sorted(listening("run")) == [("127.0.0.1", port), (address, port)]
     assert robot.until(lambda: listening("watchdog")) == [(address, port + 1)]
