@@ -52,6 +52,7 @@ _AT_MOST = {
     "int8_time_over_float": 0.92,
     "int8_joules_over_float": 0.75,
 }
+_OTHER_TASKS = {"slot_p50_over_floor": 1.5}  # They have more to bring back and pack.
 _AT_LEAST = {
     "usual_over_ours": 3,
     "jpeg_latency_cpu_over_gpu": 3,
@@ -127,9 +128,10 @@ def table(report: Report) -> str:
             "{other}: {other_alone_hz} frames/s alone, {other_shared_hz} shared".format(**pair)
         )
     on_gpu = report["hardware"]["backend"] != "cpu"
+    at_most = _AT_MOST | (_OTHER_TASKS if report["settings"].get("messages") else {})
     for name, ratio in report["ratios"].items():
         title = name.replace("over_floor", "over_bare")  # The stored keys keep their names.
-        lines.append(f"{title:28}{ratio:10.2f}{_verdict(name, ratio) if on_gpu else ''}")
+        lines.append(f"{title:28}{ratio:10.2f}{_verdict(name, ratio, at_most) if on_gpu else ''}")
     return "\n".join(lines)
 
 
@@ -171,9 +173,9 @@ def plot_png(report: Report) -> bytes:
     return png.getvalue()
 
 
-def _verdict(name: str, ratio: float) -> str:
-    if name in _AT_MOST:
-        return f"   target at most {_AT_MOST[name]}" + ": missed" * (ratio > _AT_MOST[name])
+def _verdict(name: str, ratio: float, at_most: dict[str, float]) -> str:
+    if name in at_most:
+        return f"   target at most {at_most[name]}" + ": missed" * (ratio > at_most[name])
     if name in _AT_LEAST:
         return f"   target at least {_AT_LEAST[name]}" + ": missed" * (ratio < _AT_LEAST[name])
     return ""

@@ -1,4 +1,4 @@
-"""Our pipeline in this process, fed as a camera would feed it, up to the message's bytes."""
+"""Our pipeline in this process, fed as a camera would feed it, up to its messages' bytes."""
 
 from collections.abc import Sequence
 from time import monotonic_ns
@@ -12,7 +12,6 @@ from amr_trt.core.results import Result
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.scheduler import Listener
-from amr_trt.tasks.boxes.messages import pack
 
 
 class Rig(Pipeline):
@@ -26,13 +25,13 @@ class Rig(Pipeline):
         self.scheduler.accept()
 
     def messages(self) -> list[bytes]:
-        """One for each picture."""
+        """The `detections` of each picture, or none for a model that gives no boxes."""
         messages = []
         for image in self.images:
             self.scheduler.offer("", Frame(image))
             self.settle()
             messages.append(self.last_message)
-        return messages
+        return messages if self.lane.model.task.has_boxes else []
 
     def paced(self, frames: int, rate_hz: float | None, in_slot: bool = True) -> Run:
         """Without a rate, each frame follows the last one's result."""
@@ -80,6 +79,8 @@ class Rig(Pipeline):
         raise error  # Which stops the pipeline: a frame with no result would pass for a drop.
 
     def _finish(self, result: Result) -> None:
-        self.last_message, done_ns = pack(result), monotonic_ns()
+        task = self.lane.model.task
+        messages = [task.pack(topic, result) for topic in task.topics]
+        done_ns, self.last_message = monotonic_ns(), messages[0]
         if run := self.runs.get(result.camera):
             run.done_ns[result.frame.stamp_ns] = done_ns

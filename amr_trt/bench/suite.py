@@ -26,6 +26,7 @@ from amr_trt.core.backend import STAGES, Span
 from amr_trt.core.errors import UserError
 from amr_trt.core.image import Bytes
 from amr_trt.core.process import settle_interpreter
+from amr_trt.core.task import Task
 from amr_trt.pipeline.backends import load_for
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.ros.middleware.transport import benchmark_transport, benchmark_transport_name
@@ -34,6 +35,7 @@ from amr_trt.sensors.camera.sensor import ON_CPU
 
 FORMAT_VERSION = 1
 _TIMELINE = 24
+_FOR_DETECTORS = frozenset({"topics", "jpeg", "scene"})
 _FLAT_OUT_SHARE = 0.4  # Of the time that a path takes at a camera's rate.
 _NO_GPU_JPEG = "The GPU did not decode the JPEGs, so only the CPU was timed. See docs/cameras.md."
 
@@ -71,6 +73,14 @@ def _measure(
     config: PipelineConfig, pictures: Sequence[Bytes], plan: Plan, report: dict[str, Any]
 ) -> None:
     # To fail now, and not in minutes.
+    asked = {f"--parts {part}": True for part in _FOR_DETECTORS.intersection(plan.parts or ())}
+    asked |= {"--cameras": bool(plan.cameras), "--scene": bool(plan.floor_model)}
+    flags = [flag for flag, given in asked.items() if given]
+    if flags and not _gives_only_boxes(load_for(config, config.models[0]).task):
+        raise UserError(
+            f"`{min(flags)}` times a model that gives boxes and nothing else, and this one has "
+            "another task. Leave that flag out."
+        )
     if plan.beside:
         load_for(config, ModelConfig(model=plan.beside))
     if plan.int8_model and not load_for(config, ModelConfig(model=plan.int8_model)).quantized:
@@ -128,14 +138,19 @@ class _Suite:
         self.parts = set(PARTS if plan.parts is None else plan.parts)
         if plan.parts is None and not on_gpu:
             self.parts -= {"memory", "jpeg"}  # They compare what only a GPU can choose.
+        task = lane.model.task
+        self._only_boxes = _gives_only_boxes(task)
+        if plan.parts is None and not self._only_boxes:
+            self.parts -= _FOR_DETECTORS
         if plan.floor_model:
             self.parts.add("scene")
         self._typed = [image_message(picture) for picture in pictures]
-        engine = rig.backend.plain_engine(lane.model, lane.config.precision)
-        self._usual = UsualDetector(lane.model, engine, lane.selection)
         self._found = [read_detections(message) for message in rig.messages()]
-        self._agree("The usual node", [self._usual_bytes(n) for n in range(len(pictures))])
-        if not any(self._found):
+        if self._only_boxes:
+            engine = rig.backend.plain_engine(lane.model, lane.config.precision)
+            self._usual = UsualDetector(lane.model, engine, lane.selection)
+            self._agree("The usual node", [self._usual_bytes(n) for n in range(len(pictures))])
+        if task.has_boxes and not any(self._found):
             log.warning("Nothing was detected, which flatters every path. Give other `--images`.")
         digest = hashlib.sha256()
         for picture in pictures:
@@ -156,6 +171,7 @@ class _Suite:
                 "score": lane.selection.score,
                 "model_sha256": lane.model.sha256,
                 "precision": rig.precision(lane),
+                "messages": None if self._only_boxes else " ".join(t.name for t in task.topics),
                 "size": f"{pictures[0].shape[1]}x{pictures[0].shape[0]}",
                 "dds": benchmark_transport_name(plan.stock_dds),
                 "pictures_sha256": digest.hexdigest(),
@@ -174,9 +190,10 @@ class _Suite:
             "floor": _bare_engine(rig),
             "slot": rig.paced,
             "memory": partial(rig.paced, in_slot=False),
-            "usual": partial(serial, self._usual_bytes),
         }
-        self._paced("the bare engine, ours and the usual node", feeds)
+        if self._only_boxes:
+            feeds["usual"] = partial(serial, self._usual_bytes)
+        self._paced("the bare engine and ours" + ", and the usual node" * self._only_boxes, feeds)
         with rig.lane.variant.stopwatch.timeline(_TIMELINE) as spans:
             rig.paced(_TIMELINE, None)
         self._report["stages_ms"] = {
@@ -265,6 +282,11 @@ class _Suite:
 
     def _keep(self, runs: Mapping[str, Sequence[Run]]) -> None:
         self._report["paths"] |= {name: asdict(pooled(blocks)) for name, blocks in runs.items()}
+
+
+def _gives_only_boxes(task: Task) -> bool:
+    """The usual node, and the probes on topics, know no other result."""
+    return task.has_boxes and len(task.topics) == 1
 
 
 def _bare_engine(rig: Rig) -> Feed:
