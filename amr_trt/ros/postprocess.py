@@ -3,6 +3,7 @@
 A model's own thread publishes its results. Where a camera has a scene, they go on to `ros/scene/`.
 """
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -14,7 +15,7 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from amr_trt.core.errors import UserError
-from amr_trt.core.health import CAMERA, Health, Problem
+from amr_trt.core.health import CAMERA, LIDAR, Fault, Health, Problem
 from amr_trt.core.observers import Observers
 from amr_trt.core.options import Option
 from amr_trt.core.results import MAX_CANDIDATES, MAX_DETECTIONS, Result, Selection
@@ -25,12 +26,13 @@ from amr_trt.pipeline.health.feed import Feed
 from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.routes import Counts, Lane, Route
 from amr_trt.ros.logs import Problems
-from amr_trt.ros.names import message_class, topic_name
+from amr_trt.ros.names import is_remapped, message_class, topic_name
 from amr_trt.ros.node import ERROR, SILENCE_S, WARN, Diagnosis, Move, StageNode
 from amr_trt.ros.overlay import OVERLAY_OPTIONS, Overlay, OverlayConfig
 from amr_trt.ros.parameters import Parameters, values_for
-from amr_trt.ros.scene.settings import SCENE_PARAMETERS, SceneSettings
+from amr_trt.ros.scene.settings import SCENE_PARAMETERS, SceneSettings, check_topics
 from amr_trt.scene.tags.config import TAG_OPTIONS, TagConfig
+from amr_trt.sensors.lidar.config import LIDAR_OPTIONS, LidarConfig, lidar_among
 from amr_trt.tasks.boxes.masking import LiveMasking, PeopleSearch
 
 if TYPE_CHECKING:
@@ -42,9 +44,11 @@ _OPTIONS = {
     "numeric_class_id": Option(bool, False, "Put a class's number in `class_id`, not its label.")
 }
 
+log = logging.getLogger(__name__)
+
 
 class PostprocessNode(StageNode):
-    stage = "postprocess"
+    stage, speaks_for = "postprocess", LIDAR
 
     def __init__(self, move: Move, **options: Any) -> None:
         super().__init__(move, **options)
@@ -153,6 +157,15 @@ class PostprocessNode(StageNode):
             blindness = sight.reason if isinstance(sight := topics.sight(), Problem) else ""
             level = ERROR if blindness and camera in required else WARN
             diagnosis.add(level, blindness or topics.problems.recent)
+        for name, lidar in self.scenes.lidars.items() if self.scenes else ():
+            tally, part = lidar.tally, self._parts[name]
+            diagnosis.values[f"{tally.name} received"] = tally.received
+            diagnosis.values[f"{tally.name} malformed"] = tally.malformed
+            if part.fault is Fault.SILENT:
+                silence = f"{part.reason} {lidar.other_topics()}"
+                diagnosis.add(ERROR if part.required else WARN, silence)
+                self._alarms.add(silence)
+            diagnosis.add(WARN, lidar.problems.recent)
         for camera, tags in self._tags.items():
             diagnosis.values[f"{camera} tags_on".lstrip()] = tags.is_on
             diagnosis.values[f"{camera} tag_searches".lstrip()] = tags.searched
@@ -200,15 +213,33 @@ class PostprocessParameters(Parameters):
         self.declare(_OPTIONS | OVERLAY_OPTIONS)
         self.declare(SELECTION_OPTIONS, models)
         self.declare(SCENE_PARAMETERS | TAG_OPTIONS, cameras)
+        self._lidars = self.declare_names("lidars")
+        self.declare(LIDAR_OPTIONS, self._lidars)
 
     def selections(self, values: dict[str, Any]) -> dict[str, dict[str, Any]]:
         """By model. `values` are the node's, as they are or as they would be."""
         return {name: values_for(name, SELECTION_OPTIONS, values) for name in self._models}
 
     def scenes(self, config: PipelineConfig) -> dict[str, SceneSettings]:
-        """Of the cameras that have any part of one turned on."""
+        """Of the cameras that have any part of one turned on. A lidar needs one for its frames."""
         scenes = {c.name: SceneSettings.read(c, config, self.values) for c in config.cameras}
-        return {name: settings for name, settings in scenes.items() if settings.scene.enabled}
+        on = {name: settings for name, settings in scenes.items() if settings.scene.enabled}
+        return on or dict([*scenes.items()][: bool(config.lidars)])
+
+    def lidars(self) -> tuple[LidarConfig, ...]:
+        found = (lidar_among(values_for(n, LIDAR_OPTIONS, self.values), n) for n in self._lidars)
+        return tuple(filter(None, found))
+
+    def check(self, cameras: Sequence[str]) -> None:
+        topics = [lidar.topic for lidar in self.lidars() if lidar.topic]
+        for topic in topics:
+            check_topics({"lidar_topic": topic})
+            if topics.count(topic) > 1:
+                raise UserError(f"`lidar_topic` is {topic} for two lidars. Give each its own.")
+        if "lidar" in cameras and self.lidars():
+            raise UserError("`cameras` has `lidar`, whose topics are a lidar's. Rename the camera.")
+        if is_remapped(self.node, "lidar") and not self.lidars():
+            log.warning("The topic `lidar` is remapped, but not read. Set `lidar` to true.")
 
     def tags(self, config: PipelineConfig) -> dict[str, tuple[TagConfig, SceneSettings]]:
         """Of the cameras that look for tags. The scene's settings say what their lens is."""

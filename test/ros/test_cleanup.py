@@ -6,7 +6,7 @@ import weakref
 from dataclasses import replace
 from pathlib import Path
 from types import FrameType
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import pytest
 from rcl_interfaces.srv import SetParametersAtomically
@@ -134,6 +134,8 @@ def test_with_scenes_the_overlay_the_recorder_telemetry_and_updates(robot, start
         infer_every=2,
         incident_folder=str(tmp_path / "saved"),
         metrics_port=port,
+        view_port=(view_port := free_port()),
+        mask_people=True,
         model_folder=str(folder),
     )
     drivers, shot = Drivers(robot.node, CAMERA), CAMERA.render([Thing(3, 0)])
@@ -148,6 +150,7 @@ def test_with_scenes_the_overlay_the_recorder_telemetry_and_updates(robot, start
     def use():
         for heard in outputs:
             heard.clear()
+        urlopen(Request(f"http://127.0.0.1:{view_port}/state", headers={"X-Viewer": "a"})).close()
         robot.until(lambda: all(outputs), send, 0.05)
         drivers.image.publish(Image(width=64, height=64, step=192, encoding="bgr8"))  # Malformed.
         answer = robot.call(SetParametersAtomically, "things/update_model", request, send).result

@@ -18,9 +18,9 @@ from amr_trt.core.results import Result
 from amr_trt.ros.link import BoardNews
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.wiring import Wiring
-from amr_trt.scene.events import Output, Outputs
+from amr_trt.scene.events import LidarOutputs, Output, Outputs
 from amr_trt.scene.footprint import Footprint
-from amr_trt.scene.records import Floats, Objects, Recall
+from amr_trt.scene.records import Floats, Objects, Obstacles, Recall
 
 _STALE_S = 1.5
 _LATENCIES = 30
@@ -30,6 +30,8 @@ _CAUSES = {
     "none": "Nothing slows the robot.",
     "person": "A person is near.",
     "unseen_person": "A person may still be beside the robot.",
+    "object": "Something of a class in `class_ranges_m` is near.",
+    "unseen_object": "Something of a class in `class_ranges_m` may still be beside the robot.",
     "recovering": "The limit is rising again.",
     "stale": "Results are missing, or too far apart.",
     "no_scene": "People cannot be placed.",
@@ -90,6 +92,7 @@ class Lookout:
         self._wiring, self._stack = wiring, ExitStack()
         self._pictures: dict[str, Drawn] = {}
         self._outputs: dict[tuple[str, str], tuple[Outputs, float]] = {}
+        self._sweeps: dict[str, tuple[LidarOutputs, float]] = {}
         self._since_s = monotonic()
         self.period_s = min(1 / each.config.overlay_rate_hz for each in wiring.overlays.values())
         for key, overlay in wiring.overlays.items():
@@ -146,6 +149,9 @@ class Lookout:
                 clouds += self._clouds(outputs)
                 with suppress(FrameError):
                     objects += self._objects(outputs, outputs.objects) if outputs.objects else []
+        for swept, heard_s in [*self._sweeps.values()]:
+            with suppress(FrameError):
+                clouds += self._lidar_clouds(swept) if monotonic() - heard_s < _STALE_S else []
         return {
             "range_m": max(config.max_range_m for config in configs),
             "robot": _packed(Footprint(configs[0].footprint, configs[0].robot_radius_m).corners_m),
@@ -160,15 +166,16 @@ class Lookout:
     def _hear(self, output: Output) -> None:
         if isinstance(output, Outputs):
             self._outputs[output.camera, output.model] = output, monotonic()
+        elif isinstance(output, LidarOutputs):
+            self._sweeps[output.lidar] = output, monotonic()
 
     def _clouds(self, outputs: Outputs) -> list[tuple[str, Floats]]:
         """The first point of `rays` is their sensor."""
         clouds, view = [], outputs.view
         if view and (found := outputs.obstacles):
             pose = view.base_from_level if view.config.camera_xyz_m else view.mount
-            points_m, seen = _moved(pose, found.points_m), found.recalls == Recall.SEEN
             ends_m = _moved(pose, np.vstack([np.zeros(3), found.ray_ends_m]))
-            clouds += [("rays", ends_m), ("remembered", points_m[~seen]), ("seen", points_m[seen])]
+            clouds += [("rays", ends_m), *_marks(pose, found)]
         if view and (scan := outputs.scan):
             turns_rad = scan.angle_min_rad + scan.angle_step_rad * np.arange(len(scan.ranges_m))
             ranges_m = np.nan_to_num(scan.ranges_m, nan=0, posinf=scan.range_max_m)
@@ -179,12 +186,25 @@ class Lookout:
             clouds += [("seen", ends_m[np.isfinite(scan.ranges_m)])]
         return clouds
 
+    def _lidar_clouds(self, outputs: LidarOutputs) -> list[tuple[str, Floats]]:
+        """Its points that are not ground, and its marks."""
+        if not (sweep := outputs.sweep):
+            return []
+        clouds = [("lidar", sweep.points_m)]
+        if found := outputs.obstacles:
+            pose = self._pose(sweep.frame_id, found.frame_id, outputs.stamp_ns, mount=True)
+            clouds += _marks(pose, found)
+        return clouds
+
+    def _pose(self, base: str, frame_id: str, stamp_ns: int, mount: bool = False) -> Floats:
+        assert self._wiring.scenes
+        transforms = self._wiring.scenes.robot.perceiver.transforms
+        return np.eye(4) if frame_id == base else transforms.lookup(base, frame_id, stamp_ns, mount)
+
     def _objects(self, outputs: Outputs, objects: Objects) -> list[dict[str, Any]]:
         assert self._wiring.scenes
-        perceiver = self._wiring.scenes.robot.perceiver
-        base, pose = perceiver.scene(outputs.camera).config.base_frame, np.eye(4)
-        if objects.frame_id != base:
-            pose = perceiver.transforms.lookup(base, objects.frame_id, outputs.stamp_ns)
+        base = self._wiring.scenes.cameras[outputs.camera].config.base_frame
+        pose = self._pose(base, objects.frame_id, outputs.stamp_ns)
         moves = objects.velocities_mps
         moves = np.zeros_like(objects.centres_m) if moves is None else np.nan_to_num(moves)
         places, moves = _moved(pose, objects.centres_m).tolist(), (moves @ pose[:3, :3].T).tolist()
@@ -193,6 +213,11 @@ class Lookout:
             for label, at, move in zip(objects.labels, places, moves, strict=True)
             if math.isfinite(sum(at))
         ]
+
+
+def _marks(pose: Floats, found: Obstacles) -> list[tuple[str, Floats]]:
+    points_m, seen = _moved(pose, found.points_m), found.recalls == Recall.SEEN
+    return [("remembered", points_m[~seen]), ("seen", points_m[seen])]
 
 
 def _moved(pose: Floats, points_m: Floats) -> Floats:
