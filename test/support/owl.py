@@ -5,7 +5,6 @@ import json
 import numpy as np
 import yaml
 from safetensors.numpy import save_file
-from tokenizers.pre_tokenizers import ByteLevel
 
 from amr_trt.core.files import sha256_of
 
@@ -52,7 +51,7 @@ def _vision():
 
 def tiny_owl(folder, vision=None, vectors=None, **keys):
     """Its manifest. `vectors` are what the three letters mean to another `vision` tower."""
-    root, letters = "owlvit.text_model", sorted(ByteLevel.alphabet())
+    root, letters = "owlvit.text_model", [*map(chr, range(33, 127))]
     tokens = [*letters, *(f"{c}</w>" for c in letters), "<|startoftext|>", "<|endoftext|>"]
     (folder / "vocab.json").write_text(json.dumps({token: n for n, token in enumerate(tokens)}))
     (folder / "merges.txt").write_text("#version: 0.2\n")
