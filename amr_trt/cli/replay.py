@@ -6,6 +6,7 @@ import logging
 import math
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from amr_trt.cli.help import Help
 from amr_trt.core.errors import UserError
 from amr_trt.core.options import Option
 from amr_trt.core.output import unfailing_print
+from amr_trt.replay.dataset import DATASET_OPTIONS, DatasetSettings, DatasetWriter
 from amr_trt.replay.incident import Likeness, compare_with_robot
 from amr_trt.replay.job import REPORT, SELECTION_OPTIONS, Folders, replay_into
 from amr_trt.replay.report import scene_summary
@@ -30,12 +32,11 @@ if TYPE_CHECKING:
 
 _FIGURES = [field.name for field in fields(RunSummary)]
 _FIGURES += ["complete", "cut_off", "latency_ms", "tracks", "reuse", "problems", "tags_found"]
-_NOT_LIVE = ["against", "update", "video", "mcap", "max_latency_ms"]
+_NOT_LIVE = ["against", "update", "video", "mcap", "max_latency_ms", "labels", "dataset"]
 _NOT_LIVE += ["track", "detections_3d", "obstacles", "speed_limit", "floor_model", "tags"]
-_LIVE_SETTINGS = (*SELECTION_OPTIONS, "camera_info_topic", "depth_topic")
+_LIVE_SETTINGS = (*SELECTION_OPTIONS, "camera_info_topic", "depth_topic", "namespace")
 _MARKS = ("people_masked", "input_masked")
 _LIVE_OPTIONS = {
-    "namespace": Option(str, "", "With `--live`: the nodes' namespace."),
     "image_topic": Option(str, "image", "With `--live`: where the nodes take images."),
     "detections_topic": Option(str, "", "With `--live`: where they answer; empty to find out."),
     "wait": Option(
@@ -51,15 +52,17 @@ HELP = Help(
     amr-trt replay dock.mcap --model old.yaml --out goldens/dock
     # Compare a new model with it. The exit code is 1 if it fails.
     amr-trt replay dock.mcap --model new.yaml --out run --against goldens/dock
+    # Run every camera and model of the robot's own config.
+    amr-trt replay dock.mcap --config robot.yaml --out run
     # Play a bag to the running nodes.
     amr-trt replay dock.mcap --live
     """,
     common={
         "Input": "--topic --start --end --stride",
-        "The model": "--model --score --classes --backend",
+        "The model": "--config --model --score --classes --backend",
         "The scene": "--track --detections-3d --obstacles --speed-limit --depth",
-        "Comparing": "--against --update",
-        "Output": "--out --overwrite --video --mcap --mask-people --json",
+        "Comparing": "--against --update --labels",
+        "Output": "--out --overwrite --video --mcap --dataset --mask-people --json",
     },
 )
 
@@ -73,6 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--update", action="store_true", help="Make this run the golden one.")
     add_stated(parser, SETTINGS)
+    add_settings(parser, DATASET_OPTIONS)
     parser.add_argument(
         "--live", action="store_true", help="Play the bag to running nodes, and time their answers."
     )
@@ -91,35 +95,57 @@ def execute(arguments: argparse.Namespace) -> int:
         raise UserError("`--out` is required. Give it a folder for the results.")
     job = make_job(path.absolute().name, path, arguments.against, settings)
     job = replace(job, update=arguments.update)
-    with Folders(job, out, arguments.overwrite) as folders:
+    wanted = DatasetSettings(**given_settings(arguments, DATASET_OPTIONS))
+    if wanted.dataset:
+        wanted.check_apart(out, job.golden)
+    with ExitStack() as stack:
+        folders, dataset = stack.enter_context(Folders(job, out, arguments.overwrite)), None
+        if wanted.dataset:
+            dataset = stack.enter_context(DatasetWriter(wanted, arguments.overwrite))
         staging = folders.out.staging()
-        run, verdict = replay_into(staging, job, out, progress)
-        likeness = compare_with_robot(path, run, staging)
+        run, verdict = replay_into(staging, job, out, progress, dataset)
+        likeness = None if job.parts else compare_with_robot(path, run, staging)
+        if dataset:
+            dataset.commit()
         folders.commit(verdict)
     with unfailing_print():
-        _print(arguments, run, verdict, likeness)
+        if arguments.json:
+            figures = _figures(run) | ({"dataset": dataset.figures} if dataset else {})
+            figures |= {"incident": asdict(likeness)} if likeness else {}
+            parts = {n: _figures(own) for n, own in run.get("parts", {}).items()}
+            print(json.dumps({**figures, **asdict(verdict), **({"runs": parts} if parts else {})}))
+        else:
+            say(*_lines(out, run, verdict, likeness, dataset))
     return int(not verdict.passed)
 
 
-def _print(
-    arguments: argparse.Namespace, run: dict[str, Any], verdict: Verdict, likeness: Likeness | None
-) -> None:
-    out = arguments.out
-    if arguments.json:
-        figures = {key: run[key] for key in (*_FIGURES, *_MARKS) if key in run}
-        figures |= {"incident": asdict(likeness)} if likeness else {}
-        print(json.dumps({**figures, **asdict(verdict)}))
-    else:
-        say(
-            f"{run['detections']} detections in {run['frames']} frames ({len(run['dropped'])} "
-            f"dropped, {run['truncated']} cut to their best), written to {out}"
+def _figures(run: dict[str, Any]) -> dict[str, Any]:
+    return {key: run[key] for key in (*_FIGURES, *_MARKS) if key in run}
+
+
+def _lines(
+    out: Path,
+    run: dict[str, Any],
+    verdict: Verdict,
+    likeness: Likeness | None,
+    dataset: DatasetWriter | None,
+) -> Iterator[str]:
+    for folder, own in run.get("parts", {"": run}).items():
+        yield (
+            f"{own['detections']} detections in {own['frames']} frames ({len(own['dropped'])} "
+            f"dropped, {own['truncated']} cut to their best), written to {out / folder}"
         )
-        if scene := scene_summary(run):
-            print(scene)
-        if likeness:
-            say(likeness.text)
-        if verdict.status != "recorded" or verdict.notes:
-            say(*verdict.text().split("\n"), f"See {out / REPORT}")
+        yield from filter(None, [scene_summary(own)])
+    if likeness:
+        yield likeness.text
+    if dataset:
+        yield (
+            "{pictures} distinct pictures of those {frames} frames, with {boxes} model-labelled "
+            "boxes, written to {0}. Correct the labels before you train on them."
+        ).format(dataset.path, **dataset.figures)
+    if verdict.status != "recorded" or verdict.notes or verdict.accuracy:
+        yield from verdict.text().split("\n")
+    yield f"See {out / REPORT}"
 
 
 def _play(arguments: argparse.Namespace) -> int:
@@ -149,7 +175,7 @@ def _play(arguments: argparse.Namespace) -> int:
     report = play_live(
         recording,
         progress,
-        namespace=given["namespace"],
+        namespace=arguments.namespace,
         image_topic=given["image_topic"],
         detections_topic=given["detections_topic"],
         camera_info_topic=arguments.camera_info_topic,

@@ -21,7 +21,8 @@ from amr_trt.core.errors import UserError
 from amr_trt.core.options import Option
 from amr_trt.core.output import OutFolder, unfailing_print
 from amr_trt.replay.job import JUNIT, REPORT
-from amr_trt.replay.suite import chosen_jobs, prepare_out, read_jobs
+from amr_trt.replay.report import index
+from amr_trt.replay.suite import INDEX, prepare_out, read_jobs
 from amr_trt.replay.verdict import junit
 from amr_trt.replay.workers import Assignment, JobOutcome, check_apart, run_locally, run_on_cluster
 
@@ -69,7 +70,7 @@ def execute(arguments: argparse.Namespace) -> int:
     own, out = given_settings(arguments, _OPTIONS), arguments.out
     if own["scheduler"] and own["jobs"] > 1:
         raise UserError("A cluster's workers decide how many bags run at once. Leave `--jobs` out.")
-    jobs = chosen_jobs(read_jobs(arguments.file, given_options(arguments)), own["only"])
+    jobs = read_jobs(arguments.file, given_options(arguments), own["only"])
     assignments = [
         Assignment(
             replace(job, update=arguments.update),
@@ -80,7 +81,7 @@ def execute(arguments: argparse.Namespace) -> int:
         for job in jobs
     ]
     check_apart(assignments)
-    with OutFolder(out, (JUNIT,), overwrite=True) as folder:
+    with OutFolder(out, (JUNIT, INDEX), overwrite=True) as folder:
         prepare_out(out, jobs, arguments.overwrite or arguments.resume)
         finished: dict[str, JobOutcome] = {}
         for outcome in (
@@ -95,6 +96,8 @@ def execute(arguments: argparse.Namespace) -> int:
         verdicts = {job.name: finished[job.name].verdict for job in jobs}
         try:
             folder.write(JUNIT, junit(verdicts))
+            links = {n: f"{n}/{REPORT}" for n, v in verdicts.items() if v.status != "error"}
+            folder.write(INDEX, index(str(arguments.file), verdicts, links))
             folder.commit()
         except UserError as error:
             if not any(verdict.status == "updated" for verdict in verdicts.values()):
@@ -109,6 +112,7 @@ def execute(arguments: argparse.Namespace) -> int:
             verb = "updated" if arguments.update else "passed"
             done = f"{len(jobs) - len(failed)} of {len(jobs)} {verb}"
             print(done + (f". Failed: {', '.join(failed)}." if failed else "."))
+            say(f"See {out / INDEX}")
     return int(bool(failed))
 
 

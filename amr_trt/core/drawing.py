@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import product
 
 import cv2
 import numpy as np
@@ -46,6 +47,47 @@ class Caption:
             under = canvas[max(top, 0) :, max(left, 0) :][: len(ink), : ink.shape[1]]
             share = ink[: len(under), : under.shape[1]] / 255
             under[:] = under * (1 - share) + share * colour
+
+
+class CaptionRoom:
+    """Finds each caption of a picture a place by its box, where it lies on no earlier one."""
+
+    def __init__(self, width: float, height: float) -> None:
+        self._width, self._height = width, height
+        self._taken: list[tuple[float, float, float, float]] = []
+
+    def place(
+        self, box: Sequence[float], width: float, height: float
+    ) -> tuple[float, float] | None:
+        """Its top left corner, or None if there is no room."""
+        x1, y1, x2, y2 = box
+        if x1 > self._width or y1 > self._height:
+            return None
+        inside = [y for y in (y1 + height, y1 + 2 * height) if y + height < y2]
+        for top, left in product((y1 - height, y1, y2, y2 - height, *inside), (x1, x2 - width)):
+            x, y = max(min(left, self._width - width), 0), max(min(top, self._height - height), 0)
+            right, bottom = x + width, y + height
+            if not any(x < c and a < right and y < d and b < bottom for a, b, c, d in self._taken):
+                self._taken.append((x, y, right, bottom))
+                return x, y
+        return None
+
+
+def draw_captioned(
+    canvas: Bytes, boxes: Sequence[tuple[Sequence[float], str, Sequence[float]]]
+) -> None:
+    """Each is corners, a caption and a colour. The first have the first choice of room."""
+    line, room = max(round(max(canvas.shape) / 400), 1), CaptionRoom(*canvas.shape[1::-1])
+    rounded = [[round(min(max(side, 0), 2**15)) for side in box] for box, _, _ in boxes]
+    for (x1, y1, x2, y2), (_, _, colour) in zip(rounded[::-1], boxes[::-1], strict=True):
+        cv2.rectangle(canvas, (x1, y1), (x2, y2), colour, line)
+    for box, (_, words, colour) in zip(rounded, boxes, strict=True):
+        text = Caption(words, line)
+        width, height = text.width + 3, text.height + text.below + 3
+        if place := room.place(box, width, height):
+            x, y = map(int, place)
+            cv2.rectangle(canvas, (x, y), (x + width - 1, y + height - 1), colour, -1)
+            text.write(canvas, x + 1, y + text.height + 2, (0, 0, 0))
 
 
 @lru_cache(1024)

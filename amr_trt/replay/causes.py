@@ -44,7 +44,6 @@ _MEANINGS = {
     "settings.frozen_s": "A check on the picture changed",
     "settings.precision": "The precision changed",
     "settings.builder.": "A builder setting changed",
-    "model.sha256": "The model's file changed",
     "hardware.runtime": "The runtime changed",
     "hardware.device": "The device changed",
     "jpeg_decoder": "The decoder of JPEG changed (`--jpeg-decoder cpu` uses none on the GPU)",
@@ -53,7 +52,6 @@ _SCENE_MEANINGS = {
     "scene.": "A setting of the scene changed",
     "tags.": "A setting of the tags changed",
     "floor_model.preprocess.": "The floor model's preprocessing changed",
-    "floor_model.sha256": "The floor model's file changed",
     "floor_model.": "The floor model changed",
     "camera.focal_px": "The calibration changed",
     "camera.": "The camera's pose changed",
@@ -104,19 +102,12 @@ def likely_causes(
     changed: Differences, swapped: bool = False, seen: Sequence[str] = ()
 ) -> list[str]:
     """Those that say most come first. `seen` is the classes that the golden run found."""
-    causes, left = [], dict(changed)
+    left = dict(changed)
+    causes = _changed_models(left)
     if swapped:
         causes.append(
             "Red and blue are swapped: with the colour channels exchanged, the worst frames match "
             "the golden run. Check the image's encoding, and the manifest's `preprocess.channels`."
-        )
-    precision = left.get("settings.precision")
-    if precision and "int8" in precision["now"] and "int8" not in str(precision["golden"]):
-        del left["settings.precision"]
-        causes.append(
-            f"The model is now quantized to INT8 (precision {precision['golden']} before, "
-            f"{precision['now']} now). `amr-trt quantize` keeps the layers that INT8 harms in "
-            "FP16, and `amr-trt compare` names them."
         )
     if (kept := left.get("settings.classes")) and kept["now"]:
         cut = [name for name in seen if name not in kept["now"]]
@@ -131,6 +122,33 @@ def likely_causes(
         "The model, the settings and the hardware are as in the golden run, so look at the "
         "recording, the labels, and any code of your own."
     ]
+
+
+def _changed_models(left: Differences) -> list[str]:
+    """It takes from `left` the differences that come with another model."""
+    causes = []
+    for key in ("model", "floor_model"):
+        if not (hashes := left.pop(f"{key}.sha256", None)):
+            continue
+        names = left.pop(f"{key}.name", {})
+        old, new = (
+            f"{_brief(str(names.get(side, 'a file')))} with the hash {shown(value, 'sha256')}"
+            for side, value in hashes.items()
+        )
+        causes.append(f"The {key.replace('_', ' ')} changed: it was {old}, and is {new}.")
+        if f"{key}.family" in left:  # Each family has its own preprocessing.
+            for own in [own for own in left if own.startswith(f"{key}.")]:
+                del left[own]
+    precision = left.get("settings.precision")
+    if precision and "int8" in precision["now"] and "int8" not in str(precision["golden"]):
+        del left["settings.precision"]
+        quantized = (
+            f"The model is now quantized to INT8 (precision {precision['golden']} before, "
+            f"{precision['now']} now). `amr-trt quantize` keeps the layers that INT8 harms in "
+            "FP16, and `amr-trt compare` names them."
+        )
+        causes[:1] = [" ".join([*causes[:1], quantized])]
+    return causes
 
 
 def scene_causes(changed: Differences) -> list[str]:

@@ -12,6 +12,7 @@ from amr_trt.core.image import Bytes
 from amr_trt.core.results import Named, Thresholds, threshold
 from amr_trt.core.task import Task
 from amr_trt.replay.golden import Golden, StoredFrame
+from amr_trt.replay.labelled import Labelled
 from amr_trt.replay.scene.comparison import Moment, SceneComparison
 from amr_trt.replay.tolerances import Tolerances
 from amr_trt.tasks.boxes.changes import KINDS, Change, ChangeLimits, changes_between, harm
@@ -22,7 +23,7 @@ _SAME_SCENE_NS = 10**9
 
 
 @dataclass
-class Tally:
+class ClassTally:
     """Of one class, or of all. `golden` and `now` count detections; the sums are over `pairs`."""
 
     golden: int = 0
@@ -59,10 +60,16 @@ class Exhibit:
     frame: StoredFrame
     changes: list[Change]
     bgr: Bytes
+    lost: list[Named]  # People.
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        return bool(self.lost), self.harm
 
 
 class Comparison:
-    """With no golden, it only counts what was found."""
+    """With no golden, it only counts what was found. Where `labelled` knows the truth, a lost
+    person or a sure loss counts only if the object is really there."""
 
     def __init__(
         self,
@@ -71,8 +78,10 @@ class Comparison:
         score: float | Thresholds,
         tolerances: Tolerances,
         scene: SceneComparison,
+        labelled: Labelled | None = None,
     ) -> None:
         self.golden, self.task, self.tolerances, self.scene = golden, task, tolerances, scene
+        self.labelled, self.labelled_lost = labelled, 0
         self.data_changes = 0
         self.first_data_change: tuple[str, StoredFrame] | None = None
         before = golden.about["settings"] if golden else {"iou": 1.0}
@@ -80,8 +89,8 @@ class Comparison:
         self.limits = ChangeLimits(
             (old, score), before["iou"], tolerances.score_margin, tolerances.min_iou
         )
-        self.total = Tally()
-        self.classes: dict[str, Tally] = defaultdict(Tally)
+        self.total = ClassTally()
+        self.classes: dict[str, ClassTally] = defaultdict(ClassTally)
         self.relabels: Counter[tuple[str, str]] = Counter()
         self.frames = self.compared = 0
         self.first_extra: StoredFrame | None = None
@@ -102,16 +111,18 @@ class Comparison:
         for label, _, _ in now.found:
             self.classes[label].now += 1
         before = self.golden and self.golden.take(now)
+        least = self.limits.scores[0]
+        lost = self.labelled.add(before or None, now, frame, least) if self.labelled else []
         if before:
             self.compared += 1
             changes = changes_between(before.found, now.found, self.limits)
             for change in changes:
                 self._count(change, now)
-            self._count_people(before.found, now)
+            lost = self._count_people(before.found, now, lost)
             if how := self.task.data_change(before.data, now.data):
                 self.data_changes += 1
                 self.first_data_change = self.first_data_change or (how, now)
-            self._exhibit(now, changes, frame)
+            self._exhibit(now, changes, frame, lost)
         else:
             self.first_extra = self.first_extra or now
             changes = [Change("same", None, found) for found in now.found]
@@ -122,16 +133,27 @@ class Comparison:
         return changes
 
     def worst(self) -> list[Exhibit]:
-        return sorted(self._worst, key=lambda exhibit: (-exhibit.harm, exhibit.number))
+        return sorted(self._worst, key=lambda e: (*e.rank, -e.number), reverse=True)
 
     def mean_shift(self) -> list[float]:
         """Of the boxes that moved: right, down, wider and taller, as shares of their size."""
         return [float(part) for part in self._shifts / max(self.total.kinds["moved"], 1)]
 
-    def _count_people(self, before: list[Named], now: StoredFrame) -> None:
-        for label, score, _ in self.people.add(before, now.found, self.scene.people):
+    def _is_labelled(self, label: str) -> bool:
+        return bool(self.labelled and self.labelled.covers(label))
+
+    def _count_people(
+        self, before: list[Named], now: StoredFrame, labelled: list[Named]
+    ) -> list[Named]:
+        """Gives all who are lost. `labelled` are those whom the labels show to be."""
+        old, new = ([f for f in s if not self._is_labelled(f.label)] for s in (before, now.found))
+        others = self.people.add(old, new, self.scene.people)
+        lost = labelled + others * (self.tolerances.sure_score < 1)
+        self.labelled_lost += len(labelled)
+        for label, score, _ in lost:
             if not self.surest_person or score > self.surest_person[0]:
                 self.surest_person = score, label, now
+        return lost
 
     def _count(self, change: Change, where: StoredFrame) -> None:
         (kind, old, new), (label, score, _) = change, change.object
@@ -142,7 +164,7 @@ class Comparison:
             self.flicker.add(score, threshold(self.limits.scores[not old], label), went=bool(old))
         # The robot does not slow down for a person who has another label.
         lost = kind == "missing" or (kind == "relabelled" and is_person(label, self.scene.people))
-        if lost and score > self.tolerances.sure_score:
+        if lost and score > self.tolerances.sure_score and not self._is_labelled(label):
             self.sure_losses += 1
             if not self.surest_loss or score > self.surest_loss[0]:
                 self.surest_loss = score, label, where
@@ -153,12 +175,15 @@ class Comparison:
             size = np.maximum(np.subtract(old.box[2:], old.box[:2]), 1)
             self._shifts += np.concatenate([(low + high) / 2 / size, (high - low) / size])
 
-    def _exhibit(self, now: StoredFrame, changes: list[Change], frame: Frame) -> None:
+    def _exhibit(
+        self, now: StoredFrame, changes: list[Change], frame: Frame, lost: list[Named]
+    ) -> None:
         """A frame competes with its neighbours first, so that one event does not fill the page."""
         rivals = [e for e in self._worst if 0 < now.stamp_ns - e.frame.stamp_ns < _SAME_SCENE_NS]
         if not rivals and len(self._worst) == _WORST_FRAMES:
             rivals = self._worst
-        rival, amount = min(rivals, key=lambda e: e.harm, default=None), harm(changes)
-        if amount > (rival.harm if rival else 0):
-            exhibit = Exhibit(amount, self.frames, now, changes, frame.payload.to_bgr().copy())
+        rival, amount = min(rivals, key=lambda e: e.rank, default=None), harm(changes)
+        if (bool(lost), amount) > (rival.rank if rival else (False, 0)):
+            bgr = frame.payload.to_bgr().copy()
+            exhibit = Exhibit(amount, self.frames, now, changes, bgr, lost)
             self._worst = [*(e for e in self._worst if e is not rival), exhibit]

@@ -19,7 +19,7 @@ from amr_trt.core.results import Result
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.exports import Canvas, video_canvas
 from amr_trt.replay.job import VIDEO, Job
-from amr_trt.replay.run import FrameRunner, replay
+from amr_trt.replay.run import CameraRunner, FrameRunner
 from amr_trt.sources.files import Unreadable, is_bag, pictures_of
 
 
@@ -84,9 +84,10 @@ def detect(
     taken = [name for name in [*names.values()] or [VIDEO] if (out / name).exists()]
     with OutFolder(out, taken[:1], overwrite) as folder, writing_to(out):
         with ExitStack() as stack:
-            runner = stack.enter_context(FrameRunner(recording, SerialPipeline(job.config)))
+            runner = FrameRunner(stack.enter_context(SerialPipeline(job.config)))
+            camera = CameraRunner([runner], None)
             if job.mask_people:
-                runner.mask_people(people_classes)
+                camera.mask_people(people_classes)
 
             def save(picture: Bytes, frame: Frame) -> None:
                 folder.write(
@@ -99,12 +100,13 @@ def detect(
             else:
                 canvas = stack.enter_context(video_canvas(folder.staging() / VIDEO, runner.people))
                 tally.files.append(str(out / VIDEO))
-            for outcome in progress(replay(runner, []), recording.count, ""):
+            for read in progress(recording, recording.count, ""):
+                (outcome,) = camera.perceive(read)
                 if isinstance(outcome, Unreadable):
                     tally.dropped += 1
                     continue
-                runner.note_people(result := outcome.result, ())
-                canvas.add(result, runner.pipeline.model.task.draw)
+                camera.note_people([outcome], ())
+                canvas.add(result := outcome.result, runner.pipeline.model.task.draw)
                 tally.add(result)
                 if names:
                     on_picture(result)

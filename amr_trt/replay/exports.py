@@ -7,9 +7,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import cv2
-import numpy as np
-
 from amr_trt.core.drawing import Caption
 from amr_trt.core.errors import UserError
 from amr_trt.core.frame import Frame
@@ -20,10 +17,10 @@ from amr_trt.replay.golden import StoredFrame
 from amr_trt.replay.scene.pictures import annotated
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.bags.writer import BagWriter, output_types, write_bag
-from amr_trt.tasks.boxes.changes import KINDS, Change
+from amr_trt.tasks.boxes.changes import Change
 from amr_trt.tasks.boxes.masking import NEIGHBOURS, PeopleTrail
 
-_RED, _WHITE = (0, 0, 255), (255, 255, 255)
+_WHITE = (255, 255, 255)
 _UNSTAMPED_PERIOD_NS = 100_000_000
 
 Draw = Callable[[Bytes, Result], Bytes]
@@ -90,24 +87,13 @@ class Video:
     ) -> Bytes:
         if result.detections.data:  # Boxes and masks are drawn as they were stored.
             picture = self._task.draw(picture, result)
-        picture = annotated(picture, now, result.labels)
-        for change in changes:
-            if change.kind in KINDS:
-                _mark(picture, f"{change.kind} {change.object.label}", change.object.box)
-        return picture
+        return annotated(picture, now, result.labels, changes=changes)
 
 
 @contextmanager
 def annotated_video(path: Path, task: Task, people: PeopleTrail | None) -> Iterator[Video]:
     with video_canvas(path, people) as canvas:
         yield Video(canvas, task)
-
-
-def _mark(picture: Bytes, text: str, box: Sequence[float]) -> None:
-    x1, y1, x2, y2 = (round(side) for side in np.clip(box, 0, 2**15))
-    line = max(round(max(picture.shape) / 400), 1)
-    cv2.rectangle(picture, (x1, y1), (x2, y2), _RED, line)
-    Caption(text, line).write(picture, x1 + 2 * line, y2 - 3 * line, _RED)
 
 
 def _label(picture: Bytes, text: str) -> None:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from array import array
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -53,10 +54,19 @@ def has_golden(folder: Path) -> bool:
         raise UserError(f"Cannot read {folder}: {error.strerror}. Check `--against`.") from None
 
 
+def parts_in(folder: Path) -> list[str]:
+    """The folders of a run of several cameras or models. A run of one has a part with no name."""
+    with suppress(OSError, *_DAMAGE):  # `Golden` says what is wrong.
+        names = list(json.loads(current(folder, FILES[0]).read_bytes())["parts"])
+        if names and all(re.fullmatch(r"[\w-]+", name, re.A) for name in names):
+            return names
+    return [""]
+
+
 class Golden(ExitStack):
     """Only an index is in memory, so that a long run costs no more than a short one."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, part: str = "") -> None:
         super().__init__()
         if not has_golden(folder):
             raise UserError(
@@ -64,7 +74,7 @@ class Golden(ExitStack):
                 "add `--update` to record one."
             )
         try:
-            about, self._lines = self._open(folder)
+            about, self._lines = self._open(folder, [os.path.join(part, name) for name in FILES])
             self.about = _read_about(about)
             keys, offsets = self._index()
         except OSError as error:
@@ -93,13 +103,13 @@ class Golden(ExitStack):
         offsets = self._offsets[self._left]
         return len(offsets), self._read(offsets.min()) if len(offsets) else None
 
-    def _open(self, folder: Path) -> list[BinaryIO]:
+    def _open(self, folder: Path, names: list[str]) -> list[BinaryIO]:
         """Both files of one run, even if an update comes between them. It takes no lock, so that
         a comparison neither waits for an update nor holds one up."""
         for tries_left in reversed(range(_TRIES)):
             try:
-                files = [self.enter_context(current(folder, name).open("rb")) for name in FILES]
-                if os.path.samestat(os.fstat(files[0].fileno()), current(folder, FILES[0]).stat()):
+                files = [self.enter_context(current(folder, name).open("rb")) for name in names]
+                if os.path.samestat(os.fstat(files[0].fileno()), current(folder, names[0]).stat()):
                     return list(files)
             except FileNotFoundError:  # It may have been on its way into place.
                 if not tries_left:
@@ -134,7 +144,8 @@ def _read_about(file: BinaryIO) -> dict[str, Any]:
                 f"{path} has `format_version` {about['format_version']}, and this release reads "
                 f"up to {FORMAT_VERSION}. Upgrade amr_trt."
             )
-        limits = about["settings"]["score"], about["settings"]["iou"]
+        limits: tuple[float, ...] = about["settings"]["score"], about["settings"]["iou"]
+        limits += tuple(about["settings"].get("class_scores", {}).values())
         sound = all(0 <= limit <= 1 for limit in limits) and isinstance(about["dropped"], list)
         sound &= all(isinstance(labels, list) for labels in about.get("masks", {}).values())
         if sound and isinstance(about.get("scene", {}), dict):

@@ -48,6 +48,34 @@ def read_labels(path: Path, folder: Path | None, flag: str, measure: Measure) ->
         ) from None
 
 
+def label_files(path: Path) -> list[Path]:
+    """All that may hold the labels at that path."""
+    is_coco = path.suffix.lower() not in (*_YAML, ".txt", ".names", ".data") and not path.is_dir()
+    return [path] if is_coco else list(_files_under(_root(path)))
+
+
+def read_mask_folder(path: Path, folder: Path | None, flag: str) -> dict[Path, Path]:
+    """Each picture's mask, which is a PNG file of its name. Empty if these are other labels."""
+    files = list(_files_under(path)) if path.is_dir() else []
+    if any(f.suffix in (".json", ".txt") and not _NOT_OBJECTS.fullmatch(f.name) for f in files):
+        return {}
+    pairs, listed = {}, dict[Path, dict[str, Path]]()
+    for mask in files:
+        if mask.suffix.lower() != ".png" or "images" in mask.relative_to(path).parts:
+            continue
+        beside = Path(os.path.abspath(mask)).parent.with_name("images")
+        if (place := folder or beside) not in listed:
+            listed[place] = {file.stem: file for file in _files_under(place) if is_picture(file)}
+        picture = listed[place].get(mask.stem)
+        if picture is None or picture.samefile(mask) or picture in pairs:
+            raise UserError(
+                f"The mask {mask} has no picture of its own in {place}. Point `{flag}` at the "
+                "pictures, and give each mask its picture's name."
+            )
+        pairs[picture] = mask
+    return pairs
+
+
 class _Pictures:
     """A tool lists a picture by the path that it had there, which may have been on Windows."""
 
@@ -244,9 +272,11 @@ def _read_yolo(path: Path, pictures: _Pictures, choose: bool, measure: Measure) 
         images.append({"id": number, "file_name": pictures.name(file)})
         objects = list(_objects(text, names, "kpt_shape" in settings)) if text.is_file() else []
         size = measure(file) if objects else (0, 0)
-        for label, shares in objects:
+        for label, shares, corners in objects:
             box = [share * side for share, side in zip(shares, size * 2, strict=True)]
-            entry = {"image_id": number, "category_id": label, "bbox": box, "iscrowd": 0}
+            entry: Coco = {"image_id": number, "category_id": label, "bbox": box, "iscrowd": 0}
+            if corners:
+                entry["segmentation"] = [[share * size[n % 2] for n, share in enumerate(corners)]]
             annotations.append({**entry, "area": box[2] * box[3]})
     if not annotations:
         raise UserError(f"{path} labels no object in {pictures.folder}. Use a set that has some.")
@@ -358,8 +388,10 @@ def _texts(path: Path, files: list[Path], pictures: _Pictures) -> list[Path]:
     return [found[0] / name for name in names]
 
 
-def _objects(text: Path, names: dict[int, str], posed: bool) -> Iterator[tuple[int, list[float]]]:
-    """Each class and box, with left, top, width and height as shares of the picture."""
+def _objects(
+    text: Path, names: dict[int, str], posed: bool
+) -> Iterator[tuple[int, list[float], list[float]]]:
+    """Each class, box and polygon, in shares of the picture. A box is left, top, width, height."""
     for number, line in enumerate(_lines(text), 1):
         if not (words := line.split()):
             continue
@@ -381,4 +413,4 @@ def _objects(text: Path, names: dict[int, str], posed: bool) -> Iterator[tuple[i
         box = _box_around(shares) if shares[4:] else [x - width / 2, y - height / 2, width, height]
         if min(box[2:]) < 0 or not all(-_OVERHANG <= share <= 1 + _OVERHANG for share in shares):
             raise UserError(f"{where} is `{line:.60}`. Give shares of the picture, from 0 to 1.")
-        yield int(label), box
+        yield int(label), box, shares if shares[4:] else []

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from amr_trt.core.errors import one_line
-from amr_trt.replay.comparison import Comparison, Tally
+from amr_trt.replay.comparison import ClassTally, Comparison
 from amr_trt.replay.golden import Golden, StoredFrame
 from amr_trt.replay.scene.comparison import IDS, SceneComparison
 from amr_trt.replay.tolerances import Tolerances
+from amr_trt.tasks.boxes.people import Flicker
 
+LOST_PEOPLE = "People are lost"
 _STEADY_PAIRS = 16  # The mean score of fewer is noisier, and gets that much more room.
 _NAMED = 4
 _CAUSES_LISTED = 3
@@ -104,13 +106,10 @@ def about_objects(comparison: Comparison) -> Iterator[str]:
     if thinned := [f"{name} ({_lost(t):,} of {t.golden:,})" for name, t in hit if t.now]:
         yield f"Over {limits.max_class_missing:g}% of a class is lost: {some(thinned)}."
     yield from over("missing", limits.max_missing)
-    if comparison.surest_loss:
-        score, label, frame = comparison.surest_loss
-        yield (
-            f"{counted(comparison.sure_losses, 'object')} missing that had a score above "
-            f"{limits.sure_score:g}, such as {label} ({score:.2f}) in {where(frame)}."
-        )
-    yield from _about_people(comparison)
+    yield from about_losses(comparison)
+    most = limits.max_one_way
+    if most < 100 and comparison.flicker.one_way(most) and not comparison.people.fade(most):
+        yield _one_way("objects", comparison.flicker)
     yield from over("new", limits.max_new)
     swaps = [f"{old} to {new} {n:,}" for (old, new), n in comparison.relabels.most_common()]
     yield from over("relabelled", limits.max_relabelled, some(swaps))
@@ -118,22 +117,37 @@ def about_objects(comparison: Comparison) -> Iterator[str]:
     yield from _about_scores(comparison)
 
 
-def _about_people(comparison: Comparison) -> Iterator[str]:
-    """And about flicker, which can take the faint ones away a few at a time."""
-    limits, people = comparison.tolerances, comparison.people
-    if comparison.surest_person and limits.sure_score < 1:
+def about_losses(comparison: Comparison) -> Iterator[str]:
+    """What fails even a better model. Flicker can take the faint people away a few at a time."""
+    limits, people, labelled = comparison.tolerances, comparison.people, comparison.labelled
+    if comparison.surest_person:
         score, label, frame = comparison.surest_person
+        counts = []
+        if labelled and (lost := comparison.labelled_lost):
+            counts += [f"{lost:,} of the {labelled.people_found:,} labelled ones who were found"]
+        if people.lost and limits.sure_score < 1:
+            outside = " where there are no labels" * bool(labelled)
+            counts += [f"{people.lost:,} of {people.clear:,} who were clearly seen{outside}"]
+        example = f"{label} ({score:.2f}) in {where(frame)}"
+        yield f"{LOST_PEOPLE}: {' and '.join(counts)}, such as {example}."
+    if comparison.surest_loss:
+        score, label, frame = comparison.surest_loss
         yield (
-            f"People are lost: {people.lost:,} of {people.clear:,} who were clearly seen, such as "
-            f"{label} ({score:.2f}) in {where(frame)}."
+            f"{counted(comparison.sure_losses, 'object')} missing that had a score above "
+            f"{limits.sure_score:g}, such as {label} ({score:.2f}) in {where(frame)}."
         )
-    fade = people.fade(most := limits.max_one_way)
-    if most < 100 and (fade or comparison.flicker.one_way(most)):
-        name, flicker = ("people", people.flicker) if fade else ("objects", comparison.flicker)
-        yield (
-            f"Flicker goes one way: of {flicker.seen:,} {name}, {flicker.went:,} faint ones went "
-            f"and {flicker.came:,} came."
-        )
+    if limits.max_one_way < 100:
+        if people.fade(limits.max_one_way):
+            yield _one_way("people", people.flicker)
+        if labelled and labelled.faint.one_way(0) > 0:
+            yield _one_way("labelled people", labelled.faint)
+
+
+def _one_way(name: str, flicker: Flicker) -> str:
+    return (
+        f"Flicker goes one way: of {flicker.seen:,} {name}, {flicker.went:,} faint ones went "
+        f"and {flicker.came:,} came."
+    )
 
 
 def _about_scores(comparison: Comparison) -> Iterator[str]:
@@ -153,11 +167,11 @@ def _about_scores(comparison: Comparison) -> Iterator[str]:
         yield f"A class's mean score drifted by over {limit:g}: {some(drifted)}."
 
 
-def _lost(tally: Tally) -> int:
+def _lost(tally: ClassTally) -> int:
     return tally.kinds["missing"] + tally.kinds["relabelled"]
 
 
-def _class_is_hit(tally: Tally, percent: float) -> bool:
+def _class_is_hit(tally: ClassTally, percent: float) -> bool:
     """One object of a rare class may be a close call between two labels."""
     if tally.kinds["missing"] and not tally.now:
         return percent < 100

@@ -1,9 +1,8 @@
-"""Recorded frames through the pipeline, with each one that gives no result accounted for."""
+"""Recorded frames through the pipelines, with each one that gives no result accounted for."""
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, MutableSequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,34 +25,20 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class FrameRunner(ExitStack):
-    """One model and no more. `scene.runner` adds the rest."""
+class FrameRunner:
+    """One model on one camera, and no more. `scene.runner` adds the rest."""
 
-    def __init__(self, frames: Iterable[Frame | Unreadable], pipeline: SerialPipeline) -> None:
-        super().__init__()
-        self.frames, self.pipeline = frames, self.enter_context(pipeline)
-        self._masks_from = pipeline.model.task
+    def __init__(self, pipeline: SerialPipeline) -> None:
+        self.pipeline, self._masks_from = pipeline, pipeline.model.task
+        (self.lane,) = pipeline.lanes.values()
         self.people: PeopleTrail | None = None  # While they are masked.
-        self._people_names: tuple[str, ...] = ()
-
-    def mask_people(self, names: tuple[str, ...]) -> None:
-        """Before the first frame."""
-        search, (lane,) = PeopleSearch(names), self.pipeline.lanes.values()
-        if why := self.pipeline.why_no_people(search, lane):
-            raise UserError(why)
-        self.pipeline.find_people(search)
-        self.people, self._people_names = PeopleTrail(), names
-
-    def note_people(self, result: Result, golden: Iterable[Named]) -> None:
-        """The golden run's count too: a report shows the very frames in which some were lost."""
-        if self.people is not None:
-            known = [box for label, _, box in golden if is_person(label, self._people_names)]
-            everyone = None if result.people is None else np.vstack([result.people, *known])
-            self.people.add(result.frame.stamp_ns, everyone)
 
     @property
     def mask_labels(self) -> dict[str, list[str]]:
         return {name: list(labels) for name, labels in self._masks_from.mask_labels.items()}
+
+    def begin(self, frame: Frame) -> None:
+        """Each of a camera's models begins on a frame before any is asked to `perceive` it."""
 
     def perceive(self, frame: Frame) -> Seen | Failure:
         result, latency_ms = timed(self.pipeline, frame)
@@ -72,6 +57,58 @@ class FrameRunner(ExitStack):
         return describe(self.pipeline) | {key: value for key, value in more.items() if value}
 
 
+class CameraRunner:
+    """All the models of one camera. Its tags go with the first one's results."""
+
+    def __init__(self, runners: Sequence[FrameRunner], tags: "ReplayedTags | None") -> None:
+        self.runners, self.tags = runners, tags
+        self._finds_people: list[bool] = []
+        self._people_names: tuple[str, ...] = ()
+
+    def mask_people(self, names: tuple[str, ...]) -> None:
+        """Before the first frame. Whoever one model finds is masked in the pictures of all."""
+        search, self._people_names = PeopleSearch(names), names
+        whys = [runner.pipeline.why_no_people(search, runner.lane) for runner in self.runners]
+        if all(whys):
+            raise UserError(whys[0])
+        self._finds_people = [not why for why in whys]
+        for runner, finds in zip(self.runners, self._finds_people, strict=True):
+            runner.people = PeopleTrail()
+            if finds:
+                runner.pipeline.find_people(search)
+
+    def note_people(self, outcomes: Sequence[Seen | Unreadable], golden: Iterable[Named]) -> None:
+        """The golden run's count too: a report shows the very frames in which some were lost."""
+        if not self._finds_people:
+            return
+        found = [
+            outcome.result.people if isinstance(outcome, Seen) else None
+            for outcome, finds in zip(outcomes, self._finds_people, strict=True)
+            if finds
+        ]
+        boxes = [people for people in found if people is not None]
+        known = [box for label, _, box in golden if is_person(label, self._people_names)]
+        everyone = np.vstack([*boxes, *known]) if len(boxes) == len(found) else None
+        for runner, outcome in zip(self.runners, outcomes, strict=True):
+            if isinstance(outcome, Seen) and runner.people is not None:
+                runner.people.add(outcome.result.frame.stamp_ns, everyone)
+
+    def perceive(self, read: Frame | Unreadable) -> list[Seen | Unreadable]:
+        """An outcome for each model."""
+        # The scene may sample the pixels before the pipeline gets them.
+        if not isinstance(frame := prepared(read, self.runners[0].pipeline.sensor), Frame):
+            return [_dropped(frame)] * len(self.runners)
+        for runner in self.runners:
+            runner.begin(frame)
+        outcomes = [runner.perceive(frame) for runner in self.runners]
+        if self.tags and isinstance(outcomes[0], Seen):
+            outcomes[0].line.update(self.tags.keys(frame))
+        return [
+            each if isinstance(each, Seen) else _dropped(Unreadable(frame.source, each.reason))
+            for each in outcomes
+        ]
+
+
 def timed(pipeline: SerialPipeline, frame: Frame) -> tuple[Result | Failure, float]:
     """One frame at a time, so that the milliseconds hold no reading and no wait in a queue."""
     started_ns = time.monotonic_ns()
@@ -79,18 +116,6 @@ def timed(pipeline: SerialPipeline, frame: Frame) -> tuple[Result | Failure, flo
     return outcome, (time.monotonic_ns() - started_ns) / 1e6
 
 
-def replay(
-    runner: FrameRunner, latencies_ms: MutableSequence[float], tags: "ReplayedTags | None" = None
-) -> Iterator[Seen | Unreadable]:
-    for read in runner.frames:
-        # The scene may sample the pixels before the pipeline gets them.
-        if isinstance(item := prepared(read, runner.pipeline.sensor), Frame):
-            outcome = runner.perceive(item)
-            if isinstance(outcome, Seen):
-                latencies_ms.append(outcome.latency_ms)
-                outcome.line.update(tags.keys(item) if tags else {})
-                yield outcome
-                continue
-            item = Unreadable(item.source, outcome.reason)
-        log.warning("Dropped %s: %s", item.source, item.reason)
-        yield item
+def _dropped(item: Unreadable) -> Unreadable:
+    log.warning("Dropped %s: %s", item.source, item.reason)
+    return item

@@ -1,7 +1,8 @@
 """A replay's folder: `run.json`, and a line of `detections.jsonl` for each frame."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,7 +51,7 @@ def describe(pipeline: SerialPipeline) -> dict[str, Any]:
         },
         "settings": {
             "precision": pipeline.precision(pipeline.lanes[settings.name]),
-            "score": settings.score,
+            "score": pipeline.lanes[settings.name].selection.score,
             "iou": settings.iou,
             "classes": list(settings.classes),
             **({"prompts": list(model.prompts)} if model.prompts else {}),
@@ -81,31 +82,31 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     path.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2) + "\n")
 
 
-def store(
-    folder: Path,
-    outcomes: Iterable[Seen | Unreadable],
-    watch: Callable[[Result, Line], None],
-    about: Callable[[], dict[str, Any]],
-) -> dict[str, Any]:
-    """What `run.json` holds. `about` is asked last."""
-    summary = RunSummary()
-    with (folder / "detections.jsonl").open("wb") as lines:
-        for outcome in outcomes:
-            if isinstance(outcome, Unreadable):
-                summary.dropped.append(asdict(outcome))
-                continue
-            result, line, _ = outcome
-            lines.write(json.dumps(line).encode() + b"\n")
-            watch(result, line)
-            summary.frames += 1
-            summary.detections += len(result.detections)
-            summary.truncated += result.detections.truncated
-    if not summary.frames:
-        first = "; ".join("{source}: {reason}".format(**d) for d in summary.dropped[:1])
-        raise UserError(f"No frame gave a result. {first}")
-    content = {**about(), **asdict(summary)}
-    write_json(folder / "run.json", content)
-    return content
+class RunWriter:
+    """Writes a run's two files into a folder. `files` closes the lines."""
+
+    def __init__(self, folder: Path, files: ExitStack) -> None:
+        self._folder, self._summary = folder, RunSummary()
+        self._lines = files.enter_context((folder / "detections.jsonl").open("wb"))
+
+    def add(self, outcome: Seen | Unreadable) -> None:
+        summary = self._summary
+        if isinstance(outcome, Unreadable):
+            summary.dropped.append(asdict(outcome))
+            return
+        self._lines.write(json.dumps(outcome.line).encode() + b"\n")
+        summary.frames += 1
+        summary.detections += len(outcome.result.detections)
+        summary.truncated += outcome.result.detections.truncated
+
+    def finish(self, about: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """What `run.json` holds."""
+        if not self._summary.frames:
+            first = "; ".join("{source}: {reason}".format(**d) for d in self._summary.dropped[:1])
+            raise UserError(f"No frame gave a result. {first}")
+        content = {**about(), **asdict(self._summary)}
+        write_json(self._folder / "run.json", content)
+        return content
 
 
 def line_of(result: Result) -> Line:

@@ -1,8 +1,10 @@
 """A suite file: recordings, each with its golden run and its settings."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -11,33 +13,26 @@ from typing import Any
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.options import Option, check_section, read_yaml
 from amr_trt.core.output import current, tidy, writing_to
+from amr_trt.model.load import DEFAULT_MODEL
 from amr_trt.pipeline import config
+from amr_trt.replay.candidate import names_a_model, with_candidate
 from amr_trt.replay.incident import with_recorded
-from amr_trt.replay.job import JUNIT, OUTPUT_OPTIONS, REPORT, REPORTS, SELECTION_OPTIONS, Job
+from amr_trt.replay.job import JUNIT, OUTPUT_OPTIONS, REPORT, SELECTION_OPTIONS, Job
+from amr_trt.replay.robot import CAMERA, MODEL, PROCESS, ROBOT_OPTIONS, RobotFile, RobotPart
 from amr_trt.replay.scene.settings import REPLAY_OPTIONS, ReplayedScene
 from amr_trt.replay.store import FILES
 from amr_trt.replay.tolerances import TOLERANCE_OPTIONS, Tolerances
 from amr_trt.replay.workers import Assignment, run_order
 from amr_trt.scene.tags.config import FINDING_OPTIONS, TagConfig
+from amr_trt.sources.files import is_bag
 from amr_trt.tasks.boxes.masking import MASK_OPTIONS
 
 VERSION = 1
+INDEX = "index.html"
 
-_PROCESS = {
-    key: config.PROCESS_OPTIONS[key]
-    for key in ("backend", "memory", "jpeg_decoder", "optimization_level")
-}
-_MODEL = {
-    **{key: config.MODEL_OPTIONS[key] for key in ("model", "precision")},
-    **config.BUILDER_OPTIONS,
-    **config.SELECTION_OPTIONS,
-}
-_CAMERA = {
-    **{key: config.CAMERA_OPTIONS[key] for key in ("rotation", "bit_depth")},
-    **{key: config.CAMERA_HEALTH_OPTIONS[key] for key in ("covered_s", "frozen_s")},
-}
 _OWN = {**SELECTION_OPTIONS, **OUTPUT_OPTIONS, **MASK_OPTIONS}
-SETTINGS = {**_MODEL, **_PROCESS, **_CAMERA, **_OWN, **REPLAY_OPTIONS, **FINDING_OPTIONS}
+_PIPELINE = {**MODEL, **config.SELECTION_OPTIONS, **PROCESS, **CAMERA}
+SETTINGS = {**_PIPELINE, **ROBOT_OPTIONS, **_OWN, **REPLAY_OPTIONS, **FINDING_OPTIONS}
 SETTINGS |= TOLERANCE_OPTIONS
 _KEYS = {
     "version": Option(int, None, f"`version: {VERSION}`.", choices=(VERSION,)),
@@ -51,20 +46,57 @@ _BAG_KEYS = {
 }
 
 
-def make_job(name: str, path: Path, golden: Path | None, settings: Mapping[str, Any]) -> Job:
-    """`settings` are those that the user gave, checked already. An incident supplies others."""
-    settings = with_recorded(path, settings, SETTINGS)
+def make_job(
+    name: str, path: Path, golden: Path | None, settings: Mapping[str, Any], folder: Path = Path()
+) -> Job:
+    """`settings` are those that the user gave, checked already. They win over those of a robot's
+    config, whose paths start from `folder`, and over an incident's."""
+    robot = RobotFile(**_among(settings, ROBOT_OPTIONS))
+    if not robot.config:
+        return _job(
+            name, path, golden, RobotPart("", "", (), with_recorded(path, settings, SETTINGS))
+        )
+    parts, given = robot.parts(folder), dict(settings)
+    cameras = [*dict.fromkeys(part.camera for part in parts)]
+    if len(cameras) > 1 and (given.get("topic") or (path.exists() and not is_bag(path))):
+        raise UserError(
+            f"{robot.config} has the cameras {', '.join(cameras)}, and this input is one camera's. "
+            "Choose it with `cameras`, or give a bag and no `topic`."
+        )
+    candidate = given.pop("model", "")
+    prompts = given.pop("prompts", ()) if candidate else ()
+    unused = () if is_bag(path) else ("topic", "camera_info_topic", "depth_topic")
+    jobs = []
+    for part in parts:
+        own = {key: value for key, value in part.settings.items() if key not in unused} | given
+        place = "-".join(filter(None, (part.camera, part.model)))
+        jobs.append(_job(place, path, golden, part._replace(settings=own)))
+    job = replace(jobs[0], name=name, parts=tuple(jobs) if len(jobs) > 1 else ())
+    return with_candidate([job], candidate, prompts)[0] if candidate else job
 
-    def among(table: Mapping[str, Option]) -> dict[str, Any]:
-        return {key: value for key, value in settings.items() if key in table}
 
-    pipeline = config.PipelineConfig.stated(among({**_CAMERA, **_MODEL, **_PROCESS}))
-    tolerances, scene = Tolerances(**among(TOLERANCE_OPTIONS)), ReplayedScene.among(settings)
-    tags = TagConfig(**among(FINDING_OPTIONS))
-    return Job(name, path, pipeline, golden, tolerances, scene=scene, tags=tags, **among(_OWN))
+def _among(settings: Mapping[str, Any], table: Mapping[str, Option]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key in table}
 
 
-def read_jobs(path: Path, overrides: Mapping[str, Any]) -> list[Job]:
+def _job(name: str, path: Path, golden: Path | None, part: RobotPart) -> Job:
+    settings = part.settings
+    pipeline = config.PipelineConfig.stated(_among(settings, _PIPELINE))
+    camera = replace(pipeline.cameras[0], name=part.camera)
+    model = replace(pipeline.models[0], name=part.model)
+    return Job(
+        name,
+        path,
+        replace(pipeline, cameras=(camera,), models=(model,)),
+        golden,
+        Tolerances(**_among(settings, TOLERANCE_OPTIONS)),
+        scene=ReplayedScene.among(settings, part.models),
+        tags=TagConfig(**_among(settings, FINDING_OPTIONS)),
+        **_among(settings, _OWN),
+    )
+
+
+def read_jobs(path: Path, overrides: Mapping[str, Any], only: tuple[str, ...] = ()) -> list[Job]:
     """Paths come out absolute, as a job may run in another folder, or on another machine."""
     given, file, folder = read_yaml(path), str(path), path.absolute().parent
     if type(given.get("version")) is int and given["version"] > VERSION:
@@ -77,6 +109,9 @@ def read_jobs(path: Path, overrides: Mapping[str, Any]) -> list[Job]:
         raise UserError(f"{file}: `bags` is empty, so nothing would be tested. List a bag.")
     defaults = check_section(suite["defaults"], SETTINGS, file, "defaults.")
     options = {**_BAG_KEYS, **{k: replace(o, default=defaults[k]) for k, o in SETTINGS.items()}}
+    overrides = _anchored(overrides, Path.cwd())
+    candidate = overrides.pop("model", "")
+    prompts = overrides.pop("prompts", ()) if candidate else ()
     jobs: list[Job] = []
     for number, entry in enumerate(suite["bags"], 1):
         where = f"{file}, bag {number}"
@@ -84,16 +119,29 @@ def read_jobs(path: Path, overrides: Mapping[str, Any]) -> list[Job]:
         bag, golden = (_path(values[key], folder, f"{where}: `{key}`") for key in ("bag", "golden"))
         name = values["name"] or bag.stem[-60:].lstrip(".")
         stated = {key: values[key] for key in (*suite["defaults"], *entry)}
-        settings = {**_anchored(stated, folder), **_anchored(overrides, Path.cwd())}
+        if entry.get("config") and "model" not in entry:  # The default is for the other bags.
+            stated = {k: v for k, v in stated.items() if k not in ("model", "floor_model")}
+        settings = {**_anchored(stated, folder), **overrides}
+        if candidate and not (settings.get("config") or names_a_model(candidate)):
+            settings.setdefault("model", DEFAULT_MODEL if _is_default(golden) else candidate)
         try:
-            jobs.append(make_job(name, bag, golden, settings))
+            jobs.append(make_job(name, bag, golden, settings, folder))
         except UserError as error:
             raise UserError(f"{where}: {error}") from None
         _check_last(jobs, where)
-    return jobs
+    jobs = _chosen(jobs, only)
+    return with_candidate(jobs, candidate, prompts) if candidate else jobs
 
 
-def chosen_jobs(jobs: list[Job], only: tuple[str, ...]) -> list[Job]:
+def _is_default(golden: Path) -> bool:
+    """Of a bag that names no model: whether it has had the default, or else any `--model`."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        name = json.loads(current(golden, FILES[0]).read_bytes())["model"]["name"]
+        return bool(name == DEFAULT_MODEL)
+    return False
+
+
+def _chosen(jobs: list[Job], only: tuple[str, ...]) -> list[Job]:
     """Those that `only` names, or else all."""
     names = [job.name for job in jobs]
     for name in (name for name in only if name not in names):
@@ -102,13 +150,14 @@ def chosen_jobs(jobs: list[Job], only: tuple[str, ...]) -> list[Job]:
 
 
 def prepare_out(out: Path, jobs: list[Job], may_replace: bool) -> None:
-    results = [out / JUNIT]
+    results = [out / JUNIT, out / INDEX]
     with writing_to(out):
         for job in jobs:
-            results += [current(out / job.name, name) for name in (*FILES, *REPORTS, *job.extras())]
+            results += [current(out / job.name, name) for name in job.results()]
         if not may_replace and any(path.exists() for path in results):
             raise UserError(f"{out} holds results already. Add `--resume`, or `--overwrite`.")
-        (out / JUNIT).unlink(missing_ok=True)  # An interrupted run must not leave an old pass.
+        for name in (JUNIT, INDEX):  # An interrupted run must not leave an old pass.
+            (out / name).unlink(missing_ok=True)
         for folder in list(out.iterdir()):  # A killed suite may have had other bags.
             tidy(folder)
 
@@ -126,13 +175,15 @@ def _anchored(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """A name with no folder and no file here is a shipped model's, or a system library's."""
 
     def anchor(name: str) -> str:
+        if model := names_a_model(name):
+            return f"{model}={anchor(name.partition('=')[2])}"
         is_path = "/" in name or os.path.isfile(folder / name)
         return str(folder / os.path.expanduser(name)) if is_path else name
 
     models = [key for key in ("model", "floor_model") if settings.get(key)]
     paths: dict[str, Any] = {key: anchor(settings[key]) for key in models}
-    if settings.get("calibration"):
-        paths["calibration"] = str(folder / os.path.expanduser(settings["calibration"]))
+    for key in filter(settings.get, ("calibration", "config", "labels")):
+        paths[key] = str(folder / os.path.expanduser(settings[key]))
     if "plugins" in settings:
         paths["plugins"] = tuple(map(anchor, settings["plugins"]))
     return {**settings, **paths}
@@ -140,7 +191,10 @@ def _anchored(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 def _check_last(jobs: list[Job], where: str) -> None:
     *others, job = jobs
-    if not re.fullmatch(r"[^./\x00-\x1f][^/\x00-\x1f]{0,59}", job.name) or job.name == JUNIT:
+    if not re.fullmatch(r"[^./\x00-\x1f][^/\x00-\x1f]{0,59}", job.name) or job.name in (
+        JUNIT,
+        INDEX,
+    ):
         raise UserError(
             f"{where}: the name {job.name!r} cannot be a folder's. "
             "Give a `name` of up to 60 characters, with no `/`, and no `.` first."

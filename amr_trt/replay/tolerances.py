@@ -37,6 +37,9 @@ class Tolerances:
     max_score_drift: float = setting(
         0.05, "Of the mean score, overall and in each class.", between=(0, 1)
     )
+    max_accuracy_drop: float = setting(
+        1.0, "With `labels`: the points by which mAP, or a mask's IoU, may fall.", between=(0, 100)
+    )
     max_latency_ms: float = setting(
         0.0, "A budget for the 99th percentile; 0 for none.", between=(0, 1e6)
     )

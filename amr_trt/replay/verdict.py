@@ -18,10 +18,13 @@ from amr_trt.replay.causes import (
     scene_causes,
 )
 from amr_trt.replay.comparison import Comparison
+from amr_trt.replay.labelled import about_accuracy
 from amr_trt.replay.reasons import (
+    LOST_PEOPLE,
     about_data,
     about_emptiness,
     about_frames,
+    about_losses,
     about_objects,
     about_problems,
     about_the_run,
@@ -30,6 +33,7 @@ from amr_trt.replay.reasons import (
     counted,
     older_rules,
 )
+from amr_trt.tasks.boxes.changes import KINDS
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _TAGS = {"failed": "failure", "error": "error", "recorded": "skipped"}
@@ -49,6 +53,8 @@ class Verdict:
     tolerances: dict[str, float] = field(default_factory=dict)
     scene: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    accuracy: dict[str, Any] = field(default_factory=dict)  # Against labels.
+    parts: dict[str, str] = field(default_factory=dict)  # Each camera's and model's `status`.
 
     @property
     def passed(self) -> bool:
@@ -57,20 +63,39 @@ class Verdict:
     def headline(self) -> str:
         objects = counted(self.objects.get("golden", 0), "object")
         scope = f" Compared {objects} in {counted(self.frames_compared, 'frame')}."
-        return {
+        said = {
             "passed": f"Passed.{scope}",
             "failed": "Failed." + scope * bool(self.frames_compared),
             "updated": "Updated: this run is now the golden one.",
             "recorded": "Recorded. There was no golden run to compare with.",
             "error": "Could not run.",
-        }[self.status]
+        }
+        return said[self.status]
+
+    def accuracy_lines(self) -> list[str]:
+        lines = []
+        for kind, measure in (("boxes", "mAP"), ("masks", "mIoU")):
+            sides = {side: own[measure] for side, own in self.accuracy.get(kind, {}).items()}
+            if (now := sides.get("now")) is None:
+                continue
+            frames = counted(self.accuracy["frames"], "labelled frame")
+            line = f"On {frames}, {measure} is {now:.1f}"
+            if (old := sides.get("golden")) is not None:
+                limit = self.tolerances["max_accuracy_drop"]
+                word = (
+                    "better" if now - old > limit else "worse" if old - now > limit else "as good"
+                )
+                line += f", against {old:.1f} in the golden run, so this run is {word}"
+            lines.append(f"{line}.")
+        return lines
 
     def text(self) -> str:
         causes = [f"Likely cause: {cause}" for cause in self.causes[:1]]
         causes += [f"Also: {cause}" for cause in self.causes[1:]]
         reasons = [f"- {'Accepted: ' * self.passed}{reason}" for reason in self.reasons]
         notes = [f"Note: {note}" for note in self.notes]
-        return "\n".join(map(one_line, [self.headline(), *reasons, *causes, *notes]))
+        lines = [self.headline(), *reasons, *self.accuracy_lines(), *causes, *notes]
+        return "\n".join(map(one_line, lines))
 
 
 def latency_figures(latencies_ms: Sequence[float]) -> dict[str, float]:
@@ -92,6 +117,7 @@ def judge(
         classes={name: tally.figures() for name, tally in sorted(comparison.classes.items())},
         tolerances=asdict(comparison.tolerances),
         scene=comparison.scene.figures(),
+        accuracy=comparison.labelled.figures() if comparison.labelled else {},
     )
     problems, fails = about_problems(run, comparison.tolerances)
     (blocking if fails else verdict.notes).extend(problems)
@@ -99,7 +125,7 @@ def judge(
     if pipeline.model.task.has_boxes:
         verdict.notes += about_emptiness(comparison, update)
     if golden:
-        objects = list(about_objects(comparison))
+        objects = _by_labels(verdict, comparison, list(about_objects(comparison)))
         scene = list(about_the_scene(comparison.scene, comparison.tolerances))
         verdict.reasons = [
             *about_frames(comparison, golden, run),
@@ -129,7 +155,47 @@ def judge(
         verdict.status, verdict.reasons = "failed", blocking + verdict.reasons + kept
     elif update:
         verdict.status = "updated"
+    verdict.reasons.sort(key=lambda reason: not reason.startswith(LOST_PEOPLE))
     return verdict
+
+
+def _by_labels(verdict: Verdict, comparison: Comparison, reasons: list[str]) -> list[str]:
+    """Takes the `reasons` for which the objects fail without labels, and gives those with them."""
+    labelled, limits = comparison.labelled, comparison.tolerances
+    findings: list[tuple[str, bool]] = []
+    if labelled and labelled.judges_boxes:
+        changes = [f"{verdict.objects[kind]:,} {kind}" for kind in KINDS if verdict.objects[kind]]
+        if reasons or changes:  # In a small set, flicker alone can cost points.
+            findings += about_accuracy(verdict.accuracy["boxes"], limits)
+        if reasons and changes:
+            differ = f"Objects differ from the golden run ({', '.join(changes)})"
+            verdict.notes.append(f"{differ}, so the labels decide.")
+        reasons = list(about_losses(comparison))
+    if labelled and labelled.judges_masks:
+        comparison.scene.checks.pop(f"The mask `{labelled.head}` changed", None)
+        findings += about_accuracy(verdict.accuracy["masks"], limits)
+    verdict.notes += [text for text, fails in findings if not fails]
+    return reasons + [text for text, fails in findings if fails]
+
+
+def combined(verdicts: Mapping[str, Verdict], update: bool) -> Verdict:
+    """Of all of a robot's cameras and models, whose golden runs are replaced together or not."""
+    statuses = [verdict.status for verdict in verdicts.values()]
+    whole = Verdict(min(statuses, key=["failed", "updated", "passed", "recorded"].index))
+    for name, verdict in verdicts.items():
+        if verdict.status == whole.status:
+            whole.reasons += [f"{name}: {reason}" for reason in verdict.reasons]
+            whole.causes += [f"{name}: {cause}" for cause in verdict.causes]
+        elif update:
+            verdict.status = "failed"
+            verdict.reasons.append("The golden run was not updated, since another part failed.")
+        whole.notes += [f"{name}: {note}" for note in verdict.accuracy_lines() + verdict.notes]
+        whole.frames_compared += verdict.frames_compared
+        whole.parts[name] = verdict.status
+    whole.reasons.sort(key=lambda reason: LOST_PEOPLE not in reason)
+    for key in ("golden", "now"):
+        whole.objects[key] = sum(verdict.objects.get(key, 0) for verdict in verdicts.values())
+    return whole
 
 
 def junit(verdicts: Mapping[str, Verdict]) -> bytes:

@@ -20,7 +20,8 @@ from amr_trt.core.files import sha256_of
 from amr_trt.core.output import current
 from amr_trt.model.manifest import is_manifest, paths_beside
 from amr_trt.pipeline.serial import SerialPipeline
-from amr_trt.replay.job import FINISHED, REPORTS, VERDICT, Folders, Job, replay_into
+from amr_trt.replay.job import FINISHED, VERDICT, Folders, Job, replay_into
+from amr_trt.replay.labels import label_files
 from amr_trt.replay.scene.settings import floor_config
 from amr_trt.replay.store import FILES, describe, describe_floor, write_json
 from amr_trt.replay.verdict import Verdict
@@ -30,35 +31,40 @@ _WORKERS_S = 60
 
 
 def fingerprint(job: Job, out: Path, run: Mapping[str, Any] | None = None) -> str:
-    run = run or _described(job)
-    (settings,) = job.config.models
-    recording = sorted(job.input.iterdir()) if job.input.is_dir() else [job.input]
-    results = [out / name for name in (*FILES, *REPORTS, *job.extras())]
-    # A manifest holds labels too. Bags are too large to hash on every run.
-    scene = job.scene.config
-    files = settings.model, *settings.plugins, scene.floor_model, scene.calibration
-    family = run["model"]["family"].rpartition(":")[0]  # A file, where it is the user's own.
-    hashed = [Path(name).expanduser() for name in (*files, family)]
-    for model in (Path(name).expanduser() for name in (settings.model, scene.floor_model)):
-        if model.is_file() and not is_manifest(model):
-            hashed += paths_beside(model, sha256_of(model))
-    hashed += [current(job.golden, name) for name in FILES] if job.golden else []
+    runs = run.get("parts", {"": run}) if run else {f: _described(p) for f, p in job.each.items()}
+    # Bags and labelled pictures are too large to hash on every run.
+    large = sorted(job.input.iterdir()) if job.input.is_dir() else [job.input]
+    large += label_files(Path(job.labels)) if job.labels else []
+    hashed = [file for folder, part in job.each.items() for file in _inputs(part, runs[folder])]
+    hashed += [current(job.golden, name) for name in job.files(*FILES)] if job.golden else []
+    keys = "amr_trt", "model", "settings", "hardware", "floor_model"
     parts = [
         repr(job),
-        [run[key] for key in ("amr_trt", "model", "settings", "hardware")],
+        [[each.get(key) for key in keys] for each in runs.values()],
         [sha256_of(path) for path in hashed if path.is_file()],
-        [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in recording if p.is_file()],
-        [path.stat().st_size for path in results],
-        run.get("floor_model"),
+        [(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in large if p.is_file()],
+        [(out / name).stat().st_size for name in job.results()],
     ]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _inputs(job: Job, run: Mapping[str, Any]) -> list[Path]:
+    """The small files that decide one part's results. A manifest holds labels too."""
+    (settings,), scene = job.config.models, job.scene.config
+    names = settings.model, *settings.plugins, scene.floor_model, scene.calibration
+    family = run["model"]["family"].rpartition(":")[0]  # A file, where it is the user's own.
+    files = [Path(name).expanduser() for name in (*names, family)]
+    for model in (Path(name).expanduser() for name in (settings.model, scene.floor_model)):
+        if model.is_file() and not is_manifest(model):
+            files += paths_beside(model, sha256_of(model))
+    return files
 
 
 def _described(job: Job) -> dict[str, Any]:
     """This opens the pipelines: nothing else shows a new TensorRT or tuned route."""
     with SerialPipeline(job.config) as pipeline:
         run = describe(pipeline)
-    if floor := floor_config(job.config, job.scene.config.floor_model):
+    if floor := floor_config(job.config, job.scene):
         with SerialPipeline(floor) as pipeline:
             run["floor_model"] = describe_floor(pipeline)
     return run

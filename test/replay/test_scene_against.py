@@ -93,7 +93,7 @@ def test_a_floor_model_that_overlooks_a_pallet(drive):
     reasons, causes = said(drive.against(*drive.all, "--floor-model", blind))
     assert "mostly from other to floor" in reasons and "obstacles" not in reasons
     assert "Free space in `scan` grew where the golden run saw an obstacle, in 16 of 16" in reasons
-    assert causes[0].startswith("The floor model's file changed")
+    assert causes[0].startswith("The floor model changed: it was floor")
 
 
 def test_a_camera_that_tf_has_tilted(drive):

@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import chain, count, islice
 
 from amr_trt.core.cdr import carry_nanoseconds
@@ -29,44 +30,70 @@ _MOST_REPEATS = 6  # A link that is sent more often is there in time for the fir
 _LATCHED_NS = 5 * 10**9  # A recorder can take this long to find /tf_static.
 
 
-class BagFeed:
-    """It reads the bag once. `faults` has the latest unreadable message of each topic."""
+@dataclass
+class _FedCamera:
+    name: str
+    recording: BagRecording
+    topics: Topics
+    numbers: Iterator[int] = field(default_factory=count)
+    depths: deque[tuple[int, DepthImage]] = field(default_factory=deque)
 
-    def __init__(self, recording: BagRecording, topics: Topics, perceiver: Perceiver) -> None:
+
+class BagFeed:
+    """It reads the bag once, for all cameras. `camera` is that of the last frame.
+
+    `faults` has the latest unreadable message of each topic.
+    """
+
+    def __init__(
+        self, recording: BagRecording, topics: Topics, perceiver: Perceiver, camera: str = ""
+    ) -> None:
         self._recording, self._topics, self._perceiver = recording, topics, perceiver
         self._logged_ns = 0  # Of the last frame.
         self._thinned = any(setup.thinned_s for setup in read_setups(recording.path))
         self.faults: dict[str, str] = {}
-        self._waiting: deque[Message] = deque()
-        self._depths: deque[tuple[int, DepthImage]] = deque()
+        self._waiting: deque[tuple[_FedCamera, Message]] = deque()
+        self.camera, self._cameras = camera, {camera: _FedCamera(camera, recording, topics)}
+
+    def add(self, recording: BagRecording, topics: Topics, camera: str) -> None:
+        """Another camera of the same bag."""
+        self._cameras[camera] = _FedCamera(camera, recording, topics)
+        if not (self._topics.tf or self._topics.tf_static):
+            self._topics = topics
 
     def __iter__(self) -> Iterator[Frame | Unreadable]:
-        recording, topics, waiting = self._recording, self._topics, self._waiting
-        times_ns, numbers = recording.times_ns, count()
+        recording, cameras, waiting = self._recording, self._cameras.values(), self._waiting
+        times_ns = recording.times_ns
         wider_ns = range(times_ns.start - _BEFORE_NS, min(times_ns.stop + _AHEAD_NS, ALL_TIME.stop))
         self._tell_latched(wider_ns)
-        for message in recording.bag.messages(filter(None, (recording.images, *topics)), wider_ns):
-            if message.topic == recording.images:
-                if message.logged_ns in times_ns and next(numbers) % recording.stride == 0:
-                    waiting.append(message)
-            elif message.topic == topics.camera_info:
-                waiting.append(message)
-            else:
-                self._tell(message)
+        topics = [t for camera in cameras for t in (camera.recording.images, *camera.topics) if t]
+        for message in recording.bag.messages(topics, wider_ns):
+            if message.topic in (self._topics.tf, self._topics.tf_static):
+                self._tell_transforms(message)
             due_ns = message.logged_ns - _AHEAD_NS
-            while waiting and (waiting[0].logged_ns < due_ns or len(waiting) > _MOST_WAITING):
+            for camera in cameras:
+                if message.topic == camera.recording.images:
+                    wanted = message.logged_ns in times_ns
+                    if wanted and next(camera.numbers) % recording.stride == 0:
+                        waiting.append((camera, message))
+                elif message.topic == camera.topics.camera_info:
+                    waiting.append((camera, message))
+                elif message.topic == camera.topics.depth:
+                    self._hold_depth(camera, message)
+            most = _MOST_WAITING * len(cameras)
+            while waiting and (waiting[0][1].logged_ns < due_ns or len(waiting) > most):
                 yield from self._next()
-            while self._depths and (
-                self._depths[0][0] < due_ns or len(self._depths) > _MOST_WAITING
-            ):
-                self._perceiver.observe(self._depths.popleft()[1])
+            for depths in (camera.depths for camera in cameras):
+                while depths and (depths[0][0] < due_ns or len(depths) > _MOST_WAITING):
+                    self._perceiver.observe(depths.popleft()[1])
         while waiting:
             yield from self._next()
 
     def later_depths(self) -> Iterator[DepthImage]:
         """Those that came after the last frame, for as long as the nodes would wait."""
-        while self._depths and self._depths[0][0] <= self._logged_ns + WAIT_NS:
-            yield self._depths.popleft()[1]
+        depths = self._cameras[self.camera].depths
+        while depths and depths[0][0] <= self._logged_ns + WAIT_NS:
+            yield depths.popleft()[1]
 
     def _tell_latched(self, times_ns: range) -> None:
         """These may have been sent only once: long before `start`, or after the first image."""
@@ -74,13 +101,15 @@ class BagFeed:
         if topics.tf_static:
             until_ns = max(times_ns.start, self._recording.first_ns) + _LATCHED_NS
             for message in bag.messages([topics.tf_static], range(ALL_TIME.start, until_ns)):
-                self._tell(message)
+                self._tell_transforms(message)
         if topics.tf:
             start_ns = max(times_ns.start, self._recording.first_ns)
             self._tell_mounts(topics.tf, range(start_ns, start_ns + HELD_NS))
-        if info := topics.camera_info:
-            for message in islice(chain(bag.messages([info], times_ns), bag.messages([info])), 1):
-                self._tell(message)
+        for camera in self._cameras.values():
+            if info := camera.topics.camera_info:
+                infos = chain(bag.messages([info], times_ns), bag.messages([info]))
+                for message in islice(infos, 1):
+                    self._tell_info(camera, message)
 
     def _tell_mounts(self, topic: Topic, times_ns: range) -> None:
         """The robot knew a fixed mount that is repeated on /tf before the recording began."""
@@ -94,40 +123,42 @@ class BagFeed:
                 self._perceiver.transforms.add(*samples[0])
 
     def _next(self) -> Iterator[Frame | Unreadable]:
-        message = self._waiting.popleft()
-        if message.topic != self._recording.images:
-            self._tell(message)
+        camera, message = self._waiting.popleft()
+        if message.topic != camera.recording.images:
+            self._tell_info(camera, message)
             return
-        self._logged_ns = message.logged_ns
-        while self._depths and self._depths[0][0] <= message.logged_ns:
-            self._perceiver.observe(self._depths.popleft()[1])
-        frame = self._recording.frame(message)
+        self.camera, self._logged_ns = camera.name, message.logged_ns
+        while camera.depths and camera.depths[0][0] <= message.logged_ns:
+            self._perceiver.observe(camera.depths.popleft()[1])
+        frame = camera.recording.frame(message)
         if self._thinned and isinstance(frame, Frame):
-            self._tell_own_depth(frame)
+            self._tell_own_depth(camera, frame)
         yield frame
 
-    def _tell_own_depth(self, frame: Frame) -> None:
+    def _tell_own_depth(self, camera: _FedCamera, frame: Frame) -> None:
         """The perceiver waits for depth by its rhythm, which a thinned incident has lost."""
-        latest_ns = frame.stamp_ns + round(
-            self._perceiver.scene("").config.depth_tolerance_ms * 1e6
-        )
-        while self._depths and self._depths[0][0] <= self._logged_ns + WAIT_NS:
-            depth = self._depths[0][1].depth
+        tolerance_ms = self._perceiver.scene(camera.name).config.depth_tolerance_ms
+        latest_ns = frame.stamp_ns + round(tolerance_ms * 1e6)
+        while camera.depths and camera.depths[0][0] <= self._logged_ns + WAIT_NS:
+            depth = camera.depths[0][1].depth
             if isinstance(depth, Depth) and depth.stamp_ns > latest_ns:
                 return
-            self._perceiver.observe(self._depths.popleft()[1])
+            self._perceiver.observe(camera.depths.popleft()[1])
 
-    def _tell(self, message: Message) -> None:
-        topic, topics, perceiver = message.topic, self._topics, self._perceiver
-        with self._noting(topic):
-            if topic == topics.camera_info:
-                perceiver.observe(Calibration("", messages.camera_info(fields_of(message))))
-            elif topic == topics.depth:
-                depth = Depth(*unpack_depth(carry_nanoseconds(message.cdr()), topic.type != IMAGE))
-                self._depths.append((message.logged_ns, DepthImage("", depth)))
-            else:
-                static = topic == topics.tf_static
-                messages.add_transforms(perceiver.transforms, fields_of(message), static)
+    def _tell_info(self, camera: _FedCamera, message: Message) -> None:
+        with self._noting(message.topic):
+            info = messages.camera_info(fields_of(message))
+            self._perceiver.observe(Calibration(camera.name, info))
+
+    def _hold_depth(self, camera: _FedCamera, message: Message) -> None:
+        with self._noting(topic := message.topic):
+            depth = Depth(*unpack_depth(carry_nanoseconds(message.cdr()), topic.type != IMAGE))
+            camera.depths.append((message.logged_ns, DepthImage(camera.name, depth)))
+
+    def _tell_transforms(self, message: Message) -> None:
+        with self._noting(message.topic):
+            static = message.topic == self._topics.tf_static
+            messages.add_transforms(self._perceiver.transforms, fields_of(message), static)
 
     @contextmanager
     def _noting(self, topic: Topic) -> Iterator[None]:

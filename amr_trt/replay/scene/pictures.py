@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from amr_trt.core.drawing import class_colour, draw_captioned
 from amr_trt.core.image import Bytes
-from amr_trt.core.results import Detections
 from amr_trt.replay.golden import StoredFrame
 from amr_trt.replay.scene.stored import Place, StoredScene
 from amr_trt.scene.records import Floats
 from amr_trt.scene.tags.sighting import draw_tags
-from amr_trt.tasks.boxes.task import draw_boxes
+from amr_trt.tasks.boxes.changes import KINDS, Change
 from amr_trt.tasks.segmentation.task import draw_masks
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
@@ -26,19 +26,27 @@ _COLOURS = {
 }
 
 
-def annotated(bgr: Bytes, frame: StoredFrame, names: Sequence[str], scale: float = 1.0) -> Bytes:
-    """`bgr` is the frame's picture, `scale` times as large. `names` holds its boxes' labels."""
+def annotated(
+    bgr: Bytes,
+    frame: StoredFrame,
+    names: Sequence[str],
+    scale: float = 1.0,
+    changes: Sequence[Change] = (),
+) -> Bytes:
+    """`bgr` is the frame's picture, `scale` times as large. `names` holds its boxes' labels.
+
+    `changes` from a golden run are drawn in red.
+    """
     scene = frame.scene
-    boxes = [np.multiply(box, scale) for _, _, box in frame.found]
-    scores = [score for _, score, _ in frame.found]
-    classes = [names.index(label) for label, _, _ in frame.found]
     picture = draw_masks(bgr, [mask for mask in scene.masks if mask.labels])
-    picture = draw_boxes(picture, Detections.of(boxes, scores, classes), names)
     draw_tags(picture, scene.tags.tags if scene.tags else (), scale)
+    boxes: list[tuple[Sequence[float], str, Sequence[float]]]
+    boxes = [(c.object.box, f"{c.kind} {c.object.label}", _RED) for c in changes if c.kind in KINDS]
+    for (label, score, box), place in zip(frame.found, scene.places, strict=True):
+        words = " ".join([f"{label} {score:.2f}", *_facts(place)])
+        boxes.append((box, words, class_colour(names.index(label), 0.6)))
+    draw_captioned(picture, [([scale * x for x in box], text, ink) for box, text, ink in boxes])
     line = round(20 * _font_scale(picture) / 0.5)
-    for (left, _, _, bottom), place in zip(boxes, scene.places, strict=True):
-        if facts := " ".join(_facts(place)):
-            _write(picture, facts, round(left), min(round(bottom) + line, len(picture) - 4))
     notes = [f"limit {scene.speed_percent:.0f}%"] if scene.speed_percent is not None else []
     notes += [f"predicted from {scene.age_ms:.0f} ms ago"] if scene.age_ms else []
     for number, text in enumerate(notes):

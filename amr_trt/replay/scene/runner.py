@@ -1,19 +1,19 @@
-"""A recorded frame through the models and the perceiver, and what that gives as a line."""
+"""Recorded frames through the models and the perceiver, and what each gives as a line."""
 
 import logging
 import math
 import re
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.frame import Frame
 from amr_trt.core.health import Fault
 from amr_trt.core.options import AUTO
-from amr_trt.core.results import Selection
+from amr_trt.core.results import Result
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.serial import Failure, SerialPipeline
 from amr_trt.replay.run import FrameRunner, timed
@@ -29,6 +29,7 @@ from amr_trt.scene.perceiver import CameraSetup, Perceiver
 from amr_trt.scene.records import Floats
 from amr_trt.scene.tracking.tracker import UNSTAMPED_STEP_S
 from amr_trt.scene.view import View
+from amr_trt.sources.files import Unreadable
 from amr_trt.sources.recording import BagRecording, Recording
 
 _MOST_CAUSES = 20
@@ -38,61 +39,128 @@ _FLOOR = "floor"  # What the scene calls the floor model, where that is not `mod
 log = logging.getLogger(__name__)
 
 
-class SceneRunner(FrameRunner):
-    """Give `perceive` each of `frames` before taking the next. The clock is the frames' stamps."""
+class SceneCamera(NamedTuple):
+    recording: Recording
+    config: PipelineConfig  # Of any of its models.
+    settings: ReplayedScene
 
-    def __init__(self, source: Recording, config: PipelineConfig, settings: ReplayedScene) -> None:
-        self._settings, floor_model = settings, settings.config.floor_model
-        apart = floor_config(config, floor_model)
-        setup = CameraSetup(
-            replace(settings.config, floor_model=floor_model and _FLOOR),
-            ("", _FLOOR) if apart else ("",),
-            config.cameras[0].checks,
-            settings.tracking,
-            settings.reuse,
-        )
+
+class SharedScene:
+    """One perceiver for all the cameras, as on the robot. The clock is the frames' stamps.
+
+    Making it checks all that needs no model. Each of `frames` must be perceived before the next.
+    """
+
+    def __init__(self, cameras: Mapping[str, SceneCamera]) -> None:
+        self._cameras = cameras
         # Until the first frame, it is past any stamp. The checks allow for a clock that goes
         # back, but would count a jump ahead as time for which depth has repeated.
-        self._now_s = 2.0**31
-        self._perceiver = Perceiver({"": setup}, lambda: self._now_s)
+        self.now_s = 2.0**31
+        self.perceiver = self._new_perceiver(())
+        self.topics = {name: choose_topics(c.recording, c.settings) for name, c in cameras.items()}
+        self.feed: BagFeed | None = None
+        self._outputs: list[Output] = []
+
+    def start(self, pipelines: Sequence[SerialPipeline]) -> None:
+        detectors = [p.config.models[0].name for p in pipelines if p.model.task.has_boxes]
+        self.perceiver = self._new_perceiver(detectors)
+        self.perceiver.use_gpu(pipelines[0].backend.job)
+        for name, (recording, _, _) in self._cameras.items():
+            topics = self.topics[name]
+            if isinstance(recording, BagRecording) and (any(topics) or len(self._cameras) > 1):
+                if self.feed:
+                    self.feed.add(recording, topics, name)
+                else:
+                    self.feed = BagFeed(recording, topics, self.perceiver, name)
+
+    def frames(self) -> Iterator[tuple[str, Frame | Unreadable]]:
+        """Each after its camera's name, in the order of recording."""
+        name, first = next(iter(self._cameras.items()))
+        for item in self.feed or first.recording:
+            yield self.feed.camera if self.feed else name, item
+
+    def observe(self, sighting: Sighting) -> None:
+        self._outputs += self.perceiver.observe(sighting)
+
+    def outputs(self, model: str) -> list[Output]:
+        """All that its last sighting led to, once its depth has come or the wait is over."""
+        at_s = self.now_s
+        depths = self.feed.later_depths() if self.feed else iter(())
+        while self.perceiver.waits:
+            if (depth := next(depths, None)) is None:
+                self.now_s += WAIT_NS / 1e9
+            self._outputs += self.perceiver.observe(*filter(None, [depth]))
+        own = [output for output in self._outputs if _model_of(output) == model]
+        self.now_s, self._outputs = at_s, [o for o in self._outputs if _model_of(o) != model]
+        return own
+
+    def _new_perceiver(self, detectors: Collection[str]) -> Perceiver:
+        setups = {}
+        for name, (_, config, settings) in self._cameras.items():
+            # As in the nodes, detectors come first, since the first is the default `object_model`.
+            scene, models = (
+                settings.config,
+                sorted(settings.models, key=lambda m: m not in detectors),
+            )
+            if not models:
+                scene = replace(scene, floor_model=scene.floor_model and _FLOOR)
+                models = ["", _FLOOR] if floor_config(config, settings) else [""]
+            checks = config.cameras[0].checks
+            setups[name] = CameraSetup(scene, models, checks, settings.tracking, settings.reuse)
+        return Perceiver(setups, lambda: self.now_s)
+
+
+class SceneRunner(FrameRunner):
+    """`floor` is a floor model whose results go into the same lines as this model's."""
+
+    def __init__(
+        self,
+        pipeline: SerialPipeline,
+        floor: SerialPipeline | None,
+        shared: SharedScene,
+        settings: ReplayedScene,
+    ) -> None:
+        super().__init__(pipeline)
+        self._floor, self._shared, self._settings = floor, shared, settings
+        self._name, self._model = pipeline.config.cameras[0].name, self.lane.config.name
+        self._perceiver, self._topics = shared.perceiver, shared.topics[self._name]
+        self._scene = self._perceiver.scene(self._name)
+        self._begun: tuple[Result | Failure, float]  # With the latency.
         self._problems = _InputProblems()
         self._faults: dict[str, list[str]] = {}  # By model, of its last inference.
         self._advice: dict[str, None] = {}
         self._camera: dict[str, Any] = {}
         self._people_m = 0.0, math.inf
         self._tracks = self._predicted = self._oldest_ns = 0
-        self._topics, self._feed = choose_topics(source, settings), None
-        if isinstance(source, BagRecording) and any(self._topics):
-            self._feed = BagFeed(source, self._topics, self._perceiver)
-        super().__init__(self._feed or source, SerialPipeline(config))
-        with ExitStack() as on_error:
-            on_error.push(self)
-            self._perceiver.use_gpu(self.pipeline.backend.job)
-            self._check(self.pipeline, "", bool(apart) or settings.config.track)
-            self._floor = None
-            if apart:
-                self._floor = self.enter_context(SerialPipeline(apart))
-                self._check(self._floor, _FLOOR)
-                self._masks_from = self._floor.model.task
-            on_error.pop_all()
+        self._check_detector(bool(floor) or settings.config.track)
+        self._perceiver.check(self._name, self._model, pipeline.model, self.lane.selection)
+        if floor:
+            self._perceiver.check(self._name, _FLOOR, floor.model, floor.lanes[""].selection)
+            self._masks_from = floor.model.task
 
-    def perceive(self, frame: Frame) -> Seen | Failure:
-        perceiver, selection = self._perceiver, _selection(self.pipeline)
+    def begin(self, frame: Frame) -> None:
+        perceiver, selection, model = self._perceiver, self.lane.selection, self.lane.model
         if self.pipeline.config.cameras[0].rotation == AUTO:
-            degrees = perceiver.scene("").camera.upright(frame)
+            degrees = self._scene.camera.upright(frame)
             for pipeline in filter(None, (self.pipeline, self._floor)):
-                pipeline.scheduler.turn(pipeline.config.cameras[0].name, degrees)
-        self._now_s, started_ns = frame.stamp_ns / 1e9, time.monotonic_ns()
-        sighting = perceiver.stand_in(frame, "", "", self.pipeline.model.labels, selection)
+                pipeline.scheduler.turn(self._name, degrees)
+        self._shared.now_s, started_ns = frame.stamp_ns / 1e9, time.monotonic_ns()
+        sighting = perceiver.stand_in(frame, self._name, self._model, model.labels, selection)
         if sighting is None:
             if isinstance(result := timed(self.pipeline, frame)[0], Failure):
-                return result
-            sighting = perceiver.sighting(result, selection, self._now_s)
-        latency_ms = (time.monotonic_ns() - started_ns) / 1e6
-        outputs = self._observe(sighting)
+                self._begun = result, 0.0
+                return
+            sighting = perceiver.sighting(result, selection, self._shared.now_s)
+        self._begun = sighting.result, (time.monotonic_ns() - started_ns) / 1e6
+        self._shared.observe(sighting)
 
+    def perceive(self, frame: Frame) -> Seen | Failure:
+        (result, latency_ms), shared = self._begun, self._shared
+        if isinstance(result, Failure):
+            return result
+        outputs = shared.outputs(self._model)
         tracked = next((output for output in outputs if isinstance(output, Tracked)), None)
-        result = tracked.result if tracked else sighting.result
+        result = tracked.result if tracked else result
         line = line_of(result)
         if tracked:
             self._add_tracks(line, tracked)
@@ -102,12 +170,13 @@ class SceneRunner(FrameRunner):
         elif floor:
             floor = replace(floor, model=_FLOOR)
             line |= mask_keys(floor.detections.masks)
-            outputs += self._observe(perceiver.sighting(floor, selection, self._now_s))
+            shared.observe(self._perceiver.sighting(floor, self.lane.selection, shared.now_s))
+            outputs += shared.outputs(_FLOOR)
         for output in outputs:
             if isinstance(output, Outputs):
                 self._add_scene(line, output)
-        if self._settings.config.speed_limit:
-            line["speed_percent"] = round(perceiver.speed_percent(""), 1)
+        if self._settings.config.speed_limit and self._scene.places(self._model):
+            line["speed_percent"] = round(self._perceiver.speed_percent(self._name), 1)
             for key, range_m in zip(("person_m", "unseen_person_m"), self._people_m, strict=True):
                 line[key] = round(range_m, 3) if range_m < math.inf else None
         self._note_problems(frame, line)
@@ -115,35 +184,24 @@ class SceneRunner(FrameRunner):
 
     def feet(self, frame: Frame, boxes: Floats) -> Feet | None:
         with suppress(FrameError):
-            return find_feet(self._perceiver.scene("").view(frame), boxes)
+            return find_feet(self._scene.view(frame), boxes)
         return None
 
     def describe(self) -> dict[str, Any]:
         reuse = {"predicted": self._predicted, "oldest_ms": round(self._oldest_ns / 1e6, 1)}
+        tracks = self._settings.config.track and self.lane.model.task.has_boxes
         about = {
-            "scene": self._settings.unusual(),
+            "scene": {k: v for k, v in self._settings.unusual().items() if tracks or k != "track"},
             "scene_rules": RULES,
             "topics": {key: t.name for key, t in self._topics._asdict().items() if t} or None,
             "floor_model": describe_floor(self._floor) if self._floor else None,
             "camera": self._camera or None,
-            "tracks": self._tracks if self._settings.config.track else None,
-            "reuse": reuse if self._settings.reuse.enabled else None,
+            "tracks": self._tracks if tracks else None,
+            "reuse": reuse if tracks and self._settings.reuse.enabled else None,
             "problems": self._problems.figures(),
             "advice": [*self._advice] or None,
         }
         return super().describe() | {k: value for k, value in about.items() if value is not None}
-
-    def _observe(self, sighting: Sighting) -> list[Output]:
-        """All that it leads to, once its depth has come or the wait for that is over."""
-        perceiver, at_s = self._perceiver, self._now_s
-        outputs = perceiver.observe(sighting)
-        depths = self._feed.later_depths() if self._feed else iter(())
-        while perceiver.waits:
-            if (depth := next(depths, None)) is None:
-                self._now_s += WAIT_NS / 1e9
-            outputs += perceiver.observe(*filter(None, [depth]))
-        self._now_s = at_s
-        return outputs
 
     def _add_tracks(self, line: Line, tracked: Tracked) -> None:
         self._tracks = int(tracked.ids.max(initial=self._tracks))  # IDs count from 1.
@@ -166,25 +224,26 @@ class SceneRunner(FrameRunner):
 
     def _note_problems(self, frame: Frame, line: Line) -> None:
         texts = [text for faults in self._faults.values() for text in faults]
-        if self._feed and texts:  # An unreadable message is then the likelier cause.
-            texts[:0] = self._feed.faults.values()
-        elif self._feed:
-            self._feed.faults.clear()
+        if (feed := self._shared.feed) and self._perceiver.measures(self._name, self._model):
+            own = [topic.name for topic in self._topics if topic and topic.name in feed.faults]
+            if texts:  # An unreadable message is then the likelier cause.
+                texts[:0] = [feed.faults[name] for name in own]
+            else:
+                feed.faults = {name: text for name, text in feed.faults.items() if name not in own}
         for text in self._problems.add(texts, frame):
             log.warning("%s", text)
         if texts:
             line["problems"] = self._problems.latest
 
-    def _check(self, pipeline: SerialPipeline, name: str, needs_boxes: bool = False) -> None:
-        (lane,), config = pipeline.lanes.values(), self._settings.config
+    def _check_detector(self, needs_boxes: bool) -> None:
+        config, model = self._settings.config, self.lane.model
         boxes_placed = config.detections_3d or config.speed_limit
         boxes_placed |= config.obstacles and not config.depth
-        if not lane.model.task.has_boxes and not name and (needs_boxes or boxes_placed):
+        if not (model.task.has_boxes or self._settings.models) and (needs_boxes or boxes_placed):
             raise UserError(
-                f"{lane.model.name} gives masks, and these settings need a detector as `model`. "
+                f"{model.name} gives masks, and these settings need a detector as `model`. "
                 "Give the segmentation model as `floor_model`."
             )
-        self._perceiver.check("", name, lane.model, lane.selection)
 
 
 class _InputProblems:
@@ -222,9 +281,10 @@ class _InputProblems:
         return figures if causes else None
 
 
-def _selection(pipeline: SerialPipeline) -> Selection:
-    (lane,) = pipeline.lanes.values()
-    return lane.selection
+def _model_of(output: Output) -> str:
+    if isinstance(output, Tracked):
+        return output.result.model
+    return output.model if isinstance(output, Outputs) else ""
 
 
 def _camera(view: View) -> dict[str, Any]:

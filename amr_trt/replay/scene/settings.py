@@ -14,8 +14,9 @@ from amr_trt.scene.tracking.config import REUSE_OPTIONS, TRACK_OPTIONS, ReuseCon
 # Runs that lack it are from before obstacles were remembered.
 RULES = 2
 
-# A replay's models have no names: `model` is the detector, and `floor_model` is given as it is.
-_SCENE = {key: option for key, option in SCENE_OPTIONS.items() if key != "object_model"}
+# Without a robot's config, models have no names: there are only `model` and `floor_model`.
+_BY_NAME = "object_model", "object_models", "depth_model"
+_SCENE = {key: option for key, option in SCENE_OPTIONS.items() if key not in _BY_NAME}
 _SCENE["floor_model"] = replace(
     _SCENE["floor_model"], help="A segmentation model, given as `model` is. It turns free space on."
 )
@@ -23,30 +24,34 @@ _SCENE["floor_model"] = replace(
 
 @dataclass(frozen=True)
 class ReplayedScene:
+    """`models` are the names of all that see the camera, where a robot's config gave them."""
+
     config: SceneConfig = field(default_factory=SceneConfig)
     tracking: TrackConfig = field(default_factory=TrackConfig)
     reuse: ReuseConfig = field(default_factory=ReuseConfig)
     camera_info_topic: str = setting("", "The bag's CameraInfo; empty for the image's own.")
     depth_topic: str = setting("", "The bag's aligned depth; empty for the image's own.")
+    models: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.reuse.enabled and not self.config.track:
             raise UserError("Temporal reuse moves boxes along their tracks. Turn `track` on.")
         if self.depth_topic and not self.config.depth:
             raise UserError("`depth_topic` is set, but `depth` is off. Turn it on.")
-        if self.config.depth and not self.config.places_objects:
+        if self.config.depth and not (self.config.places_objects or self.models):
             raise UserError(
                 "`depth` is on, but nothing uses it. Turn on `detections_3d`, `obstacles` or "
                 "`speed_limit`."
             )
 
     @classmethod
-    def among(cls, settings: Mapping[str, Any]) -> "ReplayedScene":
+    def among(cls, settings: Mapping[str, Any], models: tuple[str, ...] = ()) -> "ReplayedScene":
         scene, tracking, reuse, topics = (
             {key: value for key, value in settings.items() if key in table}
-            for table in (_SCENE, TRACK_OPTIONS, REUSE_OPTIONS, _TOPICS)
+            for table in (SCENE_OPTIONS, TRACK_OPTIONS, REUSE_OPTIONS, _TOPICS)
         )
-        return cls(SceneConfig(**scene), TrackConfig(**tracking), ReuseConfig(**reuse), **topics)
+        configs = SceneConfig(**scene), TrackConfig(**tracking), ReuseConfig(**reuse)
+        return cls(*configs, **topics, models=models)
 
     @property
     def enabled(self) -> bool:
@@ -55,21 +60,22 @@ class ReplayedScene:
     def unusual(self) -> dict[str, Any]:
         """Those that are not default. Files are left out, as a run records their content."""
         values = {**asdict(self.config), **asdict(self.tracking), **asdict(self.reuse)}
-        del values["floor_model"], values["calibration"], values["object_model"]
-        return {key: value for key, value in values.items() if value != REPLAY_OPTIONS[key].default}
+        del values["floor_model"], values["calibration"]
+        options = SCENE_OPTIONS | REPLAY_OPTIONS
+        return {key: value for key, value in values.items() if value != options[key].default}
 
 
 _TOPICS = options_of(ReplayedScene)
 REPLAY_OPTIONS = {**_SCENE, **TRACK_OPTIONS, **REUSE_OPTIONS, **_TOPICS}
 
 
-def floor_config(config: PipelineConfig, model: str) -> PipelineConfig | None:
-    """For the floor model's own pipeline; or None if there is no such model, or it is `model`.
+def floor_config(config: PipelineConfig, scene: ReplayedScene) -> PipelineConfig | None:
+    """For the floor model's own pipeline; or None if there is no such model, or it runs anyway.
 
     It takes no other builder setting, since those name the detector's layers and shapes.
     """
-    (detector,) = config.models
-    if model in ("", detector.model):
+    (detector,), model = config.models, scene.config.floor_model
+    if scene.models or model in ("", detector.model):
         return None
     floor = ModelConfig(model=model, precision=detector.precision, plugins=detector.plugins)
     return replace(config, models=(floor,))

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 
-from amr_trt.core.drawing import Caption, class_colour
+from amr_trt.core.drawing import class_colour, draw_captioned
 from amr_trt.core.geometry import Placement
 from amr_trt.core.image import Bytes
 from amr_trt.core.kernels import KernelMemory
@@ -52,16 +51,9 @@ def draw_boxes(
     bgr: Bytes, found: Detections, labels: Sequence[str], ids: Sequence[int] = ()
 ) -> Bytes:
     """A copy of the picture, with the best boxes on top. A negative ID is none."""
-    canvas = np.array(bgr, order="C")
-    line = max(round(max(canvas.shape) / 400), 1)
-    for row, (*box, score, label) in reversed([*enumerate(found.rows.tolist())]):
-        x1, y1, x2, y2 = map(round, box)
-        colour = class_colour(label, 0.6)
+    canvas, boxes = np.array(bgr, order="C"), []
+    for row, (*box, score, label) in enumerate(found.rows.tolist()):
         track = f"#{ids[row]}" if ids and ids[row] >= 0 else ""
-        text = Caption(f"{labels[int(label)]}{track} {score:.2f}", line)
-        width, height, below = text.width, text.height, text.below
-        top = max(y1 - height - below - 2, 0)
-        cv2.rectangle(canvas, (x1, y1), (x2, y2), colour, line)
-        cv2.rectangle(canvas, (x1, top), (x1 + width + 2, top + height + below + 2), colour, -1)
-        text.write(canvas, x1 + 1, top + height + 2, (0, 0, 0))
+        boxes.append((box, f"{labels[int(label)]}{track} {score:.2f}", class_colour(label, 0.6)))
+    draw_captioned(canvas, boxes)
     return canvas
