@@ -34,6 +34,7 @@ setup(
     ],
     entry_points={"console_scripts": ["amr-trt = amr_trt.cli.main:main"]},
     install_requires=[
+        "av>=17",
         "cryptography",
         "filelock>=3.11",
         "huggingface_hub",
