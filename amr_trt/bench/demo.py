@@ -32,7 +32,8 @@ def demo(model: str, out: Path | None, overwrite: bool, prompts: Sequence[str] =
     drawn = []
     print("Starting the nodes. The first run downloads the model, and on a GPU builds its engine.")
     chosen = {"prompts": prompts} if prompts else {"score": _SCORE}
-    with linked("ours", {"model": model, **chosen}, quiet=False) as link:
+    # It sends each photograph until that is answered, which a slow CPU must not take for a fault.
+    with linked("ours", {"model": model, "frozen_s": 0.0, **chosen}, quiet=False) as link:
         link.ask(next(iter(messages.values())), patience_s=math.inf)
         for name, message in messages.items():
             reply, latency_ms = link.ask(message)

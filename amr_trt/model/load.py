@@ -58,7 +58,7 @@ def load_model(
         source, sha256 = fetch(named), named.sha256
     else:
         source, sha256 = path, checked_sha256(path)
-        manifest = manifest_beside(path, sha256) or _shipped_manifest(sha256)
+        manifest = manifest_beside(path, sha256) or shipped_manifest(sha256)
     fetched = downloads(manifest, source) if manifest and is_manifest(path) else {}
     if manifest and manifest.family == OWLVIT:
         own = manifest if is_manifest(path) else replace(manifest, source=str(source.absolute()))
@@ -186,7 +186,7 @@ def _shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped_folder("models").glob("*.yaml"))}
 
 
-def _shipped_manifest(sha256: str) -> Manifest | None:
+def shipped_manifest(sha256: str) -> Manifest | None:
     """A user's own copy of one of our models needs no manifest, and no download."""
     ours = (path for path in _shipped().values() if sha256.encode() in path.read_bytes())
     return next(map(read_manifest, ours), None)
@@ -237,7 +237,7 @@ def _builder(manifest: Manifest, source: Path) -> BuildGraph | None:
         return None
     from amr_trt.model.detr.graph import build_graph
 
-    if not source.with_name("config.json").exists():
+    if not (source.with_name("config.json").exists() or shipped_manifest(manifest.sha256)):
         log.warning("%s has no config.json beside it, so assuming 8 heads and no dilation.", source)
     return build_graph
 

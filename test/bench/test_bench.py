@@ -58,6 +58,8 @@ def test_the_demo_prints_and_draws(yolox, tmp_path, monkeypatch):
     done = subprocess.run([*command, "--out", tmp_path / "a.jpg"], capture_output=True, text=True)
     assert done.returncode == 0 and "person" in done.stdout and "cup" in done.stdout, done.stderr
     assert cv2.imread(str(tmp_path / "a.jpg")).shape[0] == 400
+    (warning,) = (line for line in done.stderr.splitlines() if not line.startswith("[INFO]"))
+    assert "No NVIDIA GPU" in warning
 
 
 def test_an_int8_engine_is_set_beside_the_float_one(tmp_path):
