@@ -40,7 +40,7 @@ HELP = Help(
     """,
     common={
         "Input": "--topic --start --end --stride",
-        "The model": "--model --score --classes --backend",
+        "The model": "--model --prompts --score --classes --backend",
         "Output": "--out --overwrite --mask-people --json",
     },
 )

@@ -17,6 +17,7 @@ BAD_INPUT, GPU_FAULT, INTERRUPTED = 2, 3, 130
 _GROUPS = {
     "Start here": {
         "detect": "Draw what a model finds in pictures, a video or a bag.",
+        "init": "Write a config for this robot, or a manifest for a model.",
         "doctor": "Check this machine, and give the fix for each fault.",
     },
     "On the robot": {

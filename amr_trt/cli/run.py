@@ -13,7 +13,7 @@ HELP = Help(
     amr-trt run --ros-args --params-file robot/perception.yaml
     """,
     common={
-        "The model": "--model --precision --backend --optimization-level",
+        "The model": "--model --prompts --precision --backend --optimization-level",
         "ROS": "--ros-args",
     },
 )

@@ -54,7 +54,7 @@ def _shipped_head(
             f"{path} is a model for the task `{task}`, whose outputs would be misread as boxes. "
             "Export one for `detect`, `segment`, `pose` or `depth`, or add a family of your own."
         )
-    possible, certain = _candidates(
+    possible, certain = candidates(
         facts, clues, len(clues.names or labels) or clues.ranked_classes
     )
     found = listed(facts.outputs) + (f", for {len(clues.names)} named classes" * bool(clues.names))
@@ -111,7 +111,7 @@ def _other_task(facts: EngineFacts) -> str:
     )
 
 
-def _candidates(
+def candidates(
     facts: EngineFacts, clues: Clues, classes: int
 ) -> tuple[dict[str, Head], list[str]]:
     """The families that nothing rules out, and those of them that the clues confirm."""

@@ -47,7 +47,7 @@ def record_camera(
             for type in {CAMERA_INFO, TF}.intersection(types):
                 receive = partial(tape.add, name, type=type)
                 node.create_subscription(
-                    message_class(type), name, receive, _fitting_qos(node, name), raw=True
+                    message_class(type), name, receive, fitting_qos(node, name), raw=True
                 )
         cameras = {
             name: SensorSubscription(
@@ -118,7 +118,7 @@ def _depths_in(name: str) -> int:
     return name.lower().count("depth")
 
 
-def _fitting_qos(node: Node, topic: str) -> QoSProfile:
+def fitting_qos(node: Node, topic: str) -> QoSProfile:
     """The most that all its publishers offer, so that what was sent only once comes too."""
     offers = [end.qos_profile for end in node.get_publishers_info_by_topic(topic)]
     latched = all(offer.durability == DurabilityPolicy.TRANSIENT_LOCAL for offer in offers)
