@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 ROTATIONS = (0, 90, 180, 270)
-RESIZE_MODES = ("letterbox", "letterbox_center", "stretch")
+RESIZE_MODES = ("letterbox", "letterbox_center", "stretch", "stretch_cubic")
 
 
 class MapAxis(NamedTuple):
@@ -41,6 +41,7 @@ class Placement:
     top: int
     width: int
     height: int
+    cubic: bool = False  # Or else the resize is bilinear.
 
     @property
     def sideways(self) -> bool:
@@ -96,11 +97,12 @@ class Placement:
         return found[0], found[1]
 
     def sampled_rows(self) -> NDArray[np.bool_]:
-        """The image rows that a bilinear resize reads: the same integers as `taps` in CUDA."""
+        """The image rows that the resize reads: the same integers as in CUDA."""
         rows, size = self.image_height, self.width if self.sideways else self.height
         first = np.maximum((2 * np.arange(size) + 1) * rows - size, 0) // (2 * size)
+        taps = first[:, None] + ((-1, 0, 1, 2) if self.cubic else (0, 1))
         sampled = np.zeros(rows, np.bool_)
-        sampled[first] = sampled[np.minimum(first + 1, rows - 1)] = True
+        sampled[taps.clip(0, rows - 1)] = True
         return sampled[::-1] if self.flips[1] else sampled
 
 
@@ -122,7 +124,7 @@ def place(
     """Sizes are width, height."""
     upright = image_size[::-1] if rotation in (90, 270) else image_size
     width, height = network_size
-    if resize != "stretch":
+    if resize.startswith("letterbox"):
         # Each follows the rounding of the family that trains that way: YOLOX, then Ultralytics.
         whole = int if resize == "letterbox" else round
         if upright[0] * height >= upright[1] * width:
@@ -132,7 +134,7 @@ def place(
     left = top = 0
     if resize == "letterbox_center":
         left, top = (network_size[0] - width) // 2, (network_size[1] - height) // 2
-    return Placement(*image_size, rotation, left, top, width, height)
+    return Placement(*image_size, rotation, left, top, width, height, resize == "stretch_cubic")
 
 
 def interpolated(

@@ -75,7 +75,7 @@ class OwlVitFamily(TaskFamily):
     """With no `encode`, it knows only the prompts that `quantize` left in its graph."""
 
     preprocess = Preprocess(
-        "stretch",
+        "stretch_cubic",  # As its own processor does. Bilinear costs it up to 3 mAP.
         "rgb",
         1 / 255,
         mean=(0.48145466, 0.4578275, 0.40821073),

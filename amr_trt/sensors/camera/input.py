@@ -37,7 +37,9 @@ _PIXEL_FIELDS = ("step", "chroma_step", "layout", "wide", "big_endian", "white",
 _FRAME_BLOCK = np.dtype(
     [("copy", "u8"), *PLACEMENT_FIELDS, *((name, "i4") for name in _PIXEL_FIELDS)], align=True
 )
-_ROWS_FOR_EACH = 6  # Of the input's rows: two, each with its Bayer neighbours or its chroma.
+_ROWS_FOR_EACH = (
+    12  # Of the input's rows: up to four, each with its Bayer neighbours or its chroma.
+)
 _SPARE_BYTES = 256  # The copy is as far from a line's start as the payload is.
 
 
@@ -84,7 +86,7 @@ class PictureInput(ModelInput):
         upright = bgr if turn is None else cv2.rotate(bgr, turn)
         canvas = np.full((*self.shape[2:], 3), settings.pad, np.uint8)
         top, left, width, height = placement.top, placement.left, placement.width, placement.height
-        canvas[top : top + height, left : left + width] = cv2.resize(upright, (width, height))
+        canvas[top : top + height, left : left + width] = resized(upright, placement)
         planes = canvas.transpose(2, 0, 1)[:: -1 if settings.channels == "rgb" else 1]
         np.multiply(planes, settings.gain[:, None, None], out=tensor[0])
         tensor[0] += settings.offset[:, None, None]
@@ -100,6 +102,7 @@ class PictureInput(ModelInput):
             "INPUT_HEIGHT": self.size[1],
             **{layout.name: layout.value for layout in Layout if not layout.is_wide},
             "PAD": settings.pad,
+            "CUBIC": place(self.size, self.size, settings.resize).cubic,
             "RED_FIRST": settings.channels == "rgb",
         }
         real = {
@@ -155,6 +158,11 @@ class _PictureKernels(Kernels):
             block = np.array(fields, _FRAME_BLOCK).tobytes()
             self._memory.set_frame_block(block + starts.tobytes())
             self._described = facts
+
+
+def resized(upright: Bytes, at: Placement) -> Bytes:
+    how = cv2.INTER_CUBIC if at.cubic else cv2.INTER_LINEAR
+    return cast(Bytes, cv2.resize(upright, (at.width, at.height), interpolation=how))
 
 
 @lru_cache(maxsize=64)

@@ -92,12 +92,46 @@ __device__ int blend(int a, int b, int c, int d, float across, float down) {
   return level(top + (bottom - top) * down);
 }
 
+// As `taps`, for a cubic resize with OpenCV's kernel. Past the border, a pixel repeats.
+struct CubicTaps {
+  int at[4];
+  float weight[4];
+  __device__ CubicTaps(int index, int placed, int length, int flip) {
+    const int position = (2 * index + 1) * length + placed, unit = 2 * placed;  // One pixel on.
+    const float sharpness = -0.75f, past = (float)(position % unit) / unit;
+    for (int n = 0; n < 4; ++n) {
+      const int own = clamp(position / unit + n - 2, 0, length - 1);
+      const float d = fabsf(past + 1 - n);
+      at[n] = flip ? length - 1 - own : own;
+      weight[n] = n == 1 || n == 2 ? ((sharpness + 2) * d - (sharpness + 3)) * d * d + 1
+                                   : sharpness * (((d - 5) * d + 8) * d - 4);
+    }
+  }
+};
+
+__device__ Bgr cubic(const Frame& frame, int u, int v) {
+  const bool turned = frame.sideways;
+  const int across = frame.placed_width, down = frame.placed_height;
+  const CubicTaps x(turned ? v : u, turned ? down : across, frame.width, frame.flip_x);
+  const CubicTaps y(turned ? u : v, turned ? across : down, frame.height, frame.flip_y);
+  float b = 0, g = 0, r = 0;
+  for (int n = 0; n < 16; ++n) {
+    const Bgr one = pixel(frame, x.at[n % 4], y.at[n / 4]);
+    const float weight = x.weight[n % 4] * y.weight[n / 4];
+    b += weight * one.b, g += weight * one.g, r += weight * one.r;
+  }
+  return {level(b), level(g), level(r)};
+}
+
 __device__ void fill(const Frame& frame, int index, float* input) {
   const int plane = INPUT_WIDTH * INPUT_HEIGHT;
   if (index >= plane) return;
   const int u = index % INPUT_WIDTH - frame.left, v = index / INPUT_WIDTH - frame.top;
   Bgr colour = {PAD, PAD, PAD};
-  if (u >= 0 && u < frame.placed_width && v >= 0 && v < frame.placed_height) {
+  const bool inside = u >= 0 && u < frame.placed_width && v >= 0 && v < frame.placed_height;
+  if (inside && CUBIC) {
+    colour = cubic(frame, u, v);
+  } else if (inside) {
     const Taps x = frame.sideways ? taps(v, frame.placed_height, frame.width, frame.flip_x)
                                   : taps(u, frame.placed_width, frame.width, frame.flip_x);
     const Taps y = frame.sideways ? taps(u, frame.placed_width, frame.height, frame.flip_y)
