@@ -15,8 +15,9 @@ from amr_trt.model.checkpoint import Array
 from amr_trt.model.floor import PATCH_PX, SPLIT
 from amr_trt.optimize.teach.examples import FLOOR, OTHER
 
-FALSE_FLOOR_COST = 1.5  # Against 1 for floor that is missed.
+FALSE_FLOOR_COST = 2.0  # Against 1 for floor that is missed.
 _PULL = 0.1  # Towards the head that it starts from, which knows things that a site may not show.
+_BLANK_LOGIT = -6.0
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ class Patches:
         """The pixels of floor that is found, of false floor, and of floor that is missed."""
         found, floor = self.floor(head), self.labels == FLOOR
         return np.array([found & floor, found & (self.labels == OTHER), ~found & floor]).sum((1, 2))
+
+
+def blank_head(like: Array) -> Array:
+    """It calls nothing floor, so that a head fitted from it calls nothing unfamiliar floor."""
+    head = np.zeros_like(like)
+    head[-1] = _BLANK_LOGIT
+    return head
 
 
 def fit_head(pictures: Sequence[Patches], start: Array) -> Array:

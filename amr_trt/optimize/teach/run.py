@@ -23,7 +23,7 @@ from amr_trt.model.load import locate
 from amr_trt.model.manifest import VERSION, Manifest, is_manifest, read_manifest
 from amr_trt.optimize.sampling import spread
 from amr_trt.optimize.teach.examples import FLOOR, OTHER, FloorExample, TeachSettings, read_examples
-from amr_trt.optimize.teach.head import Patches, figures, fit_head
+from amr_trt.optimize.teach.head import Patches, blank_head, figures, fit_head
 from amr_trt.sensors.camera.input import PictureInput
 
 MANIFEST, SHEET = "floor.yaml", "held_out.jpg"
@@ -95,7 +95,7 @@ def teach(sources: Sequence[Path], settings: TeachSettings, progress: Progress =
 
     def fitted(without: int | None) -> Array:
         used = [p for each in lessons if each.group != without for p in (each.whole, each.close_up)]
-        return fit_head(used, reader.head * (not settings.fresh))
+        return fit_head(used, blank_head(reader.head) if settings.fresh else reader.head)
 
     groups = sorted({each.group for each in lessons})
     heads = {group: fitted(group) for group in progress(groups, len(groups), "holding out")}
