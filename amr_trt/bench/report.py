@@ -7,7 +7,7 @@ from amr_trt.core.backend import STAGES
 
 Report = dict[str, Any]
 
-PARTS = ("process", "overload", "memory", "topics", "jpeg", "scene")
+PARTS = ("process", "overload", "memory", "topics", "jpeg", "scene", "lidar")
 PATHS = {
     "floor": "bare engine",
     "slot": "ours: slot to bytes",
@@ -32,6 +32,13 @@ SCENE_PATHS = {
     "floor_scan": "scene: to floor scan",
     "floor_grid": "scene: to floor grid",
 }
+_LIDAR_PATHS = {
+    "ours": "lidar: bytes to obstacles",
+    "tenfold": "lidar: 10x the points",
+    "patchwork": "Patchwork++: ground alone",
+    "camera_alone": "camera: alone",
+    "camera_beside": "camera: beside the lidar",
+}
 # Each is one figure of one path, over the same of another.
 _QUOTIENTS = {
     "slot_p50_over_floor": ("p50_ms", "slot", "floor"),
@@ -43,6 +50,11 @@ _QUOTIENTS = {
     "int8_time_over_float": ("p50_ms", "int8_engine", "float_engine"),
     "int8_joules_over_float": ("joules_per_frame", "int8_engine", "float_engine"),
 }
+_LIDAR_QUOTIENTS = {
+    "patchwork_over_lidar": ("p50_ms", "patchwork", "ours"),
+    "lidar_tenfold_over_once": ("p50_ms", "tenfold", "ours"),
+    "camera_p99_with_lidar": ("p99_ms", "camera_beside", "camera_alone"),
+}
 _AT_MOST = {
     "slot_p50_over_floor": 1.3,
     "slot_p99_over_p50": 1.3,
@@ -51,6 +63,8 @@ _AT_MOST = {
     "shared_p99_over_alone": 2,
     "int8_time_over_float": 0.92,
     "int8_joules_over_float": 0.75,
+    "lidar_tenfold_over_once": 11,
+    "camera_p99_with_lidar": 1.5,
 }
 _OTHER_TASKS = {"slot_p50_over_floor": 1.5}  # They have more to bring back and pack.
 _AT_LEAST = {
@@ -60,6 +74,7 @@ _AT_LEAST = {
     "throughput_over_floor": 0.95,
     "overload_rate_over_peak": 0.9,
     "other_rate_kept": 0.5,
+    "patchwork_over_lidar": 5,
 }
 UPDATE_PHASES = ("quiet", "update", "rollback")
 _SHOWN_FRAMES = range(8, 14)  # Past the start, where the pipeline is still filling.
@@ -79,9 +94,10 @@ _COLUMNS = {
 def ratios(report: Report) -> dict[str, float]:
     paths, found = report["paths"], {}
     p50 = {name: figures["p50_ms"] for name, figures in paths.items()}
-    for name, (key, over, under) in _QUOTIENTS.items():
-        if all(paths.get(side, {}).get(key) for side in (over, under)):
-            found[name] = paths[over][key] / paths[under][key]
+    for timed, quotients in ((paths, _QUOTIENTS), (report.get("lidar", {}), _LIDAR_QUOTIENTS)):
+        for name, (key, over, under) in quotients.items():
+            if all(timed.get(side, {}).get(key) for side in (over, under)):
+                found[name] = timed[over][key] / timed[under][key]
     if "slot" in paths:
         found["slot_p99_over_p50"] = paths["slot"]["p99_ms"] / p50["slot"]
     if "topic_hop" in paths:
@@ -112,6 +128,8 @@ def table(report: Report) -> str:
         rows["  with a stalled subscriber"] = many["stalled"]
     if scene := report.get("scene"):
         rows |= {title: scene[name] for name, title in SCENE_PATHS.items() if name in scene}
+    if lidar := report.get("lidar"):
+        rows |= {title: lidar[name] for name, title in _LIDAR_PATHS.items() if name in lidar}
     lines = [_pairs(report["hardware"]), _pairs(report["settings"]), *report["notes"], ""]
     lines += [] if report["complete"] else ["This run was cut short."]
     lines.append(" " * 28 + "".join(f"{title:>10}" for title in _COLUMNS))
@@ -123,6 +141,9 @@ def table(report: Report) -> str:
         lines.append(f"timeline: {report['timeline']['overlaps']} overlaps between frames' stages")
     if scene:
         lines.append(f"scene: {scene['size']}; floor model {scene['floor_model'] or 'none'}")
+    if lidar:
+        peer = "" if "patchwork" in lidar else "; install pypatchworkpp to compare with it"
+        lines.append(f"lidar: {lidar['points']} points, {lidar['obstacles']} obstacles{peer}")
     if pair:
         lines.append(
             "{other}: {other_alone_hz} frames/s alone, {other_shared_hz} shared".format(**pair)

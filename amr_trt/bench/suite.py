@@ -9,11 +9,12 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import combinations
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 from amr_trt import __version__
-from amr_trt.bench import scene, stress
+from amr_trt.bench import lidar, scene, stress
 from amr_trt.bench.agreement import Found, check_agreement
 from amr_trt.bench.peers import settings_of
 from amr_trt.bench.pictures import stretched
@@ -56,6 +57,7 @@ class Plan:
     stock_dds: bool = False
     floor_model: str = ""
     scene_size: tuple[int, int] | None = None  # None is the pictures' own.
+    sweep: Path | None = None  # For the lidar. None is a rendered one.
 
 
 def benchmark(
@@ -90,6 +92,7 @@ def _measure(
         )
     if plan.floor_model:
         scene.check_floor_model(config, plan.floor_model)
+    points = lidar.load_sweep(plan.sweep)
     with Rig(config, pictures) as rig:
         suite = _Suite(rig, pictures, plan, report)
         parts, frames = suite.parts, suite.frames
@@ -99,6 +102,9 @@ def _measure(
             suite.throughput()
         if "overload" in parts:
             suite.overload()
+        if "lidar" in parts:
+            log.info("Timing a lidar's sweep to obstacles.")
+            report["lidar"] = lidar.sweep_to_obstacles(rig, points, frames, plan.rate_hz)
         if plan.soak:
             log.info("Running %d frames, for memory.", plan.soak)
             report["soak"] = stress.soak(rig, plan.soak)
@@ -137,13 +143,15 @@ class _Suite:
         self.frames = plan.frames or (600 if on_gpu else 60)
         self.parts = set(PARTS if plan.parts is None else plan.parts)
         if plan.parts is None and not on_gpu:
-            self.parts -= {"memory", "jpeg"}  # They compare what only a GPU can choose.
+            self.parts -= {"memory", "jpeg", "lidar"}  # They are about what a GPU does.
         task = lane.model.task
         self._only_boxes = _gives_only_boxes(task)
         if plan.parts is None and not self._only_boxes:
             self.parts -= _FOR_DETECTORS
         if plan.floor_model:
             self.parts.add("scene")
+        if plan.sweep:
+            self.parts.add("lidar")
         self._typed = [image_message(picture) for picture in pictures]
         self._found = [read_detections(message) for message in rig.messages()]
         if self._only_boxes:

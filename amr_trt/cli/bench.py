@@ -54,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rate", type=float, help="Frames a second. Default: 30, or less for slower paths.")
     add("--parts", nargs="*", choices=PARTS, help="Default: all; with --scene, only the scene.")
     add("--scene", default="", metavar="FLOOR_MODEL", help="Time the scene with this floor model.")
+    add("--sweep", type=Path, help="Time the lidar with this KITTI .bin. Default: a rendered one.")
     add("--int8-model", default="", metavar="MANIFEST", help="Also time this variant's engine.")
     add("--beside", default="", metavar="MODEL", help="Also time it while this runs flat out.")
     add("--cameras", type=int, help="Also time this many JPEG cameras, on as many cores.")
@@ -102,6 +103,7 @@ def _measure(arguments: argparse.Namespace, size: tuple[int, int], out: OutFolde
         stock_dds=arguments.stock_dds,
         floor_model=arguments.scene,
         scene_size=None if arguments.size else _SCENE_SIZE,
+        sweep=arguments.sweep,
     )
     report: dict[str, Any] = {}
     try:

@@ -62,8 +62,8 @@ class DepthKernels:
             job.scratch(structs[name].itemsize) for name in ("Tables", "Given", "Scratch", "Found")
         ]
         given_host, found_host = (job.mapped(structs[n].itemsize)[0] for n in ("Given", "Found"))
-        self._given = fields_of(given_host, structs["Given"])
-        self._found = fields_of(found_host, structs["Found"])
+        self._given = views_of(given_host, structs["Given"])
+        self._found = views_of(found_host, structs["Found"])
         host, spans = job.mapped(capacity // marks.MIN_POINTS * MARK.itemsize)
         self._marks = host.view(MARK)
         source, arguments = depth_source(capacity), (*addresses, spans)
@@ -89,7 +89,7 @@ class DepthKernels:
             "stretch_ends": [stretch.stop for stretch in rays.stretches],
             "widest_border": np.ceil(depth_samples.BORDER_SHARE * rows) - 1,
         }
-        for name, field in fields_of(content, self._tables_type).items():
+        for name, field in views_of(content, self._tables_type).items():
             field[: np.size(values[name])] = np.ravel(values[name])
         self._job.write(self._tables, content)
         self._grids = {name: self._found[name][:size].reshape(rows, columns) for name in _GRIDS}
@@ -161,6 +161,6 @@ def depth_source(capacity: int = _USUAL_SAMPLES) -> KernelSource:
     return KernelSource.of(Path(__file__).with_name("depth.cu"), whole, real, _structs(capacity))
 
 
-def fields_of(memory: NDArray[np.uint8], struct: np.dtype[Any]) -> Fields:
+def views_of(memory: NDArray[np.uint8], struct: np.dtype[Any]) -> Fields:
     """Each as a flat view."""
     return {name: memory.view(struct)[name].reshape(-1) for name in struct.names or ()}

@@ -4,6 +4,7 @@ from dataclasses import fields, replace
 
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 
 from amr_trt.core.geometry import place
 from amr_trt.core.results import Mask
@@ -13,6 +14,18 @@ from amr_trt.scene.depth_samples import Rays, sample_depth
 from amr_trt.scene.floor_kernels import FloorKernels
 from amr_trt.scene.free_space import FreeSpace
 from amr_trt.scene.marks import MARK
+from amr_trt.sensors.lidar.messages import POINT_CLOUD
+from amr_trt.sensors.lidar.sensor import LidarSensor
+from support.lidars import (
+    DRIVERS,
+    STAMP_NS,
+    XYZ,
+    Lidar,
+    LidarRig,
+    as_driver,
+    cloud_bytes,
+    real_clouds,
+)
 from support.rig import Rig
 from support.scenes import FLAT, Camera, Thing, pallet, step_down
 
@@ -127,3 +140,60 @@ def test_masks_give_what_the_cpu_gives(new_job):
         assert kernels.sample(free_space, [replace(masks[0], on_gpu=())]) is None
         assert kernels.sample(free_space, [replace(masks[0], classes=masks[0].classes[1:])]) is None
     assert hits > 100
+
+
+def assert_alike(ours, theirs):
+    """The GPU's arctangent may put a point in the next sector."""
+    for one, other in ((ours, theirs), (theirs, ours)):
+        assert (KDTree(one).query(other)[0] > 1e-4).sum() <= 0.003 * len(other)
+
+
+def assert_same_sweep(on_gpu, on_cpu, frame):
+    (ours, our_marks), (theirs, their_marks) = (r.mounted.process(frame) for r in (on_gpu, on_cpu))
+    assert_alike(ours.rows_m, theirs.rows_m)
+    assert_alike(our_marks.points_m, their_marks.points_m)
+    np.testing.assert_allclose(ours.rows_m[:9, :3], theirs.rows_m[:9, :3], atol=1e-5)  # In order.
+    return len(theirs.rows_m)
+
+
+def lidar_rigs(new_job, lidar, **settings):
+    rigs = [LidarRig(lidar, **settings) for _ in range(2)]
+    rigs[0].mounted.use_gpu(new_job)
+    return rigs
+
+
+def test_each_drivers_cloud_gives_what_the_cpu_gives(new_job):
+    lidar = Lidar(xyz_m=(0.2, 0, 0.6), rpy_deg=(3, 8, 40), columns=301)
+    rigs = lidar_rigs(new_job, lidar, robot_radius_m=0.6, floor_z_m=-0.05)
+    for rig in rigs:
+        rig.things, rig.floor, rig.twist = [*THINGS, Thing(0.7, 0, None)], FLOORS[2], (1.5, 1)
+        rig.stamp_ns = STAMP_NS
+        turn = rig.run().turn
+    noise = np.random.default_rng(0).integers(0, 256, 16 * 9000, np.uint8).view([*XYZ, ("_", "f4")])
+    whole = np.array([(3, -2, 1), (-3, 2, 0)], [("x", "i1"), ("y", ">i2"), ("z", "u8")])
+    messages = [as_driver(turn, driver) for driver in DRIVERS]
+    messages += [cloud_bytes(each, STAMP_NS) for each in (noise, whole, noise[:1], noise[:0])]
+    counts = [assert_same_sweep(*rigs, LidarSensor.read(m, POINT_CLOUD, "", 0)) for m in messages]
+    assert min(counts[: len(DRIVERS)]) > 1000 and counts[-3] == 2
+
+
+def test_real_clouds_give_what_the_cpu_gives(new_job, shared):
+    rigs = lidar_rigs(new_job, Lidar(xyz_m=(0, 0, 1.73)), max_range_m=15.0)
+    for _, points, _ in [*real_clouds(shared / "lidar")][10:]:
+        frame = LidarSensor.read(cloud_bytes(points), POINT_CLOUD, "", 0)
+        assert assert_same_sweep(*rigs, frame) > 1000
+
+
+def test_a_lidars_drive_gives_the_same_marks(new_job):
+    rigs = lidar_rigs(new_job, Lidar(columns=400))
+    for step in range(15):
+        for rig in rigs:
+            rig.things = [
+                Thing(3, step / 8),
+                Thing(5, 0, None, 9, 3, 0.2),
+                *THINGS[1 + step // 8 :],
+            ]
+            rig.twist = 0.8, 0.3
+            rig.run()
+        assert_alike(*(rig.marks() for rig in rigs))
+    assert not rig.marks_at(Thing(3, 0)) and rig.marks_at(rig.things[0])

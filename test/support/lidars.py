@@ -7,7 +7,12 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from amr_trt.core.cdr import CdrWriter
+from amr_trt.scene.config import SceneConfig
+from amr_trt.scene.memory import Memory
 from amr_trt.scene.records import Transform
+from amr_trt.scene.sweeps.mounted import MountedLidar
+from amr_trt.scene.transforms import TransformBuffer, moved
+from amr_trt.sensors.lidar.config import LidarConfig
 from amr_trt.sensors.lidar.messages import DATATYPES, LASER_SCAN, POINT_CLOUD
 from amr_trt.sensors.lidar.sensor import LidarSensor
 from support.scenes import BASE, FLAT, FLOOR, SKY, _meet
@@ -15,6 +20,25 @@ from support.scenes import BASE, FLAT, FLOOR, SKY, _meet
 VLP16 = tuple(range(-15, 16, 2))
 OS64 = tuple(np.linspace(-22.5, 22.5, 64))
 XYZ = [(axis, "f4") for axis in "xyz"]
+STAMP_NS = 1_714_506_077 * 10**9
+# Each driver's fields, and its last field for a time in the sweep. The last two are made up.
+DRIVERS = {
+    "ouster": ([*XYZ, ("_", "u4"), ("intensity", "f4"), ("t", "u4")], lambda s: s * 1e9),
+    "velodyne": ([*XYZ, ("intensity", "f4"), ("ring", "u2"), ("time", "f4")], lambda s: s - 0.1),
+    "livox": (
+        [*XYZ, ("i", "f4"), ("tag", "u2"), ("timestamp", "f8")],
+        lambda s: STAMP_NS + s * 1e9,
+    ),
+    "hesai": (
+        [*XYZ, ("i", "f4"), ("ring", "u2"), ("timestamp", "f8")],
+        lambda s: STAMP_NS / 1e9 + s,
+    ),
+    "odd": (
+        [("z", ">f8"), ("i", "u1"), ("x", ">f4"), ("y", ">f8"), ("t", ">i4")],
+        lambda s: s * 1e9,
+    ),
+    "own_clock": ([*XYZ, ("time_stamp", "f8")], lambda s: 5e6 + s * 1e3),
+}
 
 
 def cloud_bytes(points, stamp_ns=0, frame_id="lidar", padding=0):
@@ -26,6 +50,16 @@ def cloud_bytes(points, stamp_ns=0, frame_id="lidar", padding=0):
     rows = np.pad(np.ascontiguousarray(points).view(np.uint8), ((0, 0), (0, padding)))
     writer.numbers("?", points.dtype[0].str[0] == ">").numbers("II", points.itemsize, rows.shape[1])
     return writer.finish(rows.ravel()) + b"\0"
+
+
+def as_driver(turn, driver):
+    """A `Turn` that began at `STAMP_NS`. Velodyne stamps the end, and gives NaN for no return."""
+    (fields, clock), velodyne = DRIVERS[driver], driver == "velodyne"
+    points = np.zeros(turn.ranges_m.shape, fields)
+    points_m = np.where(np.isinf(turn.ranges_m)[..., None] & velodyne, np.nan, turn.points_m)
+    points["x"], points["y"], points["z"] = np.moveaxis(points_m, -1, 0)
+    points[fields[-1][0]] = clock(turn.times_s)
+    return cloud_bytes(points, STAMP_NS + 10**8 * velodyne, padding=3 * (driver == "odd"))
 
 
 def driven(pose, twist, seconds):
@@ -117,3 +151,56 @@ class Turn:
 
     def frame(self, arrived_ns=0):
         return LidarSensor.read(self.message(), self.type, "/lidar", arrived_ns or self.stamp_ns)
+
+
+class LidarRig:
+    """A `MountedLidar` on a robot. Set `things`, `floor` and `twist`, and call `run`.
+
+    With a camera's `Rig`, it shares that one's memory, TF and clock.
+    """
+
+    def __init__(self, lidar=None, config=None, beside=None, **settings):
+        self.lidar, self.things, self.floor, self.twist = lidar or Lidar(), [], FLAT, (0, 0)
+        self.pose, self.stamp_ns, self.beside = (0.0, 0.0, 0.0), 10**9, beside
+        self.transforms = beside.perceiver.transforms if beside else TransformBuffer()
+        memory = beside.perceiver.scene("").memory if beside else Memory(0.05)
+        self.transforms.add(self.lidar.mount)
+        scene = SceneConfig(**{"obstacles": True, **settings})
+        self.mounted = MountedLidar(config or LidarConfig(), scene, self.transforms, memory)
+
+    def run(self, sweeps=1):
+        for _ in range(sweeps):
+            if self.beside:
+                self.beside.step(frames=False)
+                self.pose, self.stamp_ns = self.beside.pose, self.beside.stamp_ns
+            self.turn = self.lidar.render(
+                self.things, self.pose, self.stamp_ns, self.twist, self.floor
+            )
+            for ms in range(0, 101, 20) if not self.beside else ():
+                pose = driven(self.pose, self.twist, ms / 1000)
+                self.transforms.add(odometry(pose), self.stamp_ns + ms * 10**6)
+            self.filtered, self.obstacles = self.mounted.process(self.turn.frame())
+            self.pose, self.stamp_ns = driven(self.pose, self.twist, 0.1), self.stamp_ns + 10**8
+        return self
+
+    def in_world(self, points_m):
+        return moved(self.filtered.odometry, points_m)
+
+    def marks(self):
+        points_m = self.obstacles.points_m @ self.lidar.turn.as_matrix().T + self.lidar.xyz_m
+        return self.in_world(points_m)[:, :2]
+
+    def marks_at(self, thing, within_m=0.1):
+        return int((thing.range_from(*self.marks().T) < within_m).sum())
+
+
+def real_clouds(folder):
+    """Each cloud under `lidar/` by name: its points with all their fields, and its height."""
+    for path in sorted(folder.glob("kitti/velodyne*/*.bin")):
+        yield f"{path.parent.name}/{path.stem}", np.fromfile(path, [*XYZ, ("i", "f4")]), 1.73
+    for name, height_m in (("vlp16", 0.3), ("vlp32", 0.31)):
+        head, _, body = (folder / f"{name}.pcd").read_bytes().partition(b"DATA binary\n")
+        said = {key: rest for key, *rest in map(str.split, head.decode().splitlines())}
+        fields = zip(said["FIELDS"], said["TYPE"], said["SIZE"], strict=True)
+        dtype = [(field, kind.lower() + size) for field, kind, size in fields]
+        yield name, np.frombuffer(body, dtype, int(*said["POINTS"])), height_m

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from amr_trt.scene.records import Floats
 from amr_trt.scene.sweeps.ground import bearing_bins
 
-SLICE_M, UPPER_SLICE_M, UPPER_FROM = 0.03, 0.12, 30  # They meet at 1.2 m. The last has no top.
+SLICE_M, TOP_SLICE = 0.032, np.uint64(2**63)  # That one holds all above 2 m.
 BEARINGS, ELEVATIONS = 512, 256
 GRAZE_M = 0.01  # A beam that comes this close to a mark's top or bottom would have met it.
 BEYOND_M, BEYOND = 0.08, 1.02  # How far a beam must go on, for the noise of ranges and odometry.
@@ -27,8 +27,7 @@ ANSWER = np.dtype([("passed", "u8"), ("stopped", "?"), ("left", "?")], align=Tru
 
 
 def slices_of(heights_m: Floats) -> NDArray[np.uint64]:
-    slices = np.minimum(heights_m / SLICE_M, heights_m / UPPER_SLICE_M + UPPER_FROM)
-    return np.asarray(slices.clip(0, 63), np.uint64)
+    return np.asarray((heights_m / SLICE_M).clip(0, 63), np.uint64)
 
 
 def slices_between(low_m: Floats, high_m: Floats) -> NDArray[np.uint64]:

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from amr_trt.core.kernels import Download, KernelJob, KernelSource, Launch, Upload
 from amr_trt.scene import marks
+from amr_trt.scene.depth_kernels import views_of
 from amr_trt.scene.marks import MARK, MOST_MARKS
 from amr_trt.scene.sweeps import beams, filter, ground
 from amr_trt.scene.sweeps.beams import ANSWER, ASKED
 from amr_trt.scene.sweeps.filter import FilterSetup, Findings, Standpoint, knot_scale
 from amr_trt.sensors.lidar.messages import MOST_POINTS, POINT
 from amr_trt.sensors.lidar.sweeps import TIME, PointSweep
-from amr_trt.sources.bags.message import fields_of
 
 _LEAST_POINTS = 2**12
 _MOST_ASKED = 2 * MOST_MARKS  # The cameras' and the lidars'.
@@ -77,8 +77,7 @@ SWEEP_SOURCE = KernelSource.of(
         "FARTHEST_M": filter.FARTHEST_M,
         **{n: getattr(ground, n) for n in ("STEPS_PER_ROOT_M", "STEEPEST", "GENTLE", "UNEVEN_M")},
         **{n: getattr(ground, n) for n in ("UPRIGHT_M", "OVERHEAD_M", "TREND_M")},
-        **{n: getattr(beams, n) for n in ("SLICE_M", "UPPER_SLICE_M", "UPPER_FROM", "GRAZE_M")},
-        **{n: getattr(beams, n) for n in ("BEYOND_M", "BEYOND", "LEFT_M")},
+        **{n: getattr(beams, n) for n in ("SLICE_M", "GRAZE_M", "BEYOND_M", "BEYOND", "LEFT_M")},
     },
     _STRUCTS,
 )
@@ -92,7 +91,7 @@ class SweepKernels:
         self._most_cells = int(2 * scene.max_range_m / scene.resolution_m + 3) ** 2
         self._fixed = [job.scratch(_STRUCTS[name].itemsize) for name in ("Given", "Grids")]
         self._given_host = job.mapped(_STRUCTS["Given"].itemsize)[0]
-        self._given, self._counts = fields_of(self._given_host, _STRUCTS["Given"]), job.mapped(8)[0]
+        self._given, self._counts = views_of(self._given_host, _STRUCTS["Given"]), job.mapped(8)[0]
         self._give(
             **{name: getattr(setup.lidar, name) for name in _OF_LIDAR},
             **{name: getattr(scene, name) for name in (*_OF_SCENE, "resolution_m")},

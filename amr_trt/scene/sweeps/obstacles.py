@@ -13,19 +13,20 @@ from amr_trt.scene.marks import (
     MOST_MARKS,
     MarkKind,
     Marks,
-    attach,
+    beside,
     centres_of,
     joined,
-    orphans,
+    tall,
     twins,
 )
 from amr_trt.scene.memory import Memory
 from amr_trt.scene.odometer import out_of
 from amr_trt.scene.records import Flags, Floats, Ints, Recall
-from amr_trt.scene.sweeps.beams import ASKED, SLICE_M, slices_between
+from amr_trt.scene.sweeps.beams import ASKED, SLICE_M, TOP_SLICE, slices_between
 from amr_trt.scene.sweeps.filter import Findings
 
 _LEAST_REACH_M = 10.0  # As for a camera.
+_PART, _ORPHAN = 1, 2  # A mark is `attached` to something tall, or to something that has left.
 
 
 class SweptMap:
@@ -44,26 +45,21 @@ class SweptMap:
         wanted = ((swept["camera"] == self._number) | (not planar)) & clears
         self._of_lidars, ours = self._within_reach(swept, wanted, pose)
         # A camera's mark is solid throughout, and has its heights from another idea of the ground.
-        theirs["low_m"] -= SLICE_M
-        theirs["high_m"] += SLICE_M
+        low_m, high_m = theirs["low_m"] - SLICE_M / 2, theirs["high_m"] + SLICE_M / 2
         theirs["solid"][theirs["solid"] == 0] = ~np.uint64(0)
-        theirs["solid"] &= slices_between(theirs["low_m"], theirs["high_m"])
+        theirs["solid"] &= slices_between(low_m, high_m)
+        theirs["low_m"], theirs["high_m"] = low_m - SLICE_M, high_m + SLICE_M
         self._cameras_solid = theirs["solid"]
         return np.concatenate([theirs.view("V24"), ours.view("V24")]).view(ASKED)
 
     def learn(self, found: Findings, pose: Floats, remembers: bool) -> None:
         memory, count = self._memory, len(self._of_cameras)
         self._clear_cameras(found.answers[:count])
-        old, new, answers = memory.swept, attach(found.marks), found.answers[count:]
-        own, asked = old["camera"] == self._number, self._of_lidars
+        old, new = memory.swept, found.marks
+        new["attached"] = beside(new["cell"], new["cell"][tall(new)], 2)
+        own = old["camera"] == self._number
         at = np.where(own, twins(old, new), -1)
-        again, solid = at[asked] >= 0, old["solid"]
-        # What still stands where a taller thing has left starts afresh, or it would go with that.
-        gone = np.zeros(len(old), bool)
-        gone[asked] = answers["left"] & (again | ~answers["stopped"])
-        solid[asked] &= ~(answers["passed"] * (again | ~answers["stopped"]))
-        gone |= solid == 0
-        gone |= orphans(old, gone, new) & (at < 0)
+        gone = self._clear_lidars(found.answers[count:], at >= 0)
         driven_m = memory.odometer.driven_m
         gone |= own & ((driven_m - old["driven_m"] > self._config.memory_m) | (not remembers))
 
@@ -101,12 +97,28 @@ class SweptMap:
             asked[name] = marks[name][chosen]
         return chosen, asked
 
+    def _clear_lidars(self, answers: NDArray[Any], twinned: Flags) -> Flags:
+        """Which of their marks are gone. It takes the empty slices off the others."""
+        swept, asked = self._memory.swept, self._of_lidars
+        cells, ties, solid = swept["cell"], swept["attached"], swept["solid"]
+        # What still stands where a taller thing has left starts afresh, or it would go with that.
+        judged, unseen = twinned[asked] | ~answers["stopped"], asked[~twinned[asked]]
+        solid[asked] &= ~(answers["passed"] * judged)
+        solid[left := asked[answers["left"] & judged]] = 0
+        # Noise and curves give a thing's outer cells only a few returns, which no beam may meet
+        # again. They go with the thing, as soon as nothing hides them.
+        parts = unseen[ties[unseen] == _PART]
+        ties[parts[beside(cells[parts], cells[left], 2)]] = _ORPHAN
+        solid[asked[(ties[asked] == _ORPHAN) & ~answers["stopped"] & ~twinned[asked]]] = 0
+        return np.asarray(solid == 0)
+
     def _clear_cameras(self, answers: NDArray[Any]) -> None:
         """Only slice by slice, since a camera does not say where its mark has gaps."""
         if not len(seen := np.flatnonzero((answers["passed"] != 0) & ~answers["stopped"])):
             return
         marks, asked = self._memory.marks, self._of_cameras[seen]
-        marks["solid"][asked] = solid = self._cameras_solid[seen] & ~answers["passed"][seen]
+        solid = self._cameras_solid[seen] & (~answers["passed"][seen] | TOP_SLICE)
+        marks["solid"][asked] = solid
         self._memory.marks = np.delete(marks, asked[solid == 0])
 
 

@@ -38,9 +38,7 @@ __device__ int sine_of(float up_m, float reach_m) {
   return clip((up_m / fmaxf(reach(up_m, reach_m), 1e-6f) + 1) * 32768, 0, 65535);
 }
 
-__device__ Bits slice_of(float height_m) {
-  return 1ull << (int)clip(fminf(height_m / SLICE_M, height_m / UPPER_SLICE_M + UPPER_FROM), 0, 63);
-}
+__device__ Bits slice_of(float height_m) { return 1ull << (int)clip(height_m / SLICE_M, 0, 63); }
 
 // A field of any type and byte order, at any address.
 __device__ double field(const Given* g, const unsigned char* point, int which) {
