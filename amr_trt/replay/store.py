@@ -13,6 +13,7 @@ from amr_trt.core.results import Result
 from amr_trt.core.sensor import CameraConfig
 from amr_trt.pipeline.config import BUILDER_OPTIONS
 from amr_trt.pipeline.serial import SerialPipeline
+from amr_trt.replay.scene.details import with_details
 from amr_trt.replay.scene.stored import mask_keys
 from amr_trt.sources.files import Unreadable
 
@@ -117,7 +118,7 @@ def line_of(result: Result) -> Line:
     ]
     data = {name: values.astype(float).round(5).tolist() for name, values in found.data.items()}
     frame = result.frame
-    return {
+    line = {
         "stamp_ns": frame.stamp_ns,
         "frame_id": frame.frame_id,
         "source": frame.source,
@@ -125,3 +126,4 @@ def line_of(result: Result) -> Line:
         **mask_keys(found.masks),
         **({"data": data} if data else {}),
     }
+    return with_details(line, found)

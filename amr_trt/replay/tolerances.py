@@ -49,6 +49,15 @@ class Tolerances:
     max_mask_change: float = setting(
         2.0, "Percent of a mask's pixels in one frame.", between=(0, 100)
     )
+    max_instance_change: float = setting(
+        10.0, "The percent of one object's mask that may change.", between=(0, 100)
+    )
+    max_keypoint_shift: float = setting(
+        5.0, "How far a keypoint may move, in percent of its box's longer side.", between=(0, 100)
+    )
+    max_depth_change: float = setting(
+        5.0, "A depth map's pixel has changed if it is this many percent off.", between=(0, 100)
+    )
     max_shift_m: float = setting(
         0.2, "Of a 3D box, or the edge of free space, within 4 m.", between=(0, 100)
     )
@@ -63,7 +72,7 @@ class Tolerances:
         1.0, "Of a tag's corner. Its pose may move 1% and turn 3° for each.", between=(0, 1000)
     )
     max_changed_frames: float = setting(
-        5.0, "Percent of frames that may be beyond each of those six.", between=(0, 100)
+        5.0, "Percent of frames that may be beyond each of those nine.", between=(0, 100)
     )
     max_id_switches: float = setting(
         10.0, "More ID switches, as a percent of the golden run's tracks.", between=(0, 100)

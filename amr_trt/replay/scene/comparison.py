@@ -13,6 +13,7 @@ import numpy as np
 from amr_trt.core.frame import Frame
 from amr_trt.core.image import Bytes
 from amr_trt.replay.golden import Golden, StoredFrame
+from amr_trt.replay.scene.details import OF_EACH_BOX, detail_changes
 from amr_trt.replay.scene.measures import (
     FindFeet,
     FlickerExcuses,
@@ -139,6 +140,9 @@ class SceneComparison:
         flicker = FlickerExcuses(changes, moment.frame, self._find_feet)
         found = {
             **mask_changes(old.masks, new.masks, self._tolerances.max_mask_change),
+            **detail_changes(
+                (old.details, new.details), (before.found, now.found), changes, self._tolerances
+            ),
             **self._spaces(old, new, flicker),
             **place_changes(steady, old.outputs & new.outputs, self._tolerances),
             **self._speed(old, new, now.stamp_ns, flicker),
@@ -280,7 +284,7 @@ def _speed_rule(settings: Mapping[str, Any]) -> str:
 
 def _absent(one: StoredFrame, other: StoredFrame) -> set[str]:
     """The outputs of one that the other should have, and has not."""
-    absent = one.scene.outputs - other.scene.outputs
+    absent = one.scene.outputs - other.scene.outputs - set(() if other.found else OF_EACH_BOX)
     if other.scene.age_ms:  # Only an inference places objects.
         return absent - {"3D boxes", "velocities", "obstacles"}
     return absent if other.found else absent - {"velocities"}

@@ -10,6 +10,7 @@ import numpy as np
 from amr_trt.core.drawing import class_colour, draw_captioned
 from amr_trt.core.image import Bytes
 from amr_trt.replay.golden import StoredFrame
+from amr_trt.replay.scene.details import draw_details
 from amr_trt.replay.scene.stored import Place, StoredScene
 from amr_trt.scene.records import Floats
 from amr_trt.scene.tags.sighting import draw_tags
@@ -38,7 +39,9 @@ def annotated(
     `changes` from a golden run are drawn in red.
     """
     scene = frame.scene
-    picture = draw_masks(bgr, [mask for mask in scene.masks if mask.labels])
+    picture = draw_masks(
+        draw_details(bgr, scene.details, scale), [mask for mask in scene.masks if mask.labels]
+    )
     draw_tags(picture, scene.tags.tags if scene.tags else (), scale)
     boxes: list[tuple[Sequence[float], str, Sequence[float]]]
     boxes = [(c.object.box, f"{c.kind} {c.object.label}", _RED) for c in changes if c.kind in KINDS]

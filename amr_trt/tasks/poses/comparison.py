@@ -57,13 +57,13 @@ def poses_mismatch(
 def shift_percents(old: Detections, new: Detections) -> Tensor:
     """Each has one box. How far each keypoint that either sees has moved; or one 0 for none.
 
-    A keypoint that one side clearly sees and the other clearly does not has moved a whole box.
+    A keypoint that one side clearly sees and the other clearly does not has moved by 100.
     """
     assert old.keypoints is not None and new.keypoints is not None
     if old.keypoints.shape != new.keypoints.shape:
         return np.array([100], np.float32)
     least, most = np.sort([old.keypoints[0, :, 2], new.keypoints[0, :, 2]], axis=0)
-    shifts = _percents(old.keypoints[0], new.keypoints[0], old.boxes[0])
+    shifts = _percents(old.keypoints[0], new.keypoints[0], old.boxes[0]).clip(0, 99)
     shifts[(most > SEEN + SCORE_SLACK) & (least < SEEN - SCORE_SLACK)] = 100
     return shifts[most >= SEEN] if (most >= SEEN).any() else np.zeros(1, np.float32)
 
