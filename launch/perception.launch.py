@@ -34,6 +34,7 @@ ARGUMENTS = {
     "image": ("image", "The Image or CompressedImage topic."),
     "camera_info": ("", "Its CameraInfo topic. If empty, it is the one beside the image."),
     "depth": ("", "Its aligned depth topic, which turns depth on; or true or false."),
+    "lidar": ("", "A PointCloud2 or LaserScan topic, which turns the lidar on; or true or false."),
     "tf": ("", "The TF topic. If empty, it is /tf. `tf` means the namespace's own."),
     "use_sim_time": ("", "Whether to follow /clock. If empty, the config decides."),
     "watchdog": ("true", "Whether to start the watchdog."),
@@ -68,7 +69,7 @@ def start(context: LaunchContext) -> list[object]:
     ros_arguments += ["-p", "expect_watchdog:=true"] if watched else []
     if given["image"] != "image":  # The first rule wins, so this would hide an includer's.
         ros_arguments += ["-r", f"image:={given['image']}"]
-    ros_arguments += scene_inputs(given["camera_info"], given["depth"], given["tf"])
+    ros_arguments += scene_inputs(given)
 
     def node(name: str, arguments: list[str], ros_arguments: list[str]) -> Node:
         return Node(
@@ -127,12 +128,17 @@ def served(given: dict[str, str], name: str, offset: int = 0) -> list[str]:
     return [*arguments, "-p", f"{name}_address:='{address}'"] if address else arguments
 
 
-def scene_inputs(camera_info: str, depth: str, tf: str) -> list[str]:
-    switch = SWITCH.get(depth.lower())
-    remaps = {"camera_info": camera_info, "depth": depth if switch is None else ""}
-    remaps |= {"/tf": tf, "/tf_static": tf and f"{tf}_static"}
-    words = [word for name, to in remaps.items() if to for word in ("-r", f"{name}:={to}")]
-    return [*words, "-p", f"depth:={'false' if switch is False else 'true'}"] if depth else words
+def scene_inputs(given: dict[str, str]) -> list[str]:
+    tf, words = given["tf"], []
+    remaps = {"camera_info": given["camera_info"], "/tf": tf, "/tf_static": tf and f"{tf}_static"}
+    for name in filter(given.get, ("depth", "lidar")):
+        switch = SWITCH.get(given[name].lower())
+        remaps[name] = given[name] if switch is None else ""
+        words += ["-p", f"{name}:={'false' if switch is False else 'true'}"]
+    return [
+        *(word for name, to in remaps.items() if to for word in ("-r", f"{name}:={to}")),
+        *words,
+    ]
 
 
 def player(context: LaunchContext, given: dict[str, str]) -> ExecuteProcess:

@@ -42,6 +42,12 @@ def judge_costmaps(members: list[Member], cameras: list[CameraOutputs]) -> Itera
     if not cameras:
         yield Finding(_CHECK, SKIP, "No postprocess node publishes `obstacles`.")
     for camera in cameras:
+        readers = [m for m in members if "costmap" in m.name and camera.obstacles in m.subscribes]
+        if camera.obstacles.endswith("/lidar/obstacles") and not readers:
+            found = f"No costmap reads {camera.obstacles}, so Nav2 lacks what that lidar marks."
+            fix = "Unless Nav2 reads the lidar itself, add `lidar_layer` as docs/lidar.md shows."
+            yield Finding(_CHECK, WARN, found, fix)
+            continue
         for member in members:
             if member.name in ("local_costmap", "global_costmap"):
                 yield from _judge_costmap(member, camera)

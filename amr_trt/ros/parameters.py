@@ -51,7 +51,7 @@ class Parameters:
         self._at_start = list(self.values.values())
 
     def declare_names(self, key: str) -> tuple[str, ...]:
-        """Of the cameras or the models. The only one has an empty name."""
+        """Of the cameras, the models or the lidars. The only one has an empty name."""
         self.declare({key: _NAMES}, fixed=[key])
         names: tuple[str, ...] = self.values[key]
         check_names(names, f"{self._origin(key)}: `{key}`")
@@ -130,7 +130,9 @@ class Parameters:
             if name and short in known and not any(k.startswith(f"{name}.") for k in known):
                 names = list(dict.fromkeys(k.partition(".")[0] for k in known if "." in k))
                 fix = suggest(name, names) if names else "List it there."
-                raise UserError(f"{where}: `{name}` is in neither `cameras` nor `models`. {fix}")
+                raise UserError(
+                    f"{where}: `{name}` is not in `cameras`, `models` or `lidars`. {fix}"
+                )
             raise UserError(f"{where} is unknown. {suggest(key, [*known, _ROS_OWN[0]])}")
 
 

@@ -77,8 +77,9 @@ class Reporter:
         with self._lock:
             self._watched = None
             if wiring:
-                sights = wiring.scenes.sights if wiring.scenes else {}
-                self._watched = wiring, Monitor(wiring.pipeline, wiring.feeds, self._clocks, sights)
+                scenes = wiring.scenes
+                seen = (scenes.sights, [*scenes.lidars.values()]) if scenes else ({}, [])
+                self._watched = wiring, Monitor(wiring.pipeline, wiring.feeds, self._clocks, *seen)
                 wiring.pipeline.scheduler.obey(self._obeyed)
 
     def stand_by(self, standby: bool) -> None:

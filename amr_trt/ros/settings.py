@@ -39,6 +39,7 @@ class Settings:
     def config(self) -> PipelineConfig:
         self.inference.check()
         self.preprocess.check()
+        self.postprocess.check(self.preprocess.names)
         return self.unchecked()
 
     def unchecked(self) -> PipelineConfig:
@@ -46,7 +47,8 @@ class Settings:
             ModelConfig(name, **self.inference.of_model(name), **selection)
             for name, selection in self.postprocess.selections(self.postprocess.values).items()
         )
-        return PipelineConfig(self.preprocess.cameras(), models, **self.inference.of_process())
+        cameras, lidars = self.preprocess.cameras(), self.postprocess.lidars()
+        return PipelineConfig(cameras, models, lidars=lidars, **self.inference.of_process())
 
     def calibrations(self, config: PipelineConfig) -> dict[str, CameraInfo]:
         """Of the cameras that we publish, and that have one. Their scene may be off."""

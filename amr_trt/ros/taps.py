@@ -29,6 +29,8 @@ from amr_trt.sensors.camera.messages import (
     TF,
     pack_compressed,
 )
+from amr_trt.sensors.lidar.config import lidar_keys
+from amr_trt.sensors.lidar.messages import LASER_SCAN, MOST_BYTES
 from amr_trt.sources.bags.incidents import Setup
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.bags.ring import Entry, Ring
@@ -134,7 +136,7 @@ class Taps:
             wiring.pipeline.scheduler.results.subscribe(partial(_add_people, ring, self._images))
 
     def _tap_scenes(self, scenes: "Scenes") -> None:
-        ring, cameras = self._ring, scenes.cameras
+        ring, cameras, masks = self._ring, scenes.cameras, bool(self._search)
         tf, static = (Topic(self._topic("", name), TF) for name in ("/tf", "/tf_static"))
         scenes.robot.heard_tf.subscribe(_TransformTap(ring, tf, static).add)
         scenes.robot.sent.subscribe(partial(_add_output, ring, ""))
@@ -144,6 +146,10 @@ class Taps:
                 scene.heard_info.subscribe(partial(_add_info, ring, name))
             if scene.config.calibration and (info := scene.camera.info):
                 _add_info(ring, self._topic(camera, "calibration"), info_message(info))
+        for lidar in scenes.lidars.values():
+            image = self._images[next(iter(cameras))]
+            lidar.publishers.sent.subscribe(partial(_add_output, ring, image))
+            lidar.heard.subscribe(partial(_add_sweep, ring, lidar.tally.name, image, masks))
         depths = {s.inputs["depth"]: name for name, s in cameras.items() if "depth" in s.inputs}
         for name, camera in depths.items():
             add = partial(_add_depth, ring, name, self._images[camera])
@@ -171,6 +177,10 @@ class Taps:
                 settings |= {f"{key}_topic": topic for key, topic in inputs.items()}
                 if settings.pop("calibration"):
                     settings["camera_info_topic"] = self._topic(camera.name, "calibration")
+                if lidars := scenes.lidars.values():
+                    settings["lidars"] = [
+                        lidar_keys(replace(each.config, topic=each.tally.name)) for each in lidars
+                    ]
                 names = ("", settings.pop("floor_model"))
                 if scene.scene.free_space:
                     used["floor_model"] = next(each for each in lanes if each.config.name in names)
@@ -241,6 +251,16 @@ def _add_people(ring: Ring, images: dict[str, str], result: Result) -> None:
 
 def _add_depth(ring: Ring, name: str, camera: str, message: bytes | memoryview, type: str) -> None:
     ring.add_image(Topic(name, type), bytes(message), camera)
+
+
+def _add_sweep(
+    ring: Ring, name: str, camera: str, masks: bool, message: bytes | memoryview, type: str
+) -> None:
+    """A dense cloud shows people as depth does, and cannot be masked. Scans are small."""
+    if type == LASER_SCAN:
+        ring.add(Topic(name, type), bytes(message))
+    elif not masks and len(message) <= MOST_BYTES:
+        _add_depth(ring, name, camera, message, type)
 
 
 def _add_info(ring: Ring, name: str, message: CameraInfo) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -37,6 +37,14 @@ class LidarSetup:
 
     lidar: LidarConfig
     scene: SceneConfig
+
+
+def lidar_setups(
+    lidars: Iterable[LidarConfig], scenes: Sequence[SceneConfig]
+) -> dict[str, LidarSetup]:
+    """Each goes by the first camera that marks obstacles, so that they share a memory."""
+    scene = min(scenes, key=lambda each: not each.obstacles)
+    return {lidar.name: LidarSetup(lidar, scene) for lidar in lidars}
 
 
 class _LidarState:

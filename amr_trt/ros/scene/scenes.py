@@ -27,9 +27,11 @@ from amr_trt.pipeline.routes import Lane, Route
 from amr_trt.pipeline.scheduler import Scheduler, StandIn
 from amr_trt.ros.names import camera_info_topic, is_remapped, topic_name
 from amr_trt.ros.scene.camera import SceneTopics
+from amr_trt.ros.scene.lidar import LidarTopics
 from amr_trt.ros.scene.robot import RobotTopics
 from amr_trt.ros.scene.settings import SceneSettings
 from amr_trt.scene.events import Output, Tracked
+from amr_trt.scene.lidars import lidar_setups
 from amr_trt.scene.mounted_camera import MountedCamera
 from amr_trt.scene.perceiver import CameraSetup, Perceiver
 
@@ -44,7 +46,7 @@ class ResultsOut(NamedTuple):
 
 
 class Scenes:
-    """Every camera's scene, around one perceiver. `stack` closes them."""
+    """Every camera's scene and every lidar, around one perceiver. `stack` closes them."""
 
     def __init__(
         self,
@@ -58,6 +60,7 @@ class Scenes:
     ) -> None:
         self.settings = settings
         self.cameras: dict[str, SceneTopics] = {}
+        self.lidars: dict[str, LidarTopics] = {}
         self.routes: dict[tuple[str, str], SceneRoute] = {}  # By camera and model.
         self.sights: dict[str, Sight] = {}  # For health, of the cameras whose scene measures.
         self.stand_ins: dict[Route, StandIn] = {}  # For the scheduler.
@@ -68,11 +71,15 @@ class Scenes:
             checks, loops = feeds[camera].sensor.config.checks, feeds[camera].loops
             models = [*fed[camera]]
             setups[camera] = CameraSetup(own.scene, models, checks, own.tracking, own.reuse, loops)
-        perceiver = Perceiver(setups, monotonic)
+        lidars = lidar_setups(pipeline.config.lidars, [own.scene for own in settings.values()])
+        perceiver = Perceiver(setups, monotonic, lidars)
         perceiver.use_gpu(pipeline.backend.job)
         self.robot = RobotTopics(node, perceiver, pipeline.scheduler.fail)
         stack.callback(self.robot.close)
 
+        for name, setup in lidars.items():
+            self.lidars[name] = LidarTopics(node, setup, self.robot)
+            stack.callback(self.lidars[name].close)
         for camera, own in settings.items():
             topics = _open_topics(node, feeds[camera], own, self.robot, numeric)
             self.cameras[camera] = topics
@@ -93,10 +100,14 @@ class Scenes:
     def start(self) -> None:
         for topics in self.cameras.values():
             topics.start()
+        for lidar in self.lidars.values():
+            lidar.start()
 
     def stop(self) -> None:
         for topics in self.cameras.values():
             topics.stop()
+        for lidar in self.lidars.values():
+            lidar.stop()
         self.robot.worker.pause()
 
     def check(self, name: str, model: Model, selection: Selection) -> None:

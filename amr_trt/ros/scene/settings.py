@@ -42,7 +42,9 @@ class SceneSettings:
                 key = "infer_every" if reuse.infer_every else "infer_on_change"
                 raise UserError(f"`{key}` moves boxes along their tracks. Set `track` to true.")
             topics = values_for(camera.name, _TOPIC_OPTIONS, values)
-            _check_topics(topics, scene)
+            if topics["depth_topic"] and not scene.depth:
+                raise UserError("`depth_topic` is set, but `depth` is off. Turn it on.")
+            check_topics(topics)
             models = [m.name for m in config.models if m.name in camera.models or not camera.models]
             if scene.enabled and models:
                 _try(scene, models)
@@ -52,9 +54,7 @@ class SceneSettings:
         return cls(scene, tracking, scene.bounded(reuse), **topics)
 
 
-def _check_topics(topics: dict[str, str], scene: SceneConfig) -> None:
-    if topics["depth_topic"] and not scene.depth:
-        raise UserError("`depth_topic` is set, but `depth` is off. Turn it on.")
+def check_topics(topics: dict[str, str]) -> None:
     for key in filter(topics.get, topics):
         try:
             validate_topic_name(topics[key])

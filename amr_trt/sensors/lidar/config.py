@@ -1,10 +1,12 @@
 """One lidar's settings. The robot's frames, outline and heights are the scene's."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from amr_trt.core.checks import Checks
 from amr_trt.core.errors import UserError
-from amr_trt.core.options import options_of, setting
+from amr_trt.core.options import AUTO, Option, options_of, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +23,11 @@ class LidarConfig:
     covered_s: float = setting(
         1.0, "Sweeps with no returns for this long fail; 0 for never.", between=(0, 3600)
     )
-    max_age_s: float = Checks.max_age_s
+    max_age_s: float = setting(
+        Checks.max_age_s,
+        "Sweeps stamped further from our clock are stale; 0 for never.",
+        between=(0, 3600),
+    )
     xyz_m: tuple[float, ...] = setting(
         (), "The lidar's place in `base_frame`; empty to read it from TF.", between=(-100, 100)
     )
@@ -51,4 +57,19 @@ class LidarConfig:
         return Checks(self.covered_s, self.frozen_s, self.max_age_s)
 
 
-LIDAR_OPTIONS = options_of(LidarConfig)
+_OWN = options_of(LidarConfig)
+LIDAR_OPTIONS = {
+    "lidar": Option(bool, AUTO, "Whether to use a lidar. With `auto`, one is used if it is named."),
+    **{f"lidar_{key}": option for key, option in _OWN.items()},
+}
+
+
+def lidar_among(values: Mapping[str, Any], name: str = "") -> LidarConfig | None:
+    """From the keys of `LIDAR_OPTIONS`, if they turn it on."""
+    own = {key: values[f"lidar_{key}"] for key in _OWN if f"lidar_{key}" in values}
+    is_on = bool(name or own.get("topic")) if (on := values.get("lidar", AUTO)) == AUTO else on
+    return LidarConfig(name=name, **own) if is_on else None
+
+
+def lidar_keys(config: LidarConfig) -> dict[str, Any]:
+    return {f"lidar_{key}": getattr(config, key) for key in _OWN}
