@@ -41,6 +41,12 @@ class RobotFiles:
         self.cameras = dict(zip(names, robot.cameras, strict=True))
         self.lidars = dict(zip(_names(robot.lidars, "lidar", names), robot.lidars, strict=True))
         self._measuring = [name for name in self.cameras if self.measures(name)]
+        # What each source of Nav2's marks is called there, and the start of its topics. Nav2 reads
+        # a 2D lidar itself.
+        self._marking = {name or "camera": name for name in self._measuring}
+        for name, lidar in self.lidars.items() if self._measuring else ():
+            if lidar.type != LASER_SCAN and robot.has_pose(lidar.frame):
+                self._marking[name or "lidar"] = f"{name}/lidar".lstrip("/")
         self._text = text = Commented()
         text.comment("This robot's perception. docs/reference.md lists every other key.")
         for topic, reason in sorted(robot.left_out.items()):
@@ -52,6 +58,7 @@ class RobotFiles:
             text.keys(model=model.name)
         with text.section("/**/postprocess", "ros__parameters"):
             self._scenes(outline)
+            self._lidars()
         self.to_do = text.to_do
 
     def measures(self, camera: str) -> bool:
@@ -119,6 +126,20 @@ class RobotFiles:
         text.comment("Its outputs: points for Nav2, boxes in 3D, and a speed limit near people.")
         text.keys(obstacles=on, detections_3d=on, speed_limit=on and people)
 
+    def _lidars(self) -> None:
+        text = self._text
+        if len(self.lidars) > 1:
+            text.keys(lidars=[*self.lidars])
+        for name, lidar in self.lidars.items():
+            with text.section(*filter(None, [name])):
+                if not (placed := self._robot.has_pose(lidar.frame)):
+                    text.ask(
+                        f"{lidar.topic}: TF has no pose for `{lidar.frame}`. Publish one, or set "
+                        "`lidar_xyz_m` and `lidar_rpy_deg`. Then turn `lidar` on."
+                    )
+                text.comment("A lidar gives each box its range. The robot then stops if it fails.")
+                text.keys(lidar=placed, lidar_topic=lidar.topic)
+
     def _topic(self, sensor: str, topic: str) -> str:
         return f"{self._namespace}{sensor and '/'}{sensor}{topic}"
 
@@ -139,11 +160,12 @@ class RobotFiles:
         return layout
 
     def _displays(self, display: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """One for each camera that publishes its topic."""
+        """One for each sensor that publishes its topic."""
         if "Topic" not in display:
             yield display
         elif not (topic := display["Topic"]["Value"]).startswith("/floor"):
-            for name in self.cameras if "overlay" in topic else self._measuring:
+            names = {"/overlay": self.cameras, "/markers": self._measuring}
+            for name in names.get(base_topic(topic), self._marking.values()):
                 own = self._renamed(display, name)
                 yield own | {"Name": f"{display['Name']} {name}".strip(), "Enabled": True}
 
@@ -155,8 +177,7 @@ class RobotFiles:
         return self._topic(sensor, section) if is_topic else copy.copy(section)
 
     def _nav2(self, keys: dict[str, Any]) -> dict[str, Any]:
-        robot = self._robot
-        sources = {name or "camera": name for name in self._measuring}
+        robot, sources = self._robot, self._marking
         for costmap in ("local_costmap", "global_costmap"):
             settings = keys[costmap][costmap]["ros__parameters"]
             layer, _ = settings.pop("camera_layer"), settings.pop("floor_layer")
@@ -197,7 +218,15 @@ def _names(streams: list[Stream], kind: str, taken: tuple[str, ...]) -> tuple[st
         name = name.strip("_")[:50] or kind
         if not name[0].isalpha():
             name = f"{kind}_{name}"
-        while name in (*names, *taken, *NOT_NAMES, *CAMERA_OPTIONS, *SCENE_OPTIONS, "lidar"):
+        while name in (
+            *names,
+            *taken,
+            *NOT_NAMES,
+            *CAMERA_OPTIONS,
+            *SCENE_OPTIONS,
+            "lidar",
+            "lidars",
+        ):
             name += "_2" if kind in name else f"_{kind}"
         names.append(name)
     return tuple(names)

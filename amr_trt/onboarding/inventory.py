@@ -38,7 +38,7 @@ _TOPIC_NAME = re.compile(r"(/[A-Za-z_][A-Za-z0-9_]*)+")
 # Our own outputs, and pictures that drivers make of something else than a camera's view.
 _NO_SENSOR = re.compile(
     r"/(overlay|mask|instances|depth_map|obstacles|clearing|wipe|floor_scan|velocities"
-    r"|(range|signal|reflec|nearir)_image\d?)$|confidence|disparity|costmap"
+    r"|(range|signal|reflec|nearir)_image\d?|lidar/filtered)$|confidence|disparity|costmap"
 )
 _INFRARED = re.compile(r"(?<![a-z])(ir(?![a-z])|infra)")
 _BASES = ("base_footprint", "base_link", "base", "body")
@@ -143,7 +143,8 @@ class Inventory:
             self._sweeps.append(Stream(name, type, frame_id, grey=not coloured))
         elif holds_depth(data, type, "" if name in self._chosen else name):
             values, _, frame_id = unpack_depth(data, type != IMAGE)
-            self._depths.append(Stream(name, type, frame_id.lstrip("/"), values.shape[1::-1]))
+            size = values.shape[1], values.shape[0]
+            self._depths.append(Stream(name, type, frame_id.lstrip("/"), size))
         else:
             frame = CameraSensor.read(data, type, name, 0)
             image = frame.image
@@ -226,10 +227,15 @@ class Inventory:
 
     def _camera(self, image: Stream) -> FoundCamera:
         camera = FoundCamera(image)
-        infos = self._belonging(image, self._infos)
-        beside = f"{str(_folder(image.topic)).rstrip('/')}/camera_info"
+        beside = str(_folder(image.topic) / "camera_info")
+        own = self._belonging(image, self._infos)
+        infos = own or [info for info in self._infos if info.topic == beside]
         if info := min(infos, key=lambda info: info.topic != beside, default=None):
             camera.info_topic = info.topic
+            if info.frame and not (own or self._infos[info].has_baseline):
+                camera.lacks.append(
+                    f"Its CameraInfo is for `{info.frame}`. Give it the image's frame."
+                )
             try:
                 lens_for(self._infos[info], *image.size, rectified="_rect" in image.topic)
             except FrameError as error:

@@ -76,11 +76,12 @@ def starts_a_node(name, *words):
 
 
 def pages():
-    """`build --config` reads its file through ROS."""
+    """`build --config` reads its file through ROS, and `init` looks for a robot."""
     for page in PAGES:
         if found := commands(page, "amr-trt"):
             with_node = any(
-                starts_a_node(*c) or (c[0] == "build" and "--config" in c) for c in found
+                starts_a_node(*c) or c[0] == "init" or (c[0] == "build" and "--config" in c)
+                for c in found
             )
             yield pytest.param(page, marks=[pytest.mark.node] if with_node else [])
 
@@ -95,10 +96,12 @@ def test_a_pages_commands_run(page, files, tmp_path, monkeypatch, capsys):
         given = vars(parser.parse_args(words))
         if ONLY_PARSED & {name, *words} or "$" in "".join(words):
             continue
+        if name == "init" and not (given["bag"] or given["model"]):  # It needs a robot.
+            continue
         if name == "track" and words[0].startswith("results/"):
             assert main(["replay", "dock.mcap", "--model", "old.yaml", "--out", "results"]) == 0
         if (
-            name in ("run", "replay", "quantize")
+            name in ("run", "detect", "replay", "quantize")
             and given.get("model", DEFAULT_MODEL) == DEFAULT_MODEL
         ):
             at = [*words, "--ros-args"].index("--ros-args")

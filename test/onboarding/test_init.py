@@ -95,8 +95,8 @@ def test_one_topic_of_each_device_is_chosen(init, kind):
     assert [scene[name]["obstacles"] for name in sensors["cameras"]] == [True, False, True]
     assert (scene["base_frame"], scene["odom_frame"]) == ("r/base_footprint", "r/odom")
     assert "depth" not in scene["rear"] and scene["robot_radius_m"] == 0.4
-    lidars = [line.split()[2] for line in report["found"] if line.startswith("Lidar")]
-    assert lidars == ["/ouster/points,", "/scan,"]
+    assert [scene[name]["lidar_topic"] for name in scene["lidars"]] == ["/ouster/points", "/scan"]
+    marking = {f"/amr/{name}/obstacles" for name in ("front", "rear", "ouster/lidar")}
     ((question,),) = report["to_do"].values()
     assert "/on/image" in question and "CameraInfo" in question and "TF" in question
     for distro in ("humble", "jazzy"):
@@ -104,11 +104,10 @@ def test_one_topic_of_each_device_is_chosen(init, kind):
         for costmap in ("local_costmap", "global_costmap"):
             layers = keys[costmap][costmap]["ros__parameters"]
             marks = {layers[p]["marks"]["topic"] for p in layers["plugins"] if p in layers}
-            assert marks >= {"/amr/front/obstacles", "/amr/rear/obstacles"}
-            assert "/amr/on_camera/obstacles" not in marks
+            assert marks == marking
         monitor = keys["collision_monitor"]["ros__parameters"]
         read = {monitor[source]["topic"] for source in monitor["observation_sources"]}
-        assert read >= {"/scan", "/amr/front/obstacles", "/amr/rear/obstacles"}
+        assert read == {"/scan", *marking}
     shown = read_yaml(Path("robot/perception.rviz"))["Visualization Manager"]
     topics = {display["Topic"]["Value"] for display in shown["Displays"][1:]}
     assert topics >= {"/amr/rear/markers", "/scan"} and "r/odom" in shown["Global Options"].values()
@@ -125,6 +124,18 @@ def test_cameras_with_one_default_frame_keep_their_own_depth(init):
     assert init(bag, "--topic", "r/b/image", "--overwrite")[0] == 0
     assert section("preprocess") == {"topic": "/r/b/image"}
     assert "/r/a/image, /r/b/image" in init(bag, "--topic", "/r/b/depth")[1]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"header": header(1, "")}, ""), ({"header": header(1, "b")}, "`b`"), ({"width": 9}, "9x128")],
+)
+def test_only_a_camera_info_that_fits_turns_the_outputs_on(init, change, cause):
+    image, info = camera("/image", "a")
+    vars(info.message).update(change)
+    report = init(write_mcap(Path("a.mcap"), [image, info, link("base_link", "a")]))[1]
+    assert section("postprocess")["obstacles"] == (not cause) and cause in str(report["to_do"])
+    assert "floor_z_m" in str(report["to_do"]) and section("postprocess")["odom_frame"] == ""
 
 
 def test_with_one_camera_the_nav2_keys_are_ours(init):
@@ -242,5 +253,5 @@ def test_a_busy_robots_config_starts_the_nodes(init, tmp_path):
     with Robot() as robot:
         words = *shlex.split(run, comments=True)[1:], "-r", f"__ns:={robot.namespace}"
         robot.start([sys.executable, "-m", "amr_trt", *words, "-p", "backend:=cpu"], cwd=".")
-        robot.until(lambda: robot.node.count_publishers("rear/obstacles"))
+        robot.until(lambda: robot.node.count_publishers("ouster/lidar/obstacles"))
         robot.until(lambda: robot.state("postprocess") == "active")

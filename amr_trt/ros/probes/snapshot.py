@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from amr_trt.core.backend import STAGES
 from amr_trt.ros.names import message_class
@@ -27,7 +28,8 @@ def record_snapshot(
     would start its encoder, so it must be `chosen`.
     """
     with ListeningNode() as listener, write_bag(path) as writer:
-        node, waiting = listener.node, {}
+        node = listener.node
+        waiting: dict[str, Any] = {}
         listener.wait(_DISCOVERY_S)
         topics = {
             name: end.topic_type
