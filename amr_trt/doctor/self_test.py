@@ -81,7 +81,7 @@ def _part(check: str, test: SelfTest, report: dict[str, Any]) -> list[Finding]:
         with closing(open_gpu(config)) as gpu:
             return [compare_jpeg(gpu.jpeg_decoder(), portraits(_SIZE)[0])]
     if not load_model(settings.model).task.has_boxes:
-        raise UserError(f"{test.model} gives masks, and no boxes. Give `--model` a detector.")
+        raise UserError(f"{test.model} gives no boxes. Give `--model` a detector.")
     pictures = load_pictures(test.images, _SIZE) if test.images else portraits(_SIZE)
     if check == AGREEMENT:
         return [compare(config, replace(config, backend="cpu"), pictures)]

@@ -1,6 +1,7 @@
 """Instance masks, poses and depth: from their exports to the API, messages, tracks and trials."""
 
 from dataclasses import replace
+from itertools import islice
 from types import SimpleNamespace
 
 import cv2
@@ -14,6 +15,7 @@ from amr_trt.core.geometry import RESIZE_MODES, ROTATIONS, place
 from amr_trt.core.results import Result, Selection
 from amr_trt.core.trial import TrialFrame
 from amr_trt.model.load import load_model
+from amr_trt.optimize.quantize.gate import Gate, Judge
 from amr_trt.scene.tracking.tracker import Tracker
 from amr_trt.sources.bags.writer import output_types
 from amr_trt.tasks.boxes.masking import PeopleSearch
@@ -246,3 +248,11 @@ def test_an_engine_or_an_update_that_is_wrong_beyond_its_boxes_is_found_out(tmp_
         task.trial.judge(model, Selection(), samples, [close] * 2)
         with pytest.raises(UserError, match="If the old model errs"):
             task.trial.judge(model, Selection(), samples, [off] * 2)
+
+
+def test_the_int8_gate_judges_masks_and_keypoints_too(tmp_path):
+    for path, *sides in islice(wrong_ones(tmp_path), 2):
+        right, wrong = ([decoded(path, outputs)[1]] * 30 for outputs in sides)
+        judge = Judge(Gate(0.25, 0.65, ()), range(30), right, None)
+        assert [check.passed for check in judge.checks(right)] == [True, True]
+        assert [check.passed for check in judge.checks(wrong)] == [True, False]

@@ -1,7 +1,7 @@
 """Whether a variant is accurate enough on one half of the frames, and how sure that is."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,10 @@ from amr_trt.core.options import setting
 from amr_trt.core.results import Detections, Named, Selection
 from amr_trt.model.description import Model
 from amr_trt.replay.matches import COCO_IOUS, Doubles, Matches, Truth
+from amr_trt.tasks.boxes.comparison import same_objects
 from amr_trt.tasks.boxes.people import LostPeople, is_person
+from amr_trt.tasks.instances.comparison import changed_percent
+from amr_trt.tasks.poses.comparison import mean_shift_percent
 
 PASSED = "passed"
 UNSURE = "passed, but the interval crosses the limit"
@@ -152,7 +155,28 @@ class Judge:
             )
             limit = gate.max_recall_drop
             checks.append(AccuracyCheck(f"recall of {name}", limit, count, before, after, lost))
+        if self._reference[0].instances is not None:
+            checks.append(self._of_each_box("mask agreement", changed_percent, found))
+        if self._reference[0].keypoints is not None:
+            checks.append(self._of_each_box("keypoint agreement", mean_shift_percent, found))
         return checks
+
+    def _of_each_box(
+        self,
+        name: str,
+        percent_off: Callable[[Detections, Detections], float],
+        found: Sequence[Detections],
+    ) -> AccuracyCheck:
+        """100 less the mean change from FP32's, over the objects that both find."""
+        sums = np.zeros((len(found), 2))  # Each frame's changes, and how many there are.
+        for number, (before, after) in enumerate(zip(self._reference, found, strict=True)):
+            pairs = same_objects([before[before.scores > self._gate.score]], [after])
+            changes = [percent_off(*pair) for pair in pairs]
+            sums[number] = sum(changes), len(changes)
+        change, count = (self._weights @ sums).T
+        whole = np.full(len(count), 100.0)
+        kept = whole - change / np.maximum(count, 1)
+        return AccuracyCheck(name, self._gate.max_drop, int(count[0]), whole, kept)
 
     def _lost(self, name: str, label: int, found: Sequence[Detections]) -> int:
         """A critical class is held to the rule for people."""

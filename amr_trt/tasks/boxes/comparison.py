@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from amr_trt.core.results import Detections, Named, Tensor
 from amr_trt.core.task import Tensors
-from amr_trt.core.trial import TrialFrame
 from amr_trt.tasks.boxes.decode import decode
 from amr_trt.tasks.boxes.head import Head
 
@@ -140,11 +139,10 @@ def best_twins(
 
 
 def same_objects(
-    samples: Sequence[TrialFrame], found: Sequence[Detections]
+    before: Iterable[Detections], after: Iterable[Detections]
 ) -> Iterator[tuple[Detections, Detections]]:
-    """For an update's trial: the old model's box and the new one's, wherever both have one."""
-    for sample, new in zip(samples, found, strict=True):
-        old = sample.found
+    """Frame by frame, the old model's box and the new one's, wherever both have one."""
+    for old, new in zip(before, after, strict=True):
         for i, j, _ in pair_up(old, new, overlaps(old, new, by_class=False), TWIN_IOU):
             yield old[i : i + 1], new[j : j + 1]
 

@@ -31,7 +31,8 @@ class InstanceTrial(BoxTrial):
         found: Sequence[Detections],
     ) -> TrialNotes:
         notes = super().judge(new, selection, samples, found)
-        changes = [changed_percent(*pair) for pair in same_objects(samples, found)]
+        pairs = same_objects((sample.found for sample in samples), found)
+        changes = [changed_percent(*pair) for pair in pairs]
         if changes and median(changes) > _MOST_CHANGED_PERCENT:
             raise UserError(
                 f"{new.name} finds the old model's boxes, but {median(changes):.0f}% of a typical "

@@ -28,7 +28,8 @@ class PoseTrial(BoxTrial):
         found: Sequence[Detections],
     ) -> TrialNotes:
         notes = super().judge(new, selection, samples, found)
-        shifts = [shift_percents(*pair).mean() for pair in same_objects(samples, found)]
+        pairs = same_objects((sample.found for sample in samples), found)
+        shifts = [mean_shift_percent(*pair) for pair in pairs]
         if shifts and median(shifts) > _MOST_SHIFT_PERCENT:
             raise UserError(
                 f"{new.name} finds the old model's boxes, but typical keypoints lie "
@@ -66,6 +67,10 @@ def shift_percents(old: Detections, new: Detections) -> Tensor:
     shifts = _percents(old.keypoints[0], new.keypoints[0], old.boxes[0]).clip(0, 99)
     shifts[(most > SEEN + SCORE_SLACK) & (least < SEEN - SCORE_SLACK)] = 100
     return shifts[most >= SEEN] if (most >= SEEN).any() else np.zeros(1, np.float32)
+
+
+def mean_shift_percent(old: Detections, new: Detections) -> float:
+    return float(shift_percents(old, new).mean())
 
 
 def _percents(first: Tensor, second: Tensor, box: Tensor) -> Tensor:
