@@ -104,7 +104,7 @@ class YoloEndToEnd(Shipped):
         return Head(rows, classes, boxes, scores, class_ids=ids, corners=True, nms=False)
 
     def verdict(self, head: Head, input_size: Size, clues: Clues) -> bool | None:
-        return _may_select(clues) if clues.is_rtdetr is None else not clues.is_rtdetr
+        return None if clues.is_rtdetr is None else not clues.is_rtdetr
 
 
 class Rtdetr(Shipped):
@@ -129,9 +129,10 @@ class Rtdetr(Shipped):
         samples = "GridSample" in clues.operators
         if head.sigmoid:  # Deformable DETR samples too, but starts with a kernel of 7.
             return True if samples and clues.stem_px == 3 else None
-        # Any table has this shape, a depth map too, and would be read as boxes that score nothing.
-        mapped = is_map((1, head.rows, head.classes + 4), input_size)
-        if not (samples or clues.is_rtdetr) and ("Conv" in clues.operators or mapped):
+        # A depth map has this shape too, and would be read as boxes that score nothing.
+        if is_map((1, head.rows, head.classes + 4), input_size) and not (
+            samples or clues.is_rtdetr
+        ):
             return False
         if "TopK" in clues.last or clues.is_rtdetr is False:
             return False
@@ -159,8 +160,6 @@ class RtdetrEndToEnd(Shipped):
     def verdict(self, head: Head, input_size: Size, clues: Clues) -> bool | None:
         if head.corners:
             return True if clues.ranked_classes and clues.is_vit is False else None
-        if clues.is_rtdetr is None:
-            return _may_select(clues)
         if not clues.is_rtdetr or "TopK" in clues.last or head.classes != 2:
             return clues.is_rtdetr
         return False if clues.operators else None
@@ -230,17 +229,20 @@ FAMILIES: dict[str, Shipped] = {
 VARIANTS = {"yolox": "yolox_decoded", "yolov8": "yolo_end_to_end", "rtdetr": "rtdetr_end_to_end"}
 
 
+def is_unlikely(head: Head, clues: Clues) -> bool:
+    """Any table fits a family that has no cells, so that is suggested only if the graph does what
+    such detectors do. A manifest may still name it."""
+    if head.nms or head.boxes.tensor != head.scores.tensor or "Conv" not in clues.operators:
+        return False
+    signs = {"TopK", "NonMaxSuppression", "ArgMax"} if head.class_ids else {"GridSample"}
+    return not signs & clues.operators
+
+
 def is_map(shape: tuple[int, ...], input_size: Size) -> bool:
     """Whether an output seems to have a value for each place in the picture."""
     return len(shape) == 4 or (
         len(shape) == 3 and shape[1] * input_size[0] == shape[2] * input_size[1]
     )
-
-
-def _may_select(clues: Clues) -> bool | None:
-    """Six columns are corners, a score and a class only if something has chosen that class."""
-    selects = clues.operators & {"TopK", "NonMaxSuppression", "ArgMax"}
-    return None if selects or "Conv" not in clues.operators else False
 
 
 def _ranked(outputs: Shapes, classes: int) -> Head | None:

@@ -11,7 +11,7 @@ from amr_trt.core.sensor import ModelInput
 from amr_trt.core.task import Task
 from amr_trt.model.clues import Clues
 from amr_trt.model.description import EngineFacts
-from amr_trt.model.families import FAMILIES, VARIANTS, is_map
+from amr_trt.model.families import FAMILIES, VARIANTS, is_map, is_unlikely
 from amr_trt.model.family import DetectorFamily, Family, SegmentationFamily, TaskFamily
 from amr_trt.model.graph import listed
 from amr_trt.model.manifest import Manifest
@@ -54,9 +54,8 @@ def _shipped_head(
             f"{path} is a model for the task `{task}`, whose outputs would be misread as boxes. "
             "Export one for `detect`, `segment`, `pose` or `depth`, or add a family of your own."
         )
-    possible, certain = candidates(
-        facts, clues, len(clues.names or labels) or clues.ranked_classes
-    )
+    possible, certain = candidates(facts, clues, len(clues.names or labels) or clues.ranked_classes)
+    likely = [name for name, head in possible.items() if not is_unlikely(head, clues)]
     found = listed(facts.outputs) + (f", for {len(clues.names)} named classes" * bool(clues.names))
     if manifest:
         named = [n for n in (manifest.family, VARIANTS.get(manifest.family)) if n in possible]
@@ -67,15 +66,16 @@ def _shipped_head(
             )
         usual = manifest.preprocess == FAMILIES[manifest.family].preprocess
         if named and usual and len(certain) == 1 and certain[0] not in named:
-            raise UserError(
-                f"{path}: `family` is {manifest.family}, but the graph is one of {certain[0]}, "
-                f"which is fed or read differently. Write `family: {certain[0]}`."
+            log.warning(
+                "%s: `family` is %s, but the graph looks like one of %s, which is fed or read "
+                "differently. Unless you trained it so, write that family.",
+                *(path, manifest.family, certain[0]),
             )
         if named:
             return named[0], possible[named[0]]
         fix = (
-            f"It could be {' or '.join(possible)}."
-            if possible
+            f"It could be {' or '.join(likely)}."
+            if likely
             else _other_task(facts) or "Export it again."
         )
         raise UserError(
@@ -84,10 +84,10 @@ def _shipped_head(
         )
     if len(certain) == 1:
         return certain[0], possible[certain[0]]
-    if possible:
+    if likely:
         raise UserError(
             f"{path} has outputs that other families share: {found}. Say which it is with "
-            f"`family` in a manifest: {_expected(possible)}."
+            f"`family` in a manifest: {_expected(likely)}."
         )
     if hint := _other_task(facts):
         raise UserError(f"No family fits {path}'s outputs as boxes: {found}. {hint}")
@@ -111,9 +111,7 @@ def _other_task(facts: EngineFacts) -> str:
     )
 
 
-def candidates(
-    facts: EngineFacts, clues: Clues, classes: int
-) -> tuple[dict[str, Head], list[str]]:
+def candidates(facts: EngineFacts, clues: Clues, classes: int) -> tuple[dict[str, Head], list[str]]:
     """The families that nothing rules out, and those of them that the clues confirm."""
     possible, certain = {}, []
     for name, family in FAMILIES.items():
