@@ -13,8 +13,9 @@ import numpy as np
 from amr_trt.core.health import Fault
 from amr_trt.core.results import Result
 from amr_trt.scene import labels
-from amr_trt.scene.bodies import Found
+from amr_trt.scene.bodies import LEAVING_RAD, Found
 from amr_trt.scene.config import SceneConfig
+from amr_trt.scene.feet import Feet
 from amr_trt.scene.following import Follower, Walker
 from amr_trt.scene.fusion import Returns
 from amr_trt.scene.memory import Look
@@ -69,9 +70,11 @@ class SceneDetector:
         returns: Returns | None,
         driven_m: float,
     ) -> list[Walker]:
-        """The people whom only a lidar sees. One who is back in view gets their ID in `ids`."""
+        """The people whom only a lidar sees. One who is back in view gets their ID in `ids`, and
+        their place in `places` while the box shows too little of them to be ranged."""
         found, stamp_ns, bounds_m = result.detections, result.frame.stamp_ns, places.bounds_m
-        ranged = labels.among(result, self._config.people_classes) & (places.kinds == 2)
+        people, feet = labels.among(result, self._config.people_classes), places.feet
+        ranged = people & (places.kinds == 2)
         seen = {
             row: Walker(
                 int(ids[row]),
@@ -90,6 +93,15 @@ class SceneDetector:
             view, flattened(pose), stamp_ns, returns, [*seen.values()], known
         )
         ids[[*seen]] = [walker.id for walker in seen.values()]
+        if (by_lidar := places.by_lidar) is None:
+            return kept
+        for row in np.flatnonzero(people & (places.kinds == 0) & ~feet.own).tolist():
+            free = (w for w in kept if w.id == ids[row] or w.id not in known)
+            if walker := next((w for w in free if _shows(feet, row, w, pose)), None):
+                kept.remove(walker)
+                ids[row] = self._follower.confirm(walker, int(ids[row]))
+                by_lidar[row], places.ranges_m[row] = True, walker.range_m(pose)
+                bounds_m[row] = walker.bounds_m(pose)
         return kept
 
     def records(
@@ -110,15 +122,15 @@ class SceneDetector:
             self._odometry = odometry
             # The foot of a box with corners seems to wander as the view of it turns.
             unsure = unsure | (moving & feet.squat & (kinds == 0))
+        if places.by_lidar is not None:  # It sees the whole of a person whom the picture cuts.
+            unsure = unsure & ~(places.by_lidar & labels.among(result, config.people_classes))
         for walker in walkers:
             if (walker.id != NO_ID and walker.id in ids) or walker.label not in result.labels:
                 continue
-            heights_m = pose[2, 3], pose[2, 3] + walker.height_m
-            sides_m = np.add(walker.place_m, [[-walker.radius_m], [walker.radius_m]])
             names, sources = [*names, walker.label], [*sources, "lidar"]
             scores, ids = np.append(scores, np.float32(walker.score)), np.append(ids, walker.id)
             kinds, unsure = np.append(kinds, 2), np.append(unsure, False)
-            bounds_m = np.append(bounds_m, [np.column_stack([sides_m, heights_m])], 0)
+            bounds_m = np.append(bounds_m, [walker.bounds_m(pose)], 0)
             ranges_m = np.append(ranges_m, walker.range_m(pose))
         stamp_ns = result.frame.stamp_ns
         return Objects(
@@ -133,6 +145,16 @@ class SceneDetector:
             self._velocities.update(ids, bounds_m, kinds, ~unsure, stamp_ns) if moves else None,
             result.labels,
         )
+
+
+def _shows(feet: Feet, row: int, walker: Walker, pose: Floats) -> bool:
+    """Whether that box could be of them, or of the part of them that is in view."""
+    x, y = out_of(flattened(pose), walker.place_m).tolist()
+    range_m, foot_m = walker.range_m(pose), feet.ranges_m[row]
+    reach_rad = feet.half_angles_rad[row] + math.atan2(walker.radius_m + 0.1, math.hypot(x, y))
+    fits = range_m < 1.2 * foot_m + 0.3 and (feet.cut[row] or range_m > 0.8 * foot_m - 0.3)
+    reach_rad += LEAVING_RAD * feet.clipped[row]
+    return bool(fits and abs(math.atan2(y, x) - feet.bearings_rad[row]) < reach_rad)
 
 
 def found_by_others(detectors: Mapping[str, SceneDetector], model: str) -> list[Found]:

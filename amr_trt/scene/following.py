@@ -22,7 +22,7 @@ _MOST_FOLLOWED = 32
 _CELL_M, _CELLS = 0.04, 72  # Of the window around a person.
 _JOIN = np.ones((3, 3), np.uint8)
 _WIDEST_M = 1.0  # Of a person, with what they carry. A wall is longer.
-_STRIDE_M, _GATE_M, _SAME_M = 0.6, 0.45, 0.12
+_STRIDE_M, _GATE_M, _LEGS_M, _SAME_M = 0.6, 0.45, 0.38, 0.12
 _FASTEST_MPS, _LOST_S, _SMOOTH_S = 2.5, 0.7, 0.4
 
 
@@ -46,6 +46,10 @@ class Walker:
 
     def range_m(self, pose: Floats) -> float:
         return max(math.dist(self.place_m, pose[:2, 3]) - self.radius_m, 0)
+
+    def bounds_m(self, pose: Floats) -> Floats:
+        sides_m = np.add(self.place_m, [[-self.radius_m], [self.radius_m]])
+        return np.column_stack([sides_m, (pose[2, 3], pose[2, 3] + self.height_m)])
 
     def expected_m(self, stamp_ns: int) -> Floats:
         place_m: Floats = self.place_m + self.velocity_mps * (stamp_ns - self.swept_ns) / 1e9
@@ -103,6 +107,15 @@ class Follower:
         self._all = [*seen, *kept][:_MOST_FOLLOWED]
         return kept
 
+    def confirm(self, walker: Walker, id: int) -> int:
+        """A box with that ID shows them. It gives the ID that the two now share."""
+        walker.missed_ns = None
+        if walker.id < 0:
+            walker.id = id
+        elif 0 <= id != walker.id:
+            self._rename(id, walker.id)
+        return walker.id
+
     def _inherit(
         self, seen: Sequence[Walker], olds: list[Walker], swept_ns: int, ids: Sequence[int]
     ) -> list[Walker]:
@@ -123,10 +136,8 @@ class Follower:
             new.velocity_mps, new.others_m = old.velocity_mps, old.others_m
             new.evidence += old.evidence
             new.radius_m = max(new.radius_m, 0.9 * old.radius_m)  # The image's side cuts a box.
-            if old.id >= 0 and old.id not in ids:
-                if new.id >= 0:
-                    self._rename(new.id, old.id)
-                new.id = old.id
+            if old.id not in ids:
+                new.id = self.confirm(old, new.id)
         return [old for number, old in enumerate(olds) if number not in theirs]
 
 
@@ -154,13 +165,13 @@ def _follow(walker: Walker, pose: Floats, returns: Returns) -> None:
     known = (_apart_m(places_m[:, None], walker.others_m) < _SAME_M).any(1)
     ours = ~known & (apart_m < _GATE_M + min(step_s, 0.4))
     if ours.any():  # The nearest, and the other leg.
-        ours &= _apart_m(places_m, places_m[ours][apart_m[ours].argmin()]) < _STRIDE_M
+        ours &= apart_m <= max(apart_m[ours].min(), _LEGS_M)
         middle_m = (places_m[ours].min(0) + places_m[ours].max(0)) / 2
         away = middle_m - pose[:2, 2]
         walker.move(middle_m + away * (LEG_M / max(np.hypot(*away), LEG_M)), returns.stamp_ns)
     elif by_wall:  # They may lean on it.
         walker.move(walker.place_m, returns.stamp_ns)
-    _note_others(walker, places_m[~ours])
+    _note_others(walker, places_m[known | (_apart_m(places_m, walker.place_m) > _GATE_M)])
 
 
 def _note_others(walker: Walker, places_m: Floats) -> None:

@@ -5,6 +5,7 @@ has much of it. The work goes by bearing and slope in the level frame, and not b
 the legs of a person who stands too close are found below the picture.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from amr_trt.core.results import Detections
 from amr_trt.scene.config import SceneConfig
-from amr_trt.scene.feet import Feet
+from amr_trt.scene.feet import Feet, at_edges
 from amr_trt.scene.placement import USUAL_DEPTH_M, Places
 from amr_trt.scene.records import Flags, Floats, Ints
 from amr_trt.scene.transforms import moved
@@ -21,14 +22,17 @@ from amr_trt.scene.view import View
 LEG_M = 0.06  # From the side of a leg to its middle.
 
 _CELLS = 8  # A side of the box. Each cell counts once, however many points it has.
-_FLANK, _LEAST_FLANK_RAD = 0.6, 0.03  # What is looked at beside a box, in half widths.
-_WALL_M = 0.15  # A wall is as far on both flanks, to within this.
+_FLANK_RAD = 0.04, 0.2  # Half a box's width is looked at beside it, within these bounds.
+_WALL_M, _GRAZING = 0.12, 2.0  # A wall's roughness, and the tangent of its flattest angle.
+_ABOVE_M = 2.0  # A thing that the top of the picture cuts may go on to this height.
 _PITCH, _FOOT_M = 0.035, 0.1  # A box's bottom is this far off the floor: 2° of range, and more.
 _STRETCH_M = 0.7, 1.0
 _ENOUGH = 0.5  # Of the best stretch's weight, for a nearer one to be the object.
+_SHAKE = 0.1  # Of its height. A box is surely the nearer one if it ends lower by this much.
 _MIN_SHARE, _MIN_POINTS = 0.08, 2
 _FLAT_M = 0.12  # Points that differ less in height are of one scan line.
 _DEPTH_NEARER_M = 0.5
+_TALLEST_M = 2.8  # Of a person, with a loose box.
 # How much of its weight a point keeps if it is
 _OF_A_WALL, _BEFORE_THE_FOOT, _OFF_THE_MASK, _OF_A_NEARER_BOX = 0.2, 0.4, 0.15, 0.1
 
@@ -93,6 +97,8 @@ class _Fan:
         self._takers = np.full((2, len(order)), np.inf)
         x, y, z = np.moveaxis(feet.rays, -1, 0)
         turns, slopes = np.arctan2(y, x), z / np.maximum(np.hypot(x, y), 1e-9)
+        size = np.array([view.lens.width, view.lens.height])
+        self._tall = at_edges(found.boxes, size)[:, (view.down + 1) % 4]
         top, bottom = [1, 4, 0], [2, 5, 3]  # From right to left.
         self._top_turns, self.tops = turns[:, top], slopes[:, top]
         self._bottom_turns, self.bottoms = turns[:, bottom], slopes[:, bottom]
@@ -102,16 +108,18 @@ class _Fan:
 
     def pick(self, row: int, person: bool) -> Floats | None:
         """The object's own points, the nearest first."""
-        feet, cut = self._feet, self._feet.cut[row]
-        middle, half = feet.bearings_rad[row], feet.half_angles_rad[row]
-        reach = half + max(_FLANK * half, _LEAST_FLANK_RAD)
+        cut = self._feet.cut[row]
+        middle, half = self._wedge(row, person)
+        reach = half + min(max(half, _FLANK_RAD[0]), _FLANK_RAD[1])
         at = np.arange(*self._bearings.searchsorted([middle - reach, middle + reach]))
         bearings, slopes = self._bearings[at], self._slopes[at]
         top = np.interp(bearings, self._top_turns[row], self.tops[row])
         bottom = np.interp(bearings, self._bottom_turns[row], self.bottoms[row])
-        between = (slopes <= top) & (cut | (slopes >= bottom - _PITCH))
+        under = (slopes <= top) | (self._tall[row] & (self._points_m[at, 2] < _ABOVE_M))
+        between = under & (cut | (slopes >= bottom - _PITCH))
         across = (bearings - middle) / half
-        flanks_m = [np.sort(self._ranges_m[at[between & (across * way > 1)]]) for way in (-1, 1)]
+        beside = (at[between & ((bearings - middle) * way > (half + reach) / 2)] for way in (-1, 1))
+        flanks = [(self._bearings[side], self._ranges_m[side]) for side in beside]
         inside = np.flatnonzero(between & (np.abs(across) < 1))
         if len(inside) < _MIN_POINTS:
             return None
@@ -128,10 +136,12 @@ class _Fan:
         off = (self._view.height_m + bottom * ranges_m) / (_FOOT_M + _PITCH * ranges_m)
         fits = np.exp(-0.5 * off**2)
         weights *= np.where(off > 0, 1 if cut else fits.clip(_BEFORE_THE_FOOT), fits * (off > -1.5))
-        wall = np.minimum(*(_share_near(side_m, ranges_m) for side_m in flanks_m)) > 0.5
+        if person:  # Steep slopes say little of a height.
+            weights[((top - bottom) * ranges_m > _TALLEST_M) & (bottom > -0.5)] = 0
+        wall = np.abs(ranges_m - _wall_m(flanks, self._bearings[at])) < _WALL_M + 0.01 * ranges_m
         weights[wall] *= _OF_A_WALL
         foot, tall = self.bottoms[row, 1], self.tops[row, 1] - self.bottoms[row, 1]
-        taken = self._takers[int(person), at] < foot - 0.05 * tall
+        taken = self._takers[int(person), at] < foot
         weights[taken] *= _OF_A_NEARER_BOX
 
         widths_m = 2 * np.tan(half) * ranges_m
@@ -142,13 +152,13 @@ class _Fan:
         anchor_m = ranges_m[anchor]
         runs = (np.diff(ranges_m, prepend=0) > 0.15 + 0.02 * anchor_m).cumsum()
         apart_m = np.abs(ranges_m - anchor_m)
-        kept = ((runs == runs[anchor]) & (apart_m < widths_m[anchor])) | (apart_m < USUAL_DEPTH_M)
-        kept &= (wall <= wall[anchor]) & (taken <= taken[anchor]) & (weights > 0)
+        own = (runs == runs[anchor]) | (apart_m < USUAL_DEPTH_M)
+        own &= (wall <= wall[anchor]) & (taken <= taken[anchor]) & (weights > 0)
+        kept = own & (apart_m < max(widths_m[anchor], USUAL_DEPTH_M))
         if np.count_nonzero(kept) < _MIN_POINTS:
             return None
-        self._takers[: 1 + person, at[kept]] = np.minimum(
-            self._takers[: 1 + person, at[kept]], foot
-        )
+        where = np.s_[: 1 + person, at[own]]
+        self._takers[where] = np.minimum(self._takers[where], foot + _SHAKE * tall)
         points_m: Floats = self._points_m[at[kept]]
         return points_m
 
@@ -158,7 +168,7 @@ class _Fan:
         """The range of its nearest side, and its bounds. Beams miss its head and its feet."""
         strays = len(points_m) // 30
         near_m, far_m = np.hypot(*points_m[[strays, -1 - strays], :2].T).tolist()
-        bearing, half = self._feet.bearings_rad[row], self._feet.half_angles_rad[row]
+        bearing, half = self._wedge(row, person)
         away = pose[:2, :2] @ (np.cos(bearing), np.sin(bearing))
         ends_m = np.sort(moved(pose, points_m)[:, :2], 0)[[strays, -1 - strays]]
         width_m = 2 * np.tan(half) * near_m
@@ -170,6 +180,22 @@ class _Fan:
         low_m = 0.0 if self._feet.cut[row] else self.height_m(self.bottoms[row, 1], near_m)
         heights_m = low_m, max(self.height_m(self.tops[row, 1], near_m), low_m)
         return near_m, np.column_stack([ends_m, heights_m + pose[2, 3]])
+
+    def _wedge(self, row: int, person: bool) -> tuple[float, float]:
+        """The middle and the half of the bearings that it takes up."""
+        rights = self._top_turns[row, 0], self._bottom_turns[row, 0]
+        lefts = self._top_turns[row, 2], self._bottom_turns[row, 2]
+        # Uprights lean in a pitched camera's picture, so the inner corners bound them.
+        right, left = max(rights), min(lefts)
+        if self._feet.clipped[row]:  # The rest of a person is beside the picture.
+            least = math.atan2(USUAL_DEPTH_M, np.fmin(self._feet.ranges_m[row], 1e3)) * person
+            if left + right > 0:
+                left = max(*lefts, right + least)
+            else:
+                right = min(*rights, left - least)
+        elif left - right < (lefts[1] - rights[1]) / 3:  # It is seen from above.
+            right, left = min(rights), max(lefts)
+        return (left + right) / 2, min(max((left - right) / 2, 1e-3), 1.2)
 
     def _on_mask(self, row: int, at: Ints) -> Floats | float:
         if (masks := self._found.instances) is None:
@@ -183,11 +209,18 @@ class _Fan:
         return np.where(shown[y, x], 1, _OFF_THE_MASK)
 
 
-def _share_near(sorted_m: Floats, ranges_m: Floats) -> Floats:
-    """For each of `ranges_m`, the share of the others that are about as far."""
-    first, last = sorted_m.searchsorted([ranges_m - _WALL_M, ranges_m + _WALL_M])
-    shares: Floats = (last - first) / max(len(sorted_m), 1)
-    return shares
+def _wall_m(flanks: list[tuple[Floats, Floats]], bearings: Floats) -> Floats | float:
+    """The range on each bearing of what runs on from one side of a box to the other, or NaN.
+
+    A flank has the bearings and the ranges of its points.
+    """
+    if not all(len(ranges_m) for _, ranges_m in flanks):
+        return math.nan
+    turns, ranges_m = np.array([[np.median(column) for column in flank] for flank in flanks]).T
+    if np.ptp(ranges_m) > _GRAZING * np.ptp(turns) * ranges_m.min():
+        return math.nan
+    wall_m: Floats = 1 / np.interp(bearings, turns, 1 / ranges_m)
+    return wall_m
 
 
 def _anchor(ranges_m: Floats, weights: Floats, stretches_m: Floats, least: float) -> int | None:

@@ -3,7 +3,7 @@
 import pytest
 
 from support.navigators import Model
-from support.scenarios import SCENARIOS, Trial, drop, low_box
+from support.scenarios import SCENARIOS, Trial, drop, low_box, person_is_passed
 
 pytestmark = pytest.mark.slow
 
@@ -24,3 +24,7 @@ def test_with_the_memory_off_the_robot_hits_the_low_box(seed):
 
 def test_with_no_depth_the_robot_falls():
     assert Trial(drop, Model, 0, depth=False).outcome.gap_m <= 0
+
+
+def test_with_no_lidar_the_robot_speeds_up_beside_the_person():
+    assert Trial(person_is_passed, Model, 0, depth=False, lidars=()).outcome.reached is False

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from support.navigators import RADIUS_M, SPEED_MPS
-from support.rig import STEP_S, Rig, driven
-from support.scenes import Thing, step_down
+from support.rig import SCANNER, STEP_S, Rig, driven
+from support.scenes import Thing, forklift, step_down
 
 HALL = Thing(11, 0, None, 30, 4, 1), Thing(-8, 0, None, 30, 4, 1)
 ZONE = 1.5, 2.5, 25  # From this x to that, in percent.
@@ -31,6 +31,7 @@ class Outcome:
 class Trial:
     def __init__(self, scenario, navigator, seed, depth=True, **settings):
         self.random = random = np.random.default_rng([seed, *scenario.__name__.encode()])
+        settings = SETTINGS.get(scenario, {}) | settings
         self.rig = rig = Rig(seed, depth=depth, robot_radius_m=RADIUS_M, **settings)
         self._seed, rig.missed = seed, 0.05
         self.fixed, self.people, self.edge_x = [*HALL], [], math.inf
@@ -274,6 +275,49 @@ def camera_dies(t):
     yield from t.go((4.5, 0), meanwhile=die())
 
 
+def _keeps_limit(t, thing, near_m, far_m, xs):
+    """Whether it came within `far_m` of that thing, and between those x never drove much faster
+    than the range from its camera allows."""
+    x, y, speeds = np.array(t.outcome.track).T
+    ranges_m = thing.range_from(x + t.rig.camera.xyz_m[0], y)
+    shares = np.interp(ranges_m, (near_m, far_m), (0.15, 1))
+    there = (x > xs[0]) & (x < xs[1])
+    return bool(shares[there].min() < 0.5 and (speeds / SPEED_MPS - shares)[there].max() < 0.15)
+
+
+def forklift_and_person(t):
+    """Each is known to one detector only, and the forklift's takes every third frame."""
+    t.fixed = [truck := forklift(t.any(6.5, 7), t.random.choice([-1.7, 1.7]))]
+    person = t.person(t.any(15.5, 16), t.random.choice([-1.1, 1.1]))
+
+    def slow():
+        for count in range(10**6):
+            t.rig.silent = {"trucks"} if count % 3 else set()
+            yield
+
+    yield from t.go((person.x - 1.2, 0), seconds=120, meanwhile=slow())
+    t.outcome.reached &= _keeps_limit(t, truck, 2, 6, (0, truck.x - 1.5))
+    t.outcome.reached &= _keeps_limit(t, person, 1, 4, (10, person.x))
+    t.outcome.reached &= any(8 < x < 12 and v > 0.95 * SPEED_MPS for x, _, v in t.outcome.track)
+
+
+def person_is_passed(t):
+    """They are beside the robot, out of the camera's view, for longer than its memory holds."""
+    person = t.person(t.any(4, 4.5), t.random.choice([-1, 1]) * t.any(0.9, 1.1))
+    t.fixed += [Thing(x, np.sign(person.y) * 1.8, None, 0.08, 2, 0.08) for x in range(2, 8)]
+    yield from t.go((7.5, 0))
+    t.outcome.reached &= _keeps_limit(t, person, 1, 4, (0, person.x + 0.3))
+    t.outcome.reached &= any(x > 6 and v > 0.95 * SPEED_MPS for x, _, v in t.outcome.track)
+
+
+SETTINGS = {
+    forklift_and_person: {
+        "models": {"people": ("person",), "trucks": ("pallet", "forklift")},
+        "object_models": ("people", "trucks"),
+        "class_ranges_m": ("forklift=2:6",),
+    },
+    person_is_passed: {"lidars": [SCANNER]},
+}
 EITHER = (
     *(person_stands, person_crosses, person_steps_aside, person_round_the_corner),
     *(restart_at_the_dock, camera_dies),
@@ -283,6 +327,6 @@ WITH_DEPTH = (
     *(dock_and_leave, door_closes_behind, narrow_aisle, slow_zone),
 )
 SCENARIOS = {
-    **{f"{each.__name__}, no depth": (each, False) for each in EITHER},
+    **{f"{each.__name__}, no depth": (each, False) for each in (*EITHER, *SETTINGS)},
     **{each.__name__: (each, True) for each in (*EITHER, *WITH_DEPTH)},
 }

@@ -21,6 +21,7 @@ from amr_trt.scene.records import Transform
 from amr_trt.scene.scene import Scene
 
 LABELS = ("person", "pallet")
+KINDS = (*LABELS, "forklift")  # The usual detector does not know the last.
 OPTICAL, BASE = "front_optical", "base_footprint"
 LENSES = {
     "pinhole": ("plumb_bob", ()),
@@ -66,6 +67,10 @@ class Thing:
 
 def pallet(x, y):
     return Thing(x, y, "pallet", width_m=0.8, height_m=0.5, length_m=1.2)
+
+
+def forklift(x, y):
+    return Thing(x, y, "forklift", width_m=1.2, height_m=2.1, length_m=2.0)
 
 
 def step_down(x, depth_m):
@@ -165,7 +170,7 @@ class Shot:
         for number, thing in enumerate(self.things):
             x, y, width, height = cv2.boundingRect((self.shown == number).view(np.uint8))
             if thing.label and min(width, height) > 2:
-                boxes[number] = x, y, x + width, y + height, 0.95, LABELS.index(thing.label)
+                boxes[number] = x, y, x + width, y + height, 0.95, KINDS.index(thing.label)
         return boxes
 
     @property

@@ -1,0 +1,153 @@
+"""Boxes that lidars range, people whom they follow, and the perceiver's handling of sweeps."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from amr_trt.core.health import Fault
+from amr_trt.scene.config import SceneConfig
+from amr_trt.scene.events import LidarReading, Tracked
+from amr_trt.scene.lidars import LidarSetup
+from amr_trt.scene.perceiver import Perceiver
+from amr_trt.sensors.lidar.config import LidarConfig
+from scene.test_detectors import with_masks
+from support.lidars import Lidar
+from support.rig import CAMERA, SCANNER, Rig
+from support.scenes import Thing, pallet
+
+SPINNER = Lidar(columns=600, frame_id="top")
+EITHER = pytest.mark.parametrize("lidar", [SCANNER, SPINNER], ids=["2d", "3d"])
+
+
+def rig_with(*things, lidars=(SCANNER,), **settings):
+    rig = Rig(lidars=lidars, track=True, detections_3d=True, obstacles=False, **settings)
+    rig.things = [*things, Thing(12, 0, None, 30, 3, 0.2)]
+    return rig
+
+
+def post(x, y):
+    return Thing(x, y, None, 0.08, 2, 0.08)
+
+
+def walk(rig, vx, vy, seconds):
+    """The first thing does. It gives each frame's objects."""
+    for _ in range(round(seconds * 10)):
+        person = rig.things[0]
+        rig.things[0] = replace(person, x=person.x + vx / 10, y=person.y + vy / 10)
+        yield rig.step().objects
+
+
+@EITHER
+@pytest.mark.parametrize(
+    "others",
+    [[], [Thing(4.7, 0, None, 9, 3, 0.2)], [post(2.2, 0.25)], [Thing(3, 0.95, None, 0.3, 3, 6)]],
+    ids=["alone", "wall behind", "post before", "rack beside"],
+)
+def test_the_person_is_ranged_and_not_what_is_before_or_behind(lidar, others):
+    rig = rig_with(Thing(4.2, 0.4), *others, lidars=[lidar])
+    rig.pitch_deg = 1.5  # Which puts the foot 0.4 m too near.
+    found = rig.run(0.3).objects
+    assert found.sources == ["lidar"] and found.centres_m[0, :2] == pytest.approx(
+        (4.2, 0.4), abs=0.2
+    )
+    assert rig.outputs.person_m == pytest.approx(3.85, abs=0.2)
+
+
+@EITHER
+def test_one_who_is_half_hidden_does_not_get_the_others_range(lidar):
+    rig = rig_with(Thing(3, 0), Thing(4.5, 0.4), lidars=[lidar])
+    assert rig.run(0.3).objects.centres_m[:, 0] == pytest.approx([3, 4.5], abs=0.25)
+
+
+def test_legs_below_the_picture_range_a_person_whose_feet_are_cut():
+    outputs = rig_with(Thing(1.1, 0)).run(0.3)
+    assert outputs.objects.sources == ["lidar"] and 0.6 < outputs.person_m < 0.9
+
+
+def test_what_the_beams_pass_over_is_not_put_at_the_wall_behind():
+    rig = rig_with(replace(pallet(3, 0), height_m=0.15), Thing(4, 0, None, 9, 3, 0.2))
+    assert rig.run(0.3).objects.sources == ["ground"]
+
+
+def test_a_mask_chooses_the_points():
+    rig = rig_with(Thing(4.2, 0, width_m=0.9), Thing(3.3, 0, None, 0.35, 2), lidars=[SPINNER])
+    by_box = rig.run(0.3).objects.ranges_m[0]
+    (sighting,) = rig.events()
+    shot = CAMERA.render(rig.things)
+    sighting.result.detections = with_masks(shot).detections
+    by_mask = rig.perceiver.observe(sighting)[-1].objects.ranges_m[0]
+    assert by_box < 3.1 and by_mask == pytest.approx(3.65, abs=0.2)
+
+
+@EITHER
+def test_boxes_are_placed_at_the_images_stamp_and_stand_still(lidar):
+    rig = rig_with(Thing(4.2, 2.1), lidars=[lidar])
+    rig.run(0.3)
+    for _ in range(8):
+        found = rig.run(0.1, 1.5, 1.0).objects
+        assert found.centres_m[0, :2] == pytest.approx((4.2, 2.1), abs=0.12)
+    assert found.sources == ["lidar"] and np.abs(found.velocities_mps).max() < 0.15
+
+
+@EITHER
+def test_a_track_goes_out_of_view_past_a_racks_legs_and_comes_back(lidar):
+    rig = rig_with(Thing(3, 1), *(post(x, 1.5) for x in (1, 0, -1)), lidars=[lidar])
+    rig.run(0.3)
+    for speed in (-1, 1):
+        for count, found in enumerate(walk(rig, speed, 0, 4)):
+            assert found.ids.tolist() == [1] and rig.outputs.speed_percent < 75
+            assert found.centres_m[0, :2] == pytest.approx((rig.things[0].x, 1), abs=0.35)
+            assert count < 15 or found.velocities_mps[0, :2] == pytest.approx((speed, 0), abs=0.4)
+    assert [each.ids.tolist() for each in rig.all if isinstance(each, Tracked)] == [[1]]
+
+
+@pytest.mark.parametrize("ending", ["time", "gone", "stale"])
+def test_following_ends(ending):
+    rig = rig_with(Thing(2, 1), post(0, 1.5), lidar_keep_s=3 if ending == "time" else 30)
+    rig.run(0.3)
+    assert [*walk(rig, -1, 0, 2)][-1].sources == ["lidar"]
+    rig.things = rig.things[ending == "gone" :]
+    rig.silent = {"lidar"} if ending == "stale" else set()
+    assert rig.run(2.5).objects.sources == []
+
+
+def test_a_result_waits_once_for_a_lidar_and_then_does_without():
+    rig = rig_with(Thing(3, 0), lidars=[SCANNER, SPINNER])
+    rig.run(0.3)
+    rig.silent = {"top"}
+    assert rig.step() is None and rig.run(0.4).objects.sources == ["lidar"]
+    rig.silent = {"top", "lidar"}
+    outputs = rig.run(0.6)
+    assert outputs.objects.sources == ["ground"] and outputs.stamp_ns == rig.stamp_ns
+    assert [p.fault for p in outputs.problems] == [Fault.NONE] and rig.perceiver.sight("") is True
+
+
+def test_a_lidar_with_no_camera_marks_and_names_its_faults():
+    now_s, things = [1.0], [Thing(2, 0, None, 1, 1, 1), Thing(-3, 0, None, 9, 2, 1)]
+    setup = LidarSetup(LidarConfig(), SceneConfig(obstacles=True, odom_frame=""))
+    perceiver = Perceiver({}, lambda: now_s[0], {"": setup})
+
+    def sweep(seed=None, age_s=0.0):
+        now_s[0] += 0.6
+        frame = SPINNER.render(things, stamp_ns=seed or round(now_s[0] * 1e9)).frame()
+        (outputs,) = perceiver.observe(LidarReading("", frame, age_s))
+        assert (outputs.obstacles is None) == (perceiver.lidar_sight("") is not True)
+        return outputs
+
+    assert perceiver.lidar_sight("") is None and "no pose" in sweep().blindness.reason
+    perceiver.transforms.add(SPINNER.mount)
+    assert len(sweep().obstacles.points_m) > 10
+    assert sweep(age_s=5).blindness.fault is Fault.OLD_STAMPS
+    assert [sweep(7) for _ in range(3)][-1].blindness.fault is Fault.FROZEN
+
+
+def test_a_sweep_waits_for_odometry_that_lags():
+    rig = rig_with(Thing(3, 0))
+    rig.run(0.3)
+    rig.has_odometry = False
+    rig.step(frames=False)
+    assert rig.all and not rig.step(frames=False) and not rig.all and rig.perceiver.waits
+    rig.has_odometry, rig.silent = True, {"lidar"}
+    rig.step(frames=False)
+    assert rig.all[0].sweep and not rig.perceiver.waits
