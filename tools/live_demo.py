@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import rclpy
 from nav2_msgs.msg import SpeedLimit
+from sensor_msgs.msg import LaserScan
 from std_msgs.msg import Bool
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "test"))
@@ -24,6 +25,7 @@ from amr_trt.core.process import keep_freed_memory
 from amr_trt.power.sim.tree import Tree
 from amr_trt.ros.middleware.start import private_context
 from replay.drives import colour_detector
+from support.lidars import Lidar
 from support.navigators import RADIUS_M, SPEED_MPS
 from support.rig import STEP_S
 from support.scene_drivers import Drivers
@@ -33,9 +35,16 @@ CAMERAS = {
     "front": Camera(width=320, height=256, frame="front_optical"),
     "rear": Camera("pinhole", 320, 256, (-0.2, 0.0, 1.0), (0.0, 15.0, 180.0), "rear_optical"),
 }
+LIDAR = Lidar(rings_deg=(0,), xyz_m=(0.0, 0.0, 0.35), columns=360, period_s=0)
 SETTINGS = {
-    **dict.fromkeys(("track", "detections_3d", "obstacles", "speed_limit", "depth"), True),
-    **{"cameras": [*CAMERAS], "backend": "cpu", "robot_radius_m": RADIUS_M, "timeout_s": 1.0},
+    **dict.fromkeys(("track", "detections_3d", "obstacles", "speed_limit", "depth", "lidar"), True),
+    **{
+        "cameras": [*CAMERAS],
+        "backend": "cpu",
+        "robot_radius_m": RADIUS_M,
+        "lidar_xyz_m": [*LIDAR.xyz_m],
+        "timeout_s": 1.0,
+    },
 }
 _APART_M, _WALK_MPS = 14.0, 0.8  # The detector gives one box for each colour, so a view has one.
 _NOISE = np.random.default_rng(0).integers(0, 3, (7, 256, 320, 1), np.uint8)
@@ -47,19 +56,23 @@ class Warehouse:
 
     def __init__(self, node):
         self._drivers = {name: Drivers(node, camera, name) for name, camera in CAMERAS.items()}
+        self._lidar = node.create_publisher(LaserScan, "lidar", 1)
         self._x_m, self._steps, self._percent, self._locked = 0.0, 0, 0.0, True
         node.create_subscription(SpeedLimit, "speed_limit", self._hear_limit, 1)
         node.create_subscription(Bool, "motion_lock", self._hear_lock, 1)
 
-    def step(self, covered="", silent=""):
-        """Each argument can name a camera that has that fault."""
+    def step(self, covered=(), silent=()):
+        """Each argument names the sensors that have that fault. No lidar is ever covered."""
         self._steps += 1
         self._x_m += 0 if self._locked else STEP_S * SPEED_MPS * self._percent / 100
         stamp_ns = time.time_ns()
-        for name in CAMERAS.keys() - {silent}:
+        if "lidar" not in silent:
+            things = self._things(behind=False) + self._things(behind=True)
+            self._lidar.publish(LIDAR.render(things, (self._x_m, 0, 0), stamp_ns).message())
+        for name in CAMERAS.keys() - {*silent}:
             things = self._things(behind=name == "rear")
             shot = CAMERAS[name].render(things, (self._x_m, 0, 0), stamp_ns)
-            picture = _shaded(CAMERAS[name], shot) * (name != covered)
+            picture = _shaded(CAMERAS[name], shot) * (name not in covered)
             self._drivers[name].send(shot, picture + _NOISE[self._steps % len(_NOISE)])
 
     def _things(self, behind):
@@ -113,7 +126,7 @@ def demo(port):
         executor.add_node(node)
         print(f"Open http://127.0.0.1:{port} in a browser. Ctrl-C ends the demo.")
         print(
-            "The robot, its cameras and its board are simulated, and the detector goes by colour."
+            "The robot, its sensors and its board are simulated, and the detector goes by colour."
         )
         print("Once a minute, something covers the rear camera.", flush=True)
         began_s = time.monotonic()
@@ -122,7 +135,7 @@ def demo(port):
                 check_alive(process)
             now_s = time.monotonic()
             board.show(62 + 6 * math.sin((now_s - began_s) / 30), 12)
-            world.step(covered="rear" * ((now_s - began_s) % 60 > 52))
+            world.step(covered=["rear"] * ((now_s - began_s) % 60 > 52))
             for _ in range(2):
                 executor.spin_once(0)
             time.sleep(max(now_s + STEP_S - time.monotonic(), 0))

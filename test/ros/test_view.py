@@ -14,16 +14,20 @@ import cv2
 import numpy as np
 import psutil
 import pytest
-from sensor_msgs.msg import CompressedImage, Image
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from sensor_msgs.msg import CompressedImage, Image, LaserScan
+from tf2_msgs.msg import TFMessage
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.frame import Frame
+from amr_trt.ros.scene.messages import transform_message
 from amr_trt.ros.telemetry.server import MOST_CONNECTIONS, listening
 from amr_trt.ros.telemetry.view import MOST_VIEWERS
 from amr_trt.tasks.boxes.masking import GREY
 from replay.drives import CAMERA, colour_detector, floor_model
 from support.checkout import ROOT
 from support.isolation import free_port
+from support.lidars import Lidar
 from support.models import manifest
 from support.robot import image_message
 from support.scene_drivers import Drivers
@@ -54,6 +58,11 @@ def watched(port):
     return state, pictures
 
 
+def lies_at(cloud, place_m):
+    points_m = np.frombuffer(base64.b64decode(cloud), "<i2").reshape(-1, 2) / 100
+    return len(points_m) and np.abs(points_m - place_m).max() < 0.5
+
+
 def decoded(jpeg):
     return cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
 
@@ -63,6 +72,7 @@ def test_the_page_in_a_browser(robot, page, tmp_path):
     onnx = colour_detector(tmp_path).replace(".yaml", ".onnx")
     model = manifest(onnx, family="yolo_end_to_end", labels=["person", MARKUP])
     patient = {"people_stale_s": 10.0, "people_far_m": 30.0, "covered_s": 0.3}
+    patient["lidar_timeout_s"] = 3.0
     nodes = robot.host(SETTINGS | UNWATCHED | patient | {"model": model, "view_port": port})
     guard, world, faults = Guard(robot, tmp_path).start(), Warehouse(robot.node), {}
     guard.tree.show(61, watts=12)
@@ -80,10 +90,11 @@ def test_the_page_in_a_browser(robot, page, tmp_path):
     page.on("console", lambda message: errors.append(message.text))
     page.on("pageerror", lambda error: errors.append(error))
     page.goto(home := f"http://{HOME}:{port}/")
-    shows("body", "Seeing", "61\xa0°C", "12\xa0W", "A person is near", f"1 {MARKUP}", "Hz", "obstacle")
+    shows("body", "Seeing", "61\xa0°C", "12\xa0W", "A person is near", f"1 {MARKUP}", "Hz")
+    shows("#legend", "obstacle", "lidar")
     assert page.locator("#tiles b").all_inner_texts() == ["front", "rear"]
     until(lambda: picture(0) != picture(1))
-    assert page.locator("img").count() == 0 and page.title() == "Seeing – Live view"
+    assert page.locator("img").count() == 0 and page.title().endswith("Live view")
     page.screenshot(path=tmp_path / "laptop.png")
 
     # One browser stops in its script, and one client neither ends its request nor reads.
@@ -98,10 +109,11 @@ def test_the_page_in_a_browser(robot, page, tmp_path):
             until(lambda before=picture(): picture() != before)  # noqa: B008
     debugger.send("Debugger.resume"), other.close()
 
-    faults["covered"] = "rear"
+    faults["covered"] = ["rear"]
     shows("body", "Not seeing", "The robot cannot see", "Fault: covered")
-    faults["silent"] = "rear"
+    faults["silent"] = ["rear", "lidar"]
     shows("figure.stale", "rear", "No picture for")
+    shows("#above", "The lidar is stale: silent.")
     page.set_viewport_size({"width": 360, "height": 740})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     page.screenshot(path=tmp_path / "phone.png", full_page=True)
@@ -201,8 +213,25 @@ def test_from_above_things_are_where_they_stand(robot, tmp_path, settings):
 
     above = robot.until(found, send, 0.1)
     assert above["objects"][0]["at_m"] == pytest.approx([3, 1], abs=0.3)
-    seen_cm = np.frombuffer(base64.b64decode(dict(above["clouds"])["seen"]), "<i2").reshape(-1, 2)
-    assert len(seen_cm) and np.abs(seen_cm - (300, 100)).max() < 50
+    assert lies_at(dict(above["clouds"])["seen"], (3, 1))
+
+
+@pytest.mark.parametrize("obstacles", [False, True])
+def test_so_are_a_turned_lidars_points_and_marks(robot, tmp_path, obstacles):
+    values = {"lidar": True, "obstacles": obstacles, "view_port": free_port()}
+    robot.host(UNWATCHED | values | {"model": colour_detector(tmp_path)})
+    lidar = Lidar(rings_deg=(0,), xyz_m=(0.3, 0.0, 0.3), rpy_deg=(0, 0, 90))
+    latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    mount = TFMessage(transforms=[transform_message(lidar.mount, 0)])
+    robot.camera("/tf_static", TFMessage, latched).publish(mount)
+    scans = robot.camera("lidar", LaserScan)
+
+    def send():
+        scans.publish(lidar.render([Thing(3, 1)], stamp_ns=time.time_ns()).message())
+
+    clouds = robot.until(lambda: watched(values["view_port"])[0]["above"]["clouds"], send, 0.1)
+    for kind in ["lidar"] + ["seen"] * obstacles:
+        assert lies_at(dict(clouds)[kind], (3, 1))
 
 
 def test_the_compressed_overlay_is_small_and_slow(robot, tmp_path):

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from statistics import median
 from time import monotonic
@@ -54,7 +55,12 @@ class Drawn(NamedTuple):
 
 def health_state(health: Health | None, board: BoardNews | None, limits: Limits) -> dict[str, Any]:
     parts = [
-        {"name": part.label, "state": part.state.value, "fault": part.fault.value}
+        {
+            "name": part.label,
+            "kind": part.kind,
+            "state": part.state.value,
+            "fault": part.fault.value,
+        }
         | {"reason": "" if part.state is State.OK else part.reason, "required": part.required}
         for part in (health.parts if health else ())
     ]
@@ -91,7 +97,7 @@ class Lookout:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring, self._stack = wiring, ExitStack()
         self._pictures: dict[str, Drawn] = {}
-        self._outputs: dict[tuple[str, str], tuple[Outputs, float]] = {}
+        self._outputs: dict[tuple[str, str | None], tuple[Outputs, float]] = {}
         self._sweeps: dict[str, tuple[LidarOutputs, float]] = {}
         self._since_s = monotonic()
         self.period_s = min(1 / each.config.overlay_rate_hz for each in wiring.overlays.values())
@@ -140,7 +146,10 @@ class Lookout:
         """All is in the base frame. Clouds are x and y in centimetres, as int16 in base64."""
         scenes = self._wiring.scenes
         configs = [topics.config for topics in scenes.cameras.values()] if scenes else []
-        if not (configs := [c for c in configs if c.places_objects or c.free_space]):
+        configs = [c for c in configs if c.places_objects or c.free_space] or (
+            configs if scenes and scenes.lidars else []
+        )
+        if not configs:
             return None
         clouds: list[tuple[str, Floats]] = []
         objects = []
@@ -165,7 +174,13 @@ class Lookout:
 
     def _hear(self, output: Output) -> None:
         if isinstance(output, Outputs):
-            self._outputs[output.camera, output.model] = output, monotonic()
+            if output.obstacles:  # They are the camera's, whichever of its detectors brings them.
+                marks = replace(output, objects=None, scan=None)
+                self._outputs[output.camera, None] = marks, monotonic()
+            self._outputs[output.camera, output.model] = (
+                replace(output, obstacles=None),
+                monotonic(),
+            )
         elif isinstance(output, LidarOutputs):
             self._sweeps[output.lidar] = output, monotonic()
 
