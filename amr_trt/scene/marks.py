@@ -13,7 +13,7 @@ NOBODY = -1
 
 MIN_POINTS = 2  # In a span. One alone is likely a pixel that flies between two surfaces.
 BAND_M, BANDS = 0.1, 256
-_TALL_M = 0.6
+TALL_M = 0.6
 HALF, BITS = 2**26, 27  # Cells from the origin, which is 3,000 km at the usual size.
 
 
@@ -90,7 +90,7 @@ def joined(*parts: Marks) -> Marks:
 
 
 def tall(marks: Marks) -> Flags:
-    high: Flags = marks["high_m"] >= np.maximum(marks["low_m"] + _TALL_M / 2, _TALL_M)
+    high: Flags = marks["high_m"] >= np.maximum(marks["low_m"] + TALL_M / 2, TALL_M)
     return high
 
 

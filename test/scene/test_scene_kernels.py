@@ -170,7 +170,7 @@ def test_each_drivers_cloud_gives_what_the_cpu_gives(new_job):
         rig.stamp_ns = STAMP_NS
         turn = rig.run().turn
     noise = np.random.default_rng(0).integers(0, 256, 16 * 9000, np.uint8).view([*XYZ, ("_", "f4")])
-    whole = np.array([(3, -2, 1), (-3, 2, 0)], [("x", "i1"), ("y", ">i2"), ("z", "u8")])
+    whole = np.array([(3, -2, 1), (-3, 2, 0)], [("x", "i1"), ("y", "i2"), ("z", "u8")])
     messages = [as_driver(turn, driver) for driver in DRIVERS]
     messages += [cloud_bytes(each, STAMP_NS) for each in (noise, whole, noise[:1], noise[:0])]
     counts = [assert_same_sweep(*rigs, LidarSensor.read(m, POINT_CLOUD, "", 0)) for m in messages]
@@ -190,10 +190,12 @@ def test_a_lidars_drive_gives_the_same_marks(new_job):
         for rig in rigs:
             rig.things = [
                 Thing(3, step / 8),
-                Thing(5, 0, None, 9, 3, 0.2),
+                Thing(5, 0, None, 2, 3, 0.2),
                 *THINGS[1 + step // 8 :],
             ]
             rig.twist = 0.8, 0.3
             rig.run()
         assert_alike(*(rig.marks() for rig in rigs))
+        names = "cell", "low_m", "high_m", "attached"
+        assert_alike(*(np.column_stack([r.memory.swept[n] % 2**20 for n in names]) for r in rigs))
     assert not rig.marks_at(Thing(3, 0)) and rig.marks_at(rig.things[0])

@@ -144,13 +144,15 @@ def test_a_real_road_is_ground_and_what_stands_on_it_is_not(shared):
     assert not ground[near & (points["z"] > -0.7)].any()
 
 
-@pytest.mark.parametrize("lidar", [SPARSE, DENSE, SCANNER])
-def test_a_passer_by_leaves_no_trail_and_a_pole_stays(lidar):
+@pytest.mark.parametrize(
+    ("lidar", "walls"), [(SPARSE, [WALL]), (DENSE, [WALL]), (SPARSE, []), (SCANNER, [])]
+)
+def test_a_passer_by_leaves_no_trail_and_a_pole_stays(lidar, walls):
     pole = Thing(2, -1.5, None, 0.04)
     rig = rig_with(lidar, twist=(0.7, 0))
-    for y in np.arange(-2, 2, 0.13):
-        rig.things = [WALL, pole, Thing(4.5, y)]
-        assert rig.run().marks_at(rig.things[2]) > 3
+    for y in np.arange(-1, 1, 0.13):
+        rig.things = [*walls, pole, Thing(4.5, y)]
+        assert rig.run().marks_at(rig.things[-1]) > 3
     rig.things.pop()
     assert rig.run(3).marks_at(pole) and rig.marks_at(WALL) + rig.marks_at(pole) == len(rig.marks())
 
@@ -170,6 +172,16 @@ def test_what_slips_between_the_rings_or_below_them_stays(things):
     first = next(number for number, count in enumerate(counts) if count)
     assert first < 12 and min(counts[first:]) >= 6
     assert len(things) > 1 or Recall.REMEMBERED in rig.obstacles.recalls
+
+
+def test_what_the_robot_turns_its_blind_side_to_stays():
+    outline, shelf = "[[0.3, 0.3], [0.3, -0.3], [-0.6, -0.3], [-0.6, 0.3]]", box(2, 0, 1.8)
+    rig = rig_with(SPARSE, twist=(0, 1.5), footprint=outline)
+    for _ in range(21):
+        mast = Thing(-0.2 * np.cos(rig.pose[2]), -0.2 * np.sin(rig.pose[2]), None, 0.3)
+        rig.things = [shelf, mast]
+        assert rig.run().marks_at(shelf) >= 8
+    assert Recall.SEEN not in rig.obstacles.recalls
 
 
 def test_a_door_that_opens_before_a_waiting_robot_goes():
@@ -206,8 +218,7 @@ def test_a_lidar_clears_a_cameras_mark_only_if_it_sees_all_its_heights(lidar, th
     camera = Rig(depth=True)
     camera.things, rig = [thing], rig_with(lidar, WALL, beside=camera)
     camera.run(0.3)
-    memory = camera.perceiver.scene("").memory
-    before, rig.things = len(memory.marks), [WALL, thing]
+    memory, before, rig.things = rig.memory, len(rig.memory.marks), [WALL, thing]
     assert rig.run(2) and len(memory.marks) == before > 5
     rig.things.pop()
     rig.run(3)

@@ -163,10 +163,10 @@ class LidarRig:
         self.lidar, self.things, self.floor, self.twist = lidar or Lidar(), [], FLAT, (0, 0)
         self.pose, self.stamp_ns, self.beside = (0.0, 0.0, 0.0), 10**9, beside
         self.transforms = beside.perceiver.transforms if beside else TransformBuffer()
-        memory = beside.perceiver.scene("").memory if beside else Memory(0.05)
+        self.memory = beside.perceiver.scene("").memory if beside else Memory(0.05)
         self.transforms.add(self.lidar.mount)
         scene = SceneConfig(**{"obstacles": True, **settings})
-        self.mounted = MountedLidar(config or LidarConfig(), scene, self.transforms, memory)
+        self.mounted = MountedLidar(config or LidarConfig(), scene, self.transforms, self.memory)
 
     def run(self, sweeps=1):
         for _ in range(sweeps):

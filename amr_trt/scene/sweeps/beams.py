@@ -22,8 +22,9 @@ NO_BEAM = 2**31 - 1
 # A mark in the base frame.
 ASKED = np.dtype([("solid", "u8"), *((n, "f4") for n in ("x_m", "y_m", "low_m", "high_m"))])
 # Its solid slices that beams `passed`, whether one was `stopped` at or before any of them, and
-# whether so many passed, so far apart, that the thing has `left`.
-ANSWER = np.dtype([("passed", "u8"), ("stopped", "?"), ("left", "?")], align=True)
+# whether so many passed, so far apart, that the thing has `left`. It is `silent` if it reaches from
+# the lidar's height upwards, and nothing came back from there, though the lidar sees that way.
+ANSWER = np.dtype([("passed", "u8"), ("stopped", "?"), ("left", "?"), ("silent", "?")], align=True)
 
 
 def slices_of(heights_m: Floats) -> NDArray[np.uint64]:
@@ -46,7 +47,9 @@ class Beams:
         sines = _sines(z, reach_m)
         beams = np.minimum(reach_m * 100, 32000).astype(np.int32) << 16 | sines
         self._beams = np.full(BEARINGS * ELEVATIONS, NO_BEAM, np.int32)
-        np.minimum.at(self._beams, bearing_bins(x, y, BEARINGS) * ELEVATIONS + (sines >> 8), beams)
+        bearings = bearing_bins(x, y, BEARINGS)
+        np.minimum.at(self._beams, bearings * ELEVATIONS + (sines >> 8), beams)
+        self._used = np.bincount(bearings, minlength=BEARINGS) > 0
 
     def answer(self, x: Floats, y: Floats, lidar_m: Floats, asked: NDArray[Any]) -> NDArray[Any]:
         """`x` and `y` are from the lidar, which is `lidar_m` above the ground at each mark."""
@@ -55,8 +58,8 @@ class Beams:
         counts = (_sines(high_m + GRAZE_M - lidar_m, ranges_m) >> 8) - first + 1
         starts, of = counts.cumsum() - counts, np.arange(len(asked)).repeat(counts)
         rows = np.arange(len(of)) + (first - starts)[of]
-        bearings = (bearing_bins(x, y, BEARINGS) + np.array([[-1], [0], [1]])) % BEARINGS
-        beams = self._beams.take(bearings[:, of] * ELEVATIONS + rows).min(0)
+        bearings = (bearing_bins(x, y, BEARINGS) + np.arange(-3, 4)[:, None]) % BEARINGS
+        beams = self._beams.take(bearings[2:5, of] * ELEVATIONS + rows).min(0)
 
         sines = ((beams & 0xFFFF).astype(np.float32) + 0.5) / 32768 - 1
         heights_m = lidar_m[of] + ranges_m[of] * sines / np.sqrt(1 - sines * sines)
@@ -70,6 +73,13 @@ class Beams:
         answers["passed"] = np.bitwise_or.reduceat(slices * passes, starts)
         answers["stopped"] = np.logical_or.reduceat(crosses & ~passes, starts)
         answers["left"] = (spread_m >= LEFT_M) & (np.add.reduceat(passes, starts) >= LEFT_BEAMS)
+        used = self._used[bearings]
+        answers["silent"] = (
+            (used[:2].any(0) & used[5:].any(0))
+            & (low_m < lidar_m + LEFT_M)
+            & (high_m - np.maximum(low_m, lidar_m) >= LEFT_M)
+            & ~np.logical_or.reduceat((beams != NO_BEAM) & (sines > 0), starts)
+        )
         return answers
 
 

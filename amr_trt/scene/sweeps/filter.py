@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.footprint import Footprint
-from amr_trt.scene.marks import MARK, NOBODY, Marks, cells_of
+from amr_trt.scene.marks import MARK, NOBODY, Marks, beside, cells_of, tall
 from amr_trt.scene.odometer import into
 from amr_trt.scene.records import Flags, Floats, Ints
 from amr_trt.scene.sweeps.beams import ANSWER, Beams, slices_of
@@ -148,4 +148,5 @@ def _marks(places_m: Floats, heights_m: Floats, cell_m: float) -> Marks:
         marks["low_m"] = np.minimum.reduceat(heights_m, starts)
         marks["high_m"] = np.maximum.reduceat(heights_m, starts)
         marks["solid"] = np.bitwise_or.reduceat(np.uint64(1) << slices_of(heights_m), starts)
+        marks["attached"] = beside(cells, cells[tall(marks)], 2)
     return marks

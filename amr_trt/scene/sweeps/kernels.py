@@ -53,6 +53,7 @@ _STRUCTS = {
             ("i4", MOST_POINTS // 32 + 1, "elected before"),
             ("i4", MOST_POINTS // 1024 + 1, "groups"),
         ),
+        ("i4", beams.BEARINGS, "used"),
         ("i4", _PATCHES, "lowest upright witnessed"),
         ("f4", _PATCHES, "onward_m onward_way_m behind_m ground_m"),
     ),
@@ -75,6 +76,7 @@ SWEEP_SOURCE = KernelSource.of(
     },
     {
         "FARTHEST_M": filter.FARTHEST_M,
+        "TALL_M": marks.TALL_M,
         **{n: getattr(ground, n) for n in ("STEPS_PER_ROOT_M", "STEEPEST", "GENTLE", "UNEVEN_M")},
         **{n: getattr(ground, n) for n in ("UPRIGHT_M", "OVERHEAD_M", "TREND_M")},
         **{n: getattr(beams, n) for n in ("SLICE_M", "GRAZE_M", "BEYOND_M", "BEYOND", "LEFT_M")},

@@ -16,7 +16,6 @@ from amr_trt.scene.marks import (
     beside,
     centres_of,
     joined,
-    tall,
     twins,
 )
 from amr_trt.scene.memory import Memory
@@ -35,7 +34,7 @@ class SweptMap:
     def __init__(self, config: SceneConfig, memory: Memory) -> None:
         self._config, self._memory, self._number = config, memory, memory.join()
         self._of_cameras: Ints = np.zeros(0, np.intp)
-        self._of_lidars = self._of_cameras
+        self._of_lidars, self._cameras_solid = self._of_cameras, np.zeros(0, np.uint64)
 
     def ask(self, pose: Floats, planar: bool, clears: bool) -> NDArray[Any]:
         """The marks that this sweep may clear. A scan sees one height, so it has only its own."""
@@ -56,10 +55,9 @@ class SweptMap:
         memory, count = self._memory, len(self._of_cameras)
         self._clear_cameras(found.answers[:count])
         old, new = memory.swept, found.marks
-        new["attached"] = beside(new["cell"], new["cell"][tall(new)], 2)
         own = old["camera"] == self._number
         at = np.where(own, twins(old, new), -1)
-        gone = self._clear_lidars(found.answers[count:], at >= 0)
+        gone = self._clear_lidars(found.answers[count:], own, at >= 0)
         driven_m = memory.odometer.driven_m
         gone |= own & ((driven_m - old["driven_m"] > self._config.memory_m) | (not remembers))
 
@@ -83,31 +81,35 @@ class SweptMap:
         swept, config = self._memory.swept, self._config
         ways = np.where(swept["frame"], Recall.SEEN, Recall.REMEMBERED)
         keys = np.sort((swept["cell"] * 2 + ways)[swept["camera"] == self._number])
-        keys = keys[np.diff(keys >> 1, prepend=-1) > 0]
+        keys = np.append(keys[:1], keys[1:][keys[1:] >> 1 != keys[:-1] >> 1])
         places_m = out_of(pose, centres_of(keys >> 1, config.resolution_m))
-        near = _nearer(places_m, max(config.max_range_m + 1, _LEAST_REACH_M))
+        x, y = places_m.T
+        near = x * x + y * y < max(config.max_range_m + 1, _LEAST_REACH_M) ** 2
         return places_m.compress(near, 0), keys[near] & 1
 
     def _within_reach(self, marks: Marks, wanted: Flags, pose: Floats) -> tuple[Ints, NDArray[Any]]:
-        places_m = out_of(pose, np.ascontiguousarray(marks["place_m"]))
-        chosen = np.flatnonzero(wanted & _nearer(places_m, self._config.max_range_m + 2))
-        asked = np.empty(len(chosen), ASKED)
-        asked["x_m"], asked["y_m"] = places_m.take(chosen, 0).T
+        (cos, _, at_x), (sin, _, at_y), _ = pose.tolist()
+        x, y = marks["place_m"][:, 0] - at_x, marks["place_m"][:, 1] - at_y
+        chosen = np.flatnonzero(wanted & (x * x + y * y < (self._config.max_range_m + 2) ** 2))
+        asked, x, y = np.empty(len(chosen), ASKED), x[chosen], y[chosen]
+        asked["x_m"], asked["y_m"] = cos * x + sin * y, cos * y - sin * x
         for name in ("low_m", "high_m", "solid"):
             asked[name] = marks[name][chosen]
         return chosen, asked
 
-    def _clear_lidars(self, answers: NDArray[Any], twinned: Flags) -> Flags:
+    def _clear_lidars(self, answers: NDArray[Any], own: Flags, twinned: Flags) -> Flags:
         """Which of their marks are gone. It takes the empty slices off the others."""
         swept, asked = self._memory.swept, self._of_lidars
         cells, ties, solid = swept["cell"], swept["attached"], swept["solid"]
         # What still stands where a taller thing has left starts afresh, or it would go with that.
         judged, unseen = twinned[asked] | ~answers["stopped"], asked[~twinned[asked]]
         solid[asked] &= ~(answers["passed"] * judged)
-        solid[left := asked[answers["left"] & judged]] = 0
+        # Under an open sky, the beams that once met a tall thing come back from nowhere.
+        silent = answers["silent"] & ~answers["stopped"] & own[asked] & ~twinned[asked]
+        solid[left := asked[answers["left"] & judged | silent]] = 0
         # Noise and curves give a thing's outer cells only a few returns, which no beam may meet
         # again. They go with the thing, as soon as nothing hides them.
-        parts = unseen[ties[unseen] == _PART]
+        parts = unseen[(ties[unseen] == _PART) & (solid[unseen] != 0)]
         ties[parts[beside(cells[parts], cells[left], 2)]] = _ORPHAN
         solid[asked[(ties[asked] == _ORPHAN) & ~answers["stopped"] & ~twinned[asked]]] = 0
         return np.asarray(solid == 0)
@@ -120,8 +122,3 @@ class SweptMap:
         solid = self._cameras_solid[seen] & (~answers["passed"][seen] | TOP_SLICE)
         marks["solid"][asked] = solid
         self._memory.marks = np.delete(marks, asked[solid == 0])
-
-
-def _nearer(places_m: Floats, range_m: float) -> Flags:
-    x, y = places_m.T
-    return np.asarray(x * x + y * y < range_m**2)

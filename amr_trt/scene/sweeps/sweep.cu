@@ -23,7 +23,7 @@ __device__ float reach(float x, float y) { return sqrtf(x * x + y * y); }
 
 // Floats as ints in the same order, for atomics. It is its own inverse.
 __device__ int ordered(int bits) { return bits < 0 ? bits ^ 0x7fffffff : bits; }
-__device__ float lowest(const Grids* s, int patch) { return __int_as_float(ordered(s->lowest[patch])); }
+__device__ float lowest(const Grids* s, int at) { return __int_as_float(ordered(s->lowest[at])); }
 
 __device__ int bearing_bin(float x, float y, int count) {
   return (int)((atan2f(y, x) + PI) * (float)(count / 2 / 3.141592653589793)) % count;
@@ -56,19 +56,35 @@ __device__ void move(const float* pose, const float* from, float* to) {
     to[n] = pose[0] * from[0] + pose[1] * from[1] + pose[2] * from[2] + pose[3];
 }
 
+__device__ int home_of(Bits key, int size) { return (key * 0x9e3779b97f4a7c15ull >> 32) % size; }
+
 // The key's place in a hash table that is at most half full. No key is 0.
 template <class Entry>
 __device__ int insert(Entry* table, int places, Bits key) {
-  for (int place = (key * 0x9e3779b97f4a7c15ull >> 32) % places;; place = (place + 1) % places) {
+  for (int place = home_of(key, places);; place = (place + 1) % places) {
     const Bits there = atomicCAS(&table[place].key, 0ull, key);
     if (!there || there == key) return place;
   }
+}
+
+// Whether a cell within two of this one has something `tall`.
+__device__ bool by_tall(const Cell* cells, int places, Bits key) {
+  for (long long n = 0; n < 25; ++n) {
+    const Bits other = key + (n / 5 - 2) * (1ll << BITS) + n % 5 - 2;
+    int place = home_of(other, places);
+    while (cells[place].key && cells[place].key != other) place = (place + 1) % places;
+    const Cell& cell = cells[place];
+    const float low_m = __int_as_float(cell.low), high_m = __int_as_float(cell.high);
+    if (cell.key && high_m >= fmaxf(low_m + TALL_M / 2, TALL_M)) return true;
+  }
+  return false;
 }
 
 KERNEL(reset) {
   EACH(i, 2 * g->count) voxels[i] = {0, NOTHING};
   EACH(i, g->cell_places) cells[i] = {0, 0, 0, 0, 0, NOTHING, -NOTHING};
   EACH(i, BEARINGS * ELEVATIONS) s->beams[i] = NO_BEAM;
+  EACH(i, BEARINGS) s->used[i] = 0;
   EACH(i, PATCHES) s->lowest[i] = NOTHING, s->upright[i] = false;
   EACH(i, g->count / WORD + 1) s->elected[i] = 0;
   EACH(i, g->count / WORD / GROUP + 1) s->groups[i] = 0;
@@ -79,18 +95,20 @@ KERNEL(locate) {
   const int i = INDEX;
   if (i >= g->count) return;
   spots[i].patch = -1;
-  const unsigned char* point = bytes + i / g->columns * g->row_step + i % g->columns * g->point_step;
+  const auto* point = bytes + i / g->columns * g->row_step + i % g->columns * g->point_step;
   float raw[3], p[3];
   for (int n = 0; n < 3; ++n) raw[n] = field(g, point, n);
   const float range_m = sqrtf(raw[0] * raw[0] + raw[1] * raw[1] + raw[2] * raw[2]);
   if (!(range_m >= g->nearest_m && range_m < FARTHEST_M)) return;
   move(g->mount, raw, p);
-  const float row = p[0] * g->body_per_m + BODY_SIDE / 2, column = p[1] * g->body_per_m + BODY_SIDE / 2;
+  const float row = p[0] * g->body_per_m + BODY_SIDE / 2;
+  const float column = p[1] * g->body_per_m + BODY_SIDE / 2;
   if (fminf(row, column) >= 0 && fmaxf(row, column) < BODY_SIDE &&
       g->body[(int)row * BODY_SIDE + (int)column])
     return;
   if (g->deskews) {
-    const double knot = fmin(fmax((field(g, point, 3) - g->clock[0]) * g->clock[1], -1.), 1. * KNOTS);
+    const double knots = (field(g, point, 3) - g->clock[0]) * g->clock[1];
+    const double knot = fmin(fmax(knots, -1.), 1. * KNOTS);
     const int before = min(max((int)knot, 0), KNOTS - 2);
     float one[3], other[3];
     move(g->motion + 12 * before, p, one), move(g->motion + 12 * before + 12, p, other);
@@ -98,7 +116,9 @@ KERNEL(locate) {
   }
   const float x = p[0] - g->origin_m[0], y = p[1] - g->origin_m[1];
   const int sine = sine_of(p[2] - g->origin_m[2], reach(x, y));
-  atomicMin(s->beams + bearing_bin(x, y, BEARINGS) * ELEVATIONS + (sine >> 8),
+  const int bearing = bearing_bin(x, y, BEARINGS);
+  s->used[bearing] = 1;
+  atomicMin(s->beams + bearing * ELEVATIONS + (sine >> 8),
             (int)fminf(reach(x, y) * 100, 32000.f) << 16 | sine);
   if (range_m > g->farthest_m) return;
   spots[i] = {p[0], p[1], p[2], 0, patch_of(x, y), 0};
@@ -206,7 +226,8 @@ KERNEL(finish) {
     const unsigned elected = s->elected[i / WORD], own = 1u << i % WORD;
     if (!(elected & own)) continue;
     const Spot spot = spots[i];
-    rows[s->before[i / WORD] + __popc(elected & (own - 1))] = {spot.x, spot.y, spot.z, spot.height_m};
+    const int row = s->before[i / WORD] + __popc(elected & (own - 1));
+    rows[row] = {spot.x, spot.y, spot.z, spot.height_m};
   }
   Mark* marks = (Mark*)(exchange + 1);  // In no order.
   EACH(i, g->cell_places) {
@@ -218,6 +239,7 @@ KERNEL(finish) {
     mark.place_m[0] = ((mark.cell >> BITS) - HALF + cell.sum_x / scale) * g->resolution_m;
     mark.place_m[1] = (mark.cell % (1 << BITS) - HALF + cell.sum_y / scale) * g->resolution_m;
     mark.low_m = __int_as_float(cell.low), mark.high_m = __int_as_float(cell.high);
+    mark.attached = by_tall(cells, g->cell_places, cell.key);
     marks[atomicAdd(s->counts + MARKS, 1)] = mark;
   }
 }
@@ -230,7 +252,10 @@ KERNEL(answer) {
   const float lidar_m = g->origin_m[2] - g->floor_z_m - s->ground_m[patch_of(x, y)];
   const int bearing = bearing_bin(x, y, BEARINGS) + BEARINGS;
   const int last = sine_of(mark.high_m + GRAZE_M - lidar_m, range_m) >> 8;
+  const auto used = [&](int n) { return s->used[(bearing + n) % BEARINGS]; };
   Answer found = {};
+  found.silent = (used(-3) || used(-2)) && (used(2) || used(3)) && mark.low_m < lidar_m + LEFT_M &&
+                 mark.high_m - fmaxf(mark.low_m, lidar_m) >= LEFT_M;
   float lowest_m = 1e6f, highest_m = -1e6f;
   int passes = 0;
   for (int row = sine_of(mark.low_m - GRAZE_M - lidar_m, range_m) >> 8; row <= last; ++row) {
@@ -239,6 +264,7 @@ KERNEL(answer) {
       beam = min(beam, s->beams[(bearing + n) % BEARINGS * ELEVATIONS + row]);
     if (beam == NO_BEAM) continue;
     const float sine = ((beam & 0xffff) + 0.5f) / 32768 - 1;
+    found.silent &= sine <= 0;
     const float height_m = lidar_m + range_m * sine / sqrtf(1 - sine * sine);
     const float within_m = clip(height_m, mark.low_m, mark.high_m);
     const Bits slice = slice_of(within_m) & mark.solid;

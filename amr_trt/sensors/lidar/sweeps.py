@@ -16,7 +16,7 @@ Points = NDArray[np.float32]
 
 LONGEST_SWEEP_S = 1.0
 TIME = "time"  # Among a cloud's `fields`, whatever its driver calls that one.
-_SAMPLES = 2048
+_SAMPLES = 1024
 _SIDE, _REACH_M = 480, 12.0  # Of the picture from above.
 
 
