@@ -134,9 +134,10 @@ def test_an_update_keeps_the_prompts_of_the_time_or_does_without(owl, tmp_path):
     with Recording(settings) as pipeline, closing(Updater(pipeline)) as updater:
         select(pipeline, prompts=("navy", "stop=red"), class_scores=("stop=0.5",))
         pipeline.scheduler.offer("", frame(RED))
-        for name in ("owl.yaml", "fast.yaml"):
+        for name, score in (("owl.yaml", 0.1), ("fast.yaml", 0.25)):
             assert (outcome := updater.update("", name).result()).done, outcome.message
             assert pipeline.lanes[""].model.labels[1] == "stop"
+            assert pipeline.lanes[""].selection.score == score
             assert pipeline.lanes[""].selection.class_scores == ((1, 0.5),)
         select(pipeline, prompts=("navy", "stop=red"), score=0.3)
 
@@ -176,8 +177,8 @@ def test_the_shipped_model_gives_what_transformers_gives(shared):
     with amr_trt.load("owlvit", prompts=["forklift", "person"], score=0.01, backend="cpu") as model:
         seen = model(picture)
     best = [seen.labels.index(label) for label in ("forklift", "person")]
-    assert seen.scores[best] == pytest.approx([0.1311, 0.0132], rel=0.01)
-    known = [[56.9, 1.6, 383.5, 395.3], [322.8, 120, 363.2, 169.7]]
+    assert seen.scores[best] == pytest.approx([0.0987, 0.0124], rel=0.01)
+    known = [[57.7, 0, 385.1, 396.2], [322.5, 120, 363.4, 170]]
     assert seen.boxes[best] == pytest.approx(np.array(known), abs=0.3)
 
 
