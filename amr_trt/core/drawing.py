@@ -63,8 +63,10 @@ class CaptionRoom:
         x1, y1, x2, y2 = box
         if x1 > self._width or y1 > self._height:
             return None
-        inside = [y for y in (y1 + height, y1 + 2 * height) if y + height < y2]
-        for top, left in product((y1 - height, y1, y2, y2 - height, *inside), (x1, x2 - width)):
+        tops = [y1 - height, y2, y1 - 2 * height, y2 + height]
+        if (x2 - x1) * (y2 - y1) > 4 * width * height:  # It would hide a small object.
+            tops = [y1 - height, y1, y2 - height, y2, y1 + height]
+        for top, left in product(tops, (x1, x2 - width)):
             x, y = max(min(left, self._width - width), 0), max(min(top, self._height - height), 0)
             right, bottom = x + width, y + height
             if not any(x < c and a < right and y < d and b < bottom for a, b, c, d in self._taken):

@@ -63,8 +63,13 @@ class Exhibit:
     lost: list[Named]  # People.
 
     @property
-    def rank(self) -> tuple[bool, float]:
-        return bool(self.lost), self.harm
+    def rank(self) -> tuple[float, float]:
+        return _rank(self.lost, self.harm)
+
+
+def _rank(lost: list[Named], harm: float) -> tuple[float, float]:
+    """The frame of the surest lost person comes first, as the verdict names it."""
+    return max((person.score for person in lost), default=0), harm
 
 
 class Comparison:
@@ -183,7 +188,7 @@ class Comparison:
         if not rivals and len(self._worst) == _WORST_FRAMES:
             rivals = self._worst
         rival, amount = min(rivals, key=lambda e: e.rank, default=None), harm(changes)
-        if (bool(lost), amount) > (rival.rank if rival else (False, 0)):
+        if _rank(lost, amount) > (rival.rank if rival else (0, 0)):
             bgr = frame.payload.to_bgr().copy()
             exhibit = Exhibit(amount, self.frames, now, changes, bgr, lost)
             self._worst = [*(e for e in self._worst if e is not rival), exhibit]

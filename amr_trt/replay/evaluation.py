@@ -6,7 +6,6 @@ from typing import Any
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.options import AUTO, Auto, options_of, setting
 from amr_trt.core.progress import Progress
-from amr_trt.core.results import Selection
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.accuracy import Curve, Dataset, MaskFolder, MaskScore, results
 
@@ -50,7 +49,7 @@ def evaluate(
     if isinstance(labels, MaskFolder):
         raise UserError(f"{model.name} gives boxes, and these are masks. Give COCO or YOLO labels.")
     ids, cut = labels.categories(model.labels), lane.selection.score
-    usual = cut if cut > LEAST_SCORE else Selection.score
+    usual: float | Auto = cut if cut > LEAST_SCORE else AUTO
     wanted = usual if settings.threshold == AUTO else settings.threshold
     selection = model.select(wanted, lane.selection.iou, (), settings.class_scores)
     if (lowest := selection.lowest_score) < cut:

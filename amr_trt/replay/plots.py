@@ -30,7 +30,7 @@ def accuracy_png(title: str, classes: Mapping[str, Any], curves: Mapping[str, Cu
                 lines += axes.plot(100 * curves[name].recall, 100 * curves[name].precision)
                 at = classes[name]["recall"], classes[name]["precision"] or 0
                 axes.plot(*at, "o", color=lines[-1].get_color(), clip_on=False)
-            axes.legend(lines, [*shown.values()][:_CURVES], loc="lower left", fontsize="small")
+            axes.legend(lines, [*shown.values()][:_CURVES], loc="best", fontsize="small")
             axes.set(xlim=(0, 100), ylim=(0, 102), xlabel="recall, %", ylabel="precision, %")
             axes.set_title("At an IoU of 0.5. A dot marks the threshold.", fontsize="medium")
             axes.grid(alpha=0.3)

@@ -61,8 +61,9 @@ class Verdict:
         return self.status not in ("failed", "error")
 
     def headline(self) -> str:
-        objects = counted(self.objects.get("golden", 0), "object")
-        scope = f" Compared {objects} in {counted(self.frames_compared, 'frame')}."
+        count = self.objects.get("golden", 0)
+        objects = f"{counted(count, 'object')} in " * bool(count)
+        scope = f" Compared {objects}{counted(self.frames_compared, 'frame')}."
         said = {
             "passed": f"Passed.{scope}",
             "failed": "Failed." + scope * bool(self.frames_compared),
@@ -79,7 +80,9 @@ class Verdict:
             if (now := sides.get("now")) is None:
                 continue
             frames = counted(self.accuracy["frames"], "labelled frame")
-            line = f"On {frames}, {measure} is {now:.1f}"
+            line = (
+                f"On {frames}, {measure}{' above the threshold' * (kind == 'boxes')} is {now:.1f}"
+            )
             if (old := sides.get("golden")) is not None:
                 limit = self.tolerances["max_accuracy_drop"]
                 word = (

@@ -5,9 +5,10 @@ import json
 import pytest
 import yaml
 
+from amr_trt.replay.scene.stored import StoredScene
 from amr_trt.replay.suite import make_job, read_jobs
 from replay import drives
-from support.bags import write_bag
+from support.bags import START_NS, write_bag
 from support.scenes import Thing
 
 PARTS = ["front-boxes", "front-floor", "rear-boxes"]
@@ -35,10 +36,12 @@ def write_config(drive, **changes):
 
 @pytest.fixture
 def robot(drive):
-    """Both cameras have one pose. Only `front` ever sees the pallet, or a person nearby."""
+    """Both cameras have one pose. `rear` sees only the person, and that for five frames."""
     camera, entries = drives.CAMERA, list(drives.entries(drives.shots(8)))
     far = [
-        camera.render([Thing(5.5, 1)], (n / 20, 0, 0), drives.START_NS + n * drives.PERIOD_NS)
+        camera.render(
+            [Thing(4.5 - n / 10, 0.6)] * (n < 5), (n / 20, 0, 0), START_NS + n * drives.PERIOD_NS
+        )
         for n in range(8)
     ]
     for entry in drives.entries(far):
@@ -61,8 +64,8 @@ def test_every_camera_and_model_runs_through_one_perceiver(drive, robot):
     front, floor, rear = (drive.lines(f"run/{part}") for part in PARTS)
     assert len(front) == len(floor) == len(rear) == 8
     assert "scan" in floor[-1] and "speed_percent" not in floor[-1]
-    assert front[-1]["speed_percent"] < rear[-1]["speed_percent"]
-    assert [found["label"] for found in rear[-1]["detections"]] == ["person"]
+    assert front[-1]["person_m"] < 4 and rear[-1]["person_m"] is None
+    assert [found["label"] for found in rear[0]["detections"]] == ["person"]
     about = json.loads((drive.folder / "run/rear-boxes/run.json").read_text())
     assert about["settings"]["score"] == 0.4 and about["selection"]["topic"] == "/rear/image"
     # The floor model finds nobody, so its pictures are masked by what the detector found.
@@ -71,7 +74,9 @@ def test_every_camera_and_model_runs_through_one_perceiver(drive, robot):
     assert robot("alone", "--cameras", "rear")[0] == 0
     alone = drive.lines("alone")
     assert [line["detections"] for line in alone] == [line["detections"] for line in rear]
-    assert alone[-1]["unseen_person_m"] is None and rear[-1]["unseen_person_m"]  # One memory.
+    # The memory is shared, so the person now belongs to the camera that still sees them.
+    marks = [len(StoredScene.of(run[5]).spaces["obstacles"].all_m) for run in (rear, alone)]
+    assert marks[0] < marks[1]
 
 
 def test_the_golden_runs_change_together_or_not_at_all(drive, robot):

@@ -1,3 +1,4 @@
+import json
 import re
 from base64 import b64decode
 from xml.etree import ElementTree
@@ -20,6 +21,7 @@ def failed(replays):
     replays.golden()
     lost = {"label": "forklift", "score": 0.9, "box": [2, 4, 32, 44]}
     replays.edit_golden(lambda lines: lines[-1]["detections"].append(lost))
+    replays.edit_golden(lambda lines: lines[-1]["detections"][0].update(score=1))
     model = manifest(replays.model.replace(".yaml", ".onnx"), labels=[MARKUP, "crate"])
     assert replays.against("--model", model, "--iou", 0.6)[0] == 1
     return replays.folder / "new"
@@ -111,3 +113,51 @@ def test_the_scene_in_a_browser(page, drive):
     assert all(page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)"))
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_labels_do_not_overprint(page, replays):
+    replays.golden("--rotation", 0, input=(file := replays.pictures / "0.png"))
+    crowd = [
+        {"label": label, "score": 0.9, "box": [x, y, x + 9, y + 14]}
+        for label, x, y in zip(
+            ["person", "人人人", "W" * 9] * 8, [2, 30, 52] * 8, range(0, 48, 2), strict=True
+        )
+    ]
+    replays.edit_golden(lambda lines: lines[0]["detections"].extend(crowd))
+    replays.against(input=file)
+    page.set_content((replays.folder / "new/report.html").read_text("utf-8"))
+    assert page.locator("#verdict p").nth(1).inner_text().startswith("People are lost: 8 of")
+    texts = page.locator(".old-boxes text")
+    boxes = np.array(
+        texts.evaluate_all(
+            "all => all.map(t => Object.values(t.getBoundingClientRect().toJSON()).slice(0, 4))"
+        )
+    )
+    low, high = boxes[:, :2], boxes[:, :2] + boxes[:, 2:]
+    crossing = (low[:, None] < high).all(2) & (low < high[:, None]).all(2)
+    assert crossing.sum() == len(boxes) > 12
+
+
+def test_a_run_with_no_golden_one_shows_frames_from_all_over(page, replays):
+    dark, bright = np.zeros((64, 64, 3), np.uint8), cv2.imread(str(replays.pictures / "0.png"))
+    pictures = [bright if number in (2, 22) else dark for number in range(24)]
+    replays.golden(input=write_bag(replays.folder / "bag", image_entries(pictures)))
+    page.set_content((replays.folder / "golden/report.html").read_text("utf-8"))
+    numbers = [int(text.split()[1]) for text in page.locator("#samples b").all_inner_texts()]
+    assert [(number - 1) // 4 for number in numbers] == [*range(6)] and {3, 23} <= {*numbers}
+    assert all(page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)"))
+
+
+def test_a_suites_index_leads_to_the_reports(page, replays):
+    replays.golden()
+    names = {"good": {}, "gone": {"bag": "gone"}, "<i>#1 100%": {"classes": ["crate"]}}
+    bags = [{"name": n, "bag": "pictures", "golden": "golden", **own} for n, own in names.items()]
+    suite = {"version": 1, "defaults": {"model": "squares.yaml", "backend": "cpu"}, "bags": bags}
+    (file := replays.folder / "suite.yaml").write_text(json.dumps(suite))
+    assert replays.command("suite", file, "--out", replays.folder / "out")[0] == 1
+    page.goto((replays.folder / "out/index.html").as_uri())
+    assert page.inner_text("h1") == "2 of 3 failed"
+    assert page.locator("h2").all_inner_texts() == [*names][::-1]
+    assert page.locator("a").count() == 2
+    page.locator("a").first.click()
+    assert "People are lost: 48 of 48" in page.inner_text("#verdict")

@@ -70,3 +70,12 @@ def test_masks_tint_all_but_their_first_class_and_those_without_a_label():
     tints = [np.uint8(class_colour(number, 1)) // 2 + 50 for number in (1, 2)]
     expected = np.repeat([[101] * 3, *tints, [101] * 3], 2, axis=0)
     assert (draw_masks(picture, [mask]) == expected).all() and (picture == 101).all()
+
+
+def test_no_label_lies_on_another():
+    """So the best one's looks the same, however many boxes lie under it."""
+    rows = np.float32([[40 + n, 60 + n, 90, 120, 0.9 - n / 10, n] for n in range(4)])
+    alone, crowded = (draw(np.zeros((200, 300, 3), np.uint8), r, "abcde") for r in (rows[:1], rows))
+    assert (alone[:59] == crowded[:59])[alone[:59].any(axis=2)].all()
+    for colour in (np.round(class_colour(n, 0.6)) for n in range(4)):
+        assert (np.abs(crowded - colour).max(axis=2) <= 1).sum() > 450
