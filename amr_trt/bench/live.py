@@ -16,8 +16,9 @@ import numpy as np
 from amr_trt.core.cdr import carry_nanoseconds, unpack_header
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.progress import Progress
-from amr_trt.replay.scene.topics import find_topics
+from amr_trt.replay.scene.topics import find_topics, lidar_topics
 from amr_trt.ros.probes.player import Player
+from amr_trt.sensors.lidar.sensor import LidarSensor
 from amr_trt.sources.bags.message import Message, Topic, fields_of
 from amr_trt.sources.bags.storage import ALL_TIME
 from amr_trt.sources.recording import BagRecording
@@ -106,7 +107,10 @@ def _offer_inputs(
         if depth:
             raise
         log.warning("No depth is played. %s", error)  # The nodes may need none.
-    topics = {role: topic for role in wanted if (topic := getattr(found, role))}
+    topics = {role: topic for role in wanted if (topic := getattr(found, role, None))}
+    if "lidar" in wanted and (lidars := lidar_topics(recording)):
+        topics |= {topic.name if lidars[1:] else "lidar": topic for topic in lidars}
+        wanted.remove("lidar")
     for role in sorted(wanted - topics.keys() - {"depth"}):
         log.warning("The nodes read `%s`, which the bag lacks.", role)
     for role, topic in topics.items():
@@ -211,7 +215,7 @@ def _prepared(messages: Iterable[Message], inputs: dict[Topic, str]) -> Iterator
         role = inputs.get(message.topic, _IMAGE)
         try:
             data = message.cdr()
-            if role in (_IMAGE, "depth"):
+            if role in (_IMAGE, "depth") or message.topic.type in LidarSensor.message_types:
                 unpack_header(data := carry_nanoseconds(data))
             else:
                 fields_of(message)  # The nodes' executor would stop at one that is damaged.

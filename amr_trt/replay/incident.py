@@ -14,7 +14,7 @@ from typing import Any
 from amr_trt.core.cdr import unpack_header
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.files import shipped_folder
-from amr_trt.core.options import Option, read_yaml
+from amr_trt.core.options import Option, check_section, read_yaml
 from amr_trt.core.results import Named, Thresholds, threshold
 from amr_trt.model.load import load_model, locate, takes_prompts
 from amr_trt.model.manifest import is_manifest
@@ -24,6 +24,7 @@ from amr_trt.replay.scene.topics import choose_topics
 from amr_trt.replay.store import Line
 from amr_trt.replay.tolerances import Tolerances
 from amr_trt.sensors.camera.messages import IMAGE, unpack_image
+from amr_trt.sensors.lidar.config import LIDAR_OPTIONS
 from amr_trt.sources.bags.bag import Bag
 from amr_trt.sources.bags.incidents import Setup, is_masked, read_setups
 from amr_trt.sources.bags.message import Message, fields_of
@@ -90,6 +91,8 @@ def with_recorded(
         stale_s = recorded["people_stale_s"] + math.ceil(setup.thinned_s * 10) / 10
         recorded["people_stale_s"] = stale_s
     _drop_unusable(path, recorded, given, topics)
+    if any({**recorded, **given}.get(key) for key in (*_PLACING, "draw_lidar")):
+        recorded["lidars"] = _recorded_lidars(path, setup.settings.get("lidars", []), topics)
     for key in ("model", "floor_model"):
         if recorded.get(key):
             recorded[key] = _find_model(path, key, recorded[key], str(setup.sha256.get(key)))
@@ -105,6 +108,16 @@ def with_recorded(
 def masked_input(path: Path) -> dict[str, bool]:
     """Its part of `run.json`."""
     return {"input_masked": True} if is_masked(path) else {}
+
+
+def _recorded_lidars(path: Path, stored: object, topics: set[str]) -> list[dict[str, Any]]:
+    lidars = []
+    for own in Option(dict, (), many=True).check(stored, where := f"{path}: its `lidars`"):
+        known = {key: own[key] for key in LIDAR_OPTIONS if key in own}  # A later release has more.
+        lidars.append(check_section(known, LIDAR_OPTIONS, where))
+        if lidars[-1]["lidar_topic"] not in topics:
+            log.warning("The incident holds no sweep of %s.", lidars.pop()["lidar_topic"])
+    return lidars
 
 
 def _on(topic: str, setups: list[Setup]) -> list[Setup]:

@@ -182,6 +182,7 @@ class _PartRun:
             return []
         self._latencies_ms.append(outcome.latency_ms)
         now = StoredFrame.of(outcome.line, self._runner.mask_labels)
+        now.scene.dots = outcome.dots
         self._latest = self._comparison.add(now, outcome.result.frame), now
         return [change.old for change in self._latest[0] if change.old]
 
@@ -399,6 +400,8 @@ def _tags(job: Job, recording: Recording) -> "ReplayedTags | None":
 def _check_places(job: Job, out: Path) -> None:
     if job.update and not job.golden:
         raise UserError("`--update` needs the golden run's folder. Give it with `--against`.")
+    if any(part.mask_people and part.scene.draw_lidar for part in job.each.values()):
+        raise UserError("`draw_lidar` would show the shapes that `mask_people` hides. Keep one.")
     if job.golden and job.golden.resolve() == out.resolve():
         raise UserError(f"{out} is the golden run. Give `--out` another folder.")
     if job.input.resolve() in [(out / name).resolve() for name in job.files(*job.extras())]:

@@ -16,6 +16,7 @@ from amr_trt.pipeline.params_files import ParamsFiles, check_names
 from amr_trt.replay.scene.settings import REPLAY_OPTIONS
 from amr_trt.scene.config import SCENE_OPTIONS
 from amr_trt.scene.tags.config import FINDING_OPTIONS, TAG_OPTIONS
+from amr_trt.sensors.lidar.config import LIDAR_OPTIONS
 from amr_trt.tasks.boxes.masking import MASK_OPTIONS
 
 PROCESS = options_of(
@@ -27,11 +28,18 @@ CAMERA = {
     **{key: config.CAMERA_HEALTH_OPTIONS[key] for key in ("covered_s", "frozen_s")},
 }
 _NAMES = Option(str, (), many=True)
-# What a replay takes from each node: for the whole robot, for each camera, and for each model.
+_SCENE = REPLAY_OPTIONS | SCENE_OPTIONS | FINDING_OPTIONS
+_SCENE = {key: option for key, option in _SCENE.items() if key not in LIDAR_OPTIONS}
+# What a replay takes from each node: for the whole robot, and for each camera, model and lidar.
 _TAKEN: dict[str, tuple[Mapping[str, Option], ...]] = {
-    "preprocess": ({"cameras": _NAMES}, CAMERA | options_of(CameraConfig, "topic", "models"), {}),
-    "inference": ({"models": _NAMES, **PROCESS, **MASK_OPTIONS}, {}, MODEL),
-    "postprocess": ({}, REPLAY_OPTIONS | SCENE_OPTIONS | FINDING_OPTIONS, config.SELECTION_OPTIONS),
+    "preprocess": (
+        {"cameras": _NAMES},
+        CAMERA | options_of(CameraConfig, "topic", "models"),
+        {},
+        {},
+    ),
+    "inference": ({"models": _NAMES, **PROCESS, **MASK_OPTIONS}, {}, MODEL, {}),
+    "postprocess": ({"lidars": _NAMES}, _SCENE, config.SELECTION_OPTIONS, LIDAR_OPTIONS),
 }
 _LIVE_ONLY = {*options_of(CameraConfig), *options_of(config.ModelConfig), *TAG_OPTIONS}
 _LIVE_ONLY |= options_of(config.PipelineConfig).keys()
@@ -70,15 +78,16 @@ class RobotFile:
         files = ParamsFiles(["--params-file", self.config])
         files.check_sections([self._full(node) for node in STAGES])
         given = {node: files.values(self._full(node)) for node in STAGES}
-        cameras, models = (
+        cameras, models, lidars = (
             self._names(given[node], node, key)
-            for node, key in (("preprocess", "cameras"), ("inference", "models"))
+            for node, key in zip(STAGES, ("cameras", "models", "lidars"), strict=True)
         )
-        self._check_keys(given, (*cameras, *models))
+        self._check_keys(given, (*cameras, *models, *lidars))
         for name in (name for name in self.cameras if name not in cameras):
             fix = suggest(name, cameras) if any(cameras) else "Leave `cameras` out."
             raise UserError(f"{self.config} has no camera called `{name}`. {fix}")
         parts, whole = [], self._taken(given, 0, "")
+        whole["lidars"] = [self._lidar(name, self._taken(given, 3, name)) for name in lidars]
         for camera in (name for name in cameras if name in (self.cameras or cameras)):
             own = self._taken(given, 1, camera)
             self._name_topics(camera, own, len(cameras) == 1)
@@ -142,13 +151,22 @@ class RobotFile:
 
     def _name_topics(self, camera: str, own: dict[str, Any], alone: bool) -> None:
         """A topic that nothing names is found in the bag, but for one of several cameras."""
-        rules = (rule.split(":=", 1) for rule in self.remap)
-        remap = {self._full(old): self._full(new) for old, new in rules}
+        remap = self._remapping()
         usual = {"topic": "image", "camera_info_topic": "camera_info", "depth_topic": "depth"}
         for key, short in usual.items():
             name = self._full(own.get(key) or f"{camera}/{short}".lstrip("/"))
             if own.get(key) or name in remap or (key == "topic" and not alone):
                 own[key] = remap.get(name, name)
+
+    def _lidar(self, name: str, own: dict[str, Any]) -> dict[str, Any]:
+        topic = self._full(own.get("lidar_topic") or f"{name}/lidar".lstrip("/"))
+        if name or own.get("lidar_topic") or topic in self._remapping():
+            own["lidar_topic"] = self._remapping().get(topic, topic)
+        return own
+
+    def _remapping(self) -> dict[str, str]:
+        rules = (rule.split(":=", 1) for rule in self.remap)
+        return {self._full(old): self._full(new) for old, new in rules}
 
     def _located(self, name: str, folder: Path) -> str:
         """The robot's folders may not be on this machine, where its files lie by the config."""

@@ -15,6 +15,7 @@ from amr_trt.pipeline.config import BUILDER_OPTIONS
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.replay.scene.details import with_details
 from amr_trt.replay.scene.stored import mask_keys
+from amr_trt.scene.records import Floats
 from amr_trt.sources.files import Unreadable
 
 FORMAT_VERSION = 1
@@ -27,6 +28,7 @@ class Seen(NamedTuple):
     result: Result
     line: Line
     latency_ms: float
+    dots: Floats | None = None  # A lidar's points in the picture, which are drawn but not stored.
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Lidars through the real nodes: fused boxes, obstacles, health and incidents."""
 
+import json
 import time
 from dataclasses import replace
 
@@ -8,13 +9,16 @@ import pytest
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import PointCloud2
+from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection3DArray
 
+from amr_trt.cli.main import main
 from amr_trt.core.errors import UserError
 from amr_trt.ros.names import message_class
 from amr_trt.ros.scene.messages import transform_message
 from replay import drives
+from replay.test_lidars import lidar_bag
 from support.lidars import Lidar
 from support.scene_drivers import Drivers, points_in
 from support.scenes import Thing
@@ -52,7 +56,9 @@ def test_two_lidars_range_a_box_and_mark_what_no_camera_sees(robot, backend, tmp
         "camera_rpy_deg": [0.0, CAMERA.rpy_deg[1] + 2.0, 0.0],
     }
     on |= {"low.lidar_topic": "scan", "lidar_timeout_s": 20, "odom_frame": ""}
-    robot.run(drives.colour_detector(tmp_path), **on, **PATIENT)
+    robot.run(
+        drives.colour_detector(tmp_path), incident_folder=str(tmp_path / "in"), **on, **PATIENT
+    )
     person, crate = Thing(3.5, 0), Thing(-2, 0, None, 0.6, 1, 0.6)
     things, camera = [person, crate, WALL], Drivers(robot.node, CAMERA)
     top = LidarDriver(robot.node, SPINNING, "top/lidar", things)
@@ -68,7 +74,7 @@ def test_two_lidars_range_a_box_and_mark_what_no_camera_sees(robot, backend, tmp
 
     def ranged():
         found = [each.bbox.center.position.x for each in placed[-1].detections] if placed else []
-        return filtered and all(clouds) and found == [pytest.approx(person.x, abs=0.12)]
+        return filtered and all(clouds) and found[:1] == [pytest.approx(person.x, abs=0.12)]
 
     robot.until(ranged, send, 0.1)
     for lidar, cloud in zip((SPINNING, PLANAR), clouds, strict=True):
@@ -76,7 +82,22 @@ def test_two_lidars_range_a_box_and_mark_what_no_camera_sees(robot, backend, tmp
         assert crate.range_from(*(points_in(cloud[-1]) + lidar.xyz_m)[:, :2].T).min() < 0.1
     assert points_in(filtered[-1])[:, 2].min() > 0.05  # The floor is gone.
     robot.status("postprocess: lidar low", lambda s: values_of(s)["state"] == "ok", send)
+    incident = robot.call(Trigger, "save_incident", Trigger.Request(), send).message
     assert robot.interrupt() == 0 and "Traceback" not in robot.log
+
+    assert main(["replay", incident, "--backend", "cpu", "--out", str(tmp_path / "out")]) == 0
+    assert len(json.loads((tmp_path / "out/run.json").read_text())["lidars"]) == 2
+    assert '"placed_by":"lidar"' in (tmp_path / "out/detections.jsonl").read_text().replace(" ", "")
+
+
+def test_a_live_replay_plays_the_lidar(robot, tmp_path):
+    bag = lidar_bag(tmp_path / "bag", frames=25)
+    on = {"lidar": True, "obstacles": True, "use_sim_time": True}
+    robot.run(drives.colour_detector(tmp_path), **on, **PATIENT)
+    marks = robot.heard("lidar/obstacles", PointCloud2)
+    robot.status("postprocess: lidar")
+    assert main(["replay", str(bag), "--live", "--namespace", robot.namespace]) == 0
+    assert len(points_in(robot.until(lambda: marks)[-1])) > 10
 
 
 def test_each_fault_of_a_lidar_is_named_and_blinds_the_robot(robot, tmp_path):

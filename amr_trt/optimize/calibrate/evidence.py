@@ -114,7 +114,7 @@ def read_evidence(path: Path, settings: CalibrationSettings, progress: Progress)
             continue
         lens = reader.add(frame)
         if lens and topics.depth and number * _MOST_CLOUDS >= len(reader.clouds) * count:
-            perceiver.observe(*feed.later_depths())
+            perceiver.observe(*feed.later())
             reader.add_depth(frame, lens)
     if recording.cut_off:
         log.warning("%s Its readable frames are used.", recording.cut_off)

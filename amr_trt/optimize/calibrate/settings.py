@@ -68,7 +68,8 @@ _SCENE = options_of(
     "people_classes",
 )
 _TAGS = options_of(TagConfig, "tags", "tag_size_m", "tag_sizes_m")
-_OWN = options_of(Job, "topic", "start", "end") | options_of(ReplayedScene)
+_OWN = options_of(Job, "topic", "start", "end")
+_OWN |= options_of(ReplayedScene, "camera_info_topic", "depth_topic")
 _OWN |= options_of(CalibrationSettings)
 _OWN["topic"] = replace(_OWN["topic"], help="The image topic, if there are several.")
 CALIBRATION_OPTIONS = _OWN | _TAGS | _SCENE

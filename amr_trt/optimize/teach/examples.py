@@ -155,7 +155,7 @@ def _from_depth(path: Path, settings: TeachSettings, progress: Progress) -> list
             if isinstance(frame, Unreadable):
                 raise FrameError(f"On {frame.source}, {frame.reason}")
             scene.camera.follow(frame)
-            perceiver.observe(*feed.later_depths())
+            perceiver.observe(*feed.later())
             depth_m = metres(scene.depth(frame).values)
             smooth = Depth(cv2.medianBlur(np.nan_to_num(depth_m), 5), 0)
             alignment.look(glance(frame.image).grid, smooth, step_s=1.0)

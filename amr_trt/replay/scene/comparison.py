@@ -33,8 +33,9 @@ from amr_trt.tasks.segmentation.comparison import mask_changes
 
 IDS = "IDs switched"
 # A speck in a mask ends a few of the scan's rays. Depth and boxes have no such noise.
-_LEAST_MARKS = {"scan": 4, "grid": 4, "obstacles": 1}
+_LEAST_MARKS = {"scan": 4, "grid": 4, "obstacles": 1, "lidar": 4}
 _LEAST_REMEMBERED = 4
+_ALL_DEPTHS = "obstacles", "lidar"  # These have marks behind the nearest too.
 _RISE_BY_SETTING = 1.0
 # Noise comes and goes. What lasts this long fails, however long the recording is.
 _LASTING_NS, _LASTING_FRAMES = 500 * 10**6, 3
@@ -175,16 +176,17 @@ class SceneComparison:
             if name == "grid" and "scan" in shared:  # The grid marks the scan's own hits.
                 continue
             marks_m, boxed = old.spaces[name].marks_m, name == "obstacles"
-            sides = [*space_change(marks_m, new.spaces[name].marks_m, shift_m, boxed)]
+            sides = [*space_change(marks_m, new.spaces[name].marks_m, shift_m, name in _ALL_DEPTHS)]
             if boxed:  # A box that flickers takes its marks with it.
                 sides = [flicker.unexplained(sides[side], side, shift_m) for side in (0, 1)]
             titles = "grew where the golden run saw an obstacle", "shrank"
             for title, marks_m in zip(titles, sides, strict=True):
                 count = len(marks_m) * (len(marks_m) >= _LEAST_MARKS[name])
                 found[f"Free space in `{name}` {title}"] = count, _nearest(marks_m) if count else ""
-            if boxed:
-                found |= _memory_changes(old.spaces[name], new.spaces[name], shift_m)
-            if name != "grid":
+            if name in _ALL_DEPTHS:
+                remembered = _memory_changes(old.spaces[name], new.spaces[name], shift_m)
+                found |= {title + " (lidar)" * (not boxed): c for title, c in remembered.items()}
+            if name not in ("grid", "lidar"):
                 found[f"What `{name}` can see changed"] = sight_change(
                     old.spaces[name], new.spaces[name], flicker.blocks if boxed else None
                 )

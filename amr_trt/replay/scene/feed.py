@@ -1,4 +1,4 @@
-"""A bag's frames, each after the perceiver has been told the CameraInfo and TF of its time."""
+"""A bag's frames, each after the perceiver has the CameraInfo, TF and sweeps of its time."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -12,11 +12,12 @@ from amr_trt.core.frame import Frame
 from amr_trt.replay.scene.topics import Topics
 from amr_trt.scene import messages
 from amr_trt.scene.depth import WAIT_NS, Depth
-from amr_trt.scene.events import Calibration, DepthImage
+from amr_trt.scene.events import Calibration, DepthImage, LidarReading
 from amr_trt.scene.perceiver import Perceiver
 from amr_trt.scene.records import Transform
 from amr_trt.scene.transforms import HELD_NS
 from amr_trt.sensors.camera.messages import IMAGE, unpack_depth
+from amr_trt.sensors.lidar.sensor import LidarSensor
 from amr_trt.sources.bags.incidents import read_setups
 from amr_trt.sources.bags.message import Message, Topic, fields_of
 from amr_trt.sources.bags.storage import ALL_TIME
@@ -53,6 +54,8 @@ class BagFeed:
         self._thinned = any(setup.thinned_s for setup in read_setups(recording.path))
         self.faults: dict[str, str] = {}
         self._waiting: deque[tuple[_FedCamera, Message]] = deque()
+        self.lidars: dict[Topic, str] = {}  # The name of each one to read.
+        self._sweeps: deque[tuple[int, LidarReading]] = deque()
         self.camera, self._cameras = camera, {camera: _FedCamera(camera, recording, topics)}
 
     def add(self, recording: BagRecording, topics: Topics, camera: str) -> None:
@@ -67,9 +70,11 @@ class BagFeed:
         wider_ns = range(times_ns.start - _BEFORE_NS, min(times_ns.stop + _AHEAD_NS, ALL_TIME.stop))
         self._tell_latched(wider_ns)
         topics = [t for camera in cameras for t in (camera.recording.images, *camera.topics) if t]
-        for message in recording.bag.messages(topics, wider_ns):
+        for message in recording.bag.messages([*topics, *self.lidars], wider_ns):
             if message.topic in (self._topics.tf, self._topics.tf_static):
                 self._tell_transforms(message)
+            elif message.topic in self.lidars and message.logged_ns >= times_ns.start - _AHEAD_NS:
+                self._hold_sweep(message)
             due_ns = message.logged_ns - _AHEAD_NS
             for camera in cameras:
                 if message.topic == camera.recording.images:
@@ -83,17 +88,20 @@ class BagFeed:
             most = _MOST_WAITING * len(cameras)
             while waiting and (waiting[0][1].logged_ns < due_ns or len(waiting) > most):
                 yield from self._next()
-            for depths in (camera.depths for camera in cameras):
-                while depths and (depths[0][0] < due_ns or len(depths) > _MOST_WAITING):
-                    self._perceiver.observe(depths.popleft()[1])
+            for held in (*(camera.depths for camera in cameras), self._sweeps):
+                while held and (held[0][0] < due_ns or len(held) > _MOST_WAITING):
+                    self._perceiver.observe(held.popleft()[1])
         while waiting:
             yield from self._next()
 
-    def later_depths(self) -> Iterator[DepthImage]:
-        """Those that came after the last frame, for as long as the nodes would wait."""
-        depths = self._cameras[self.camera].depths
-        while depths and depths[0][0] <= self._logged_ns + WAIT_NS:
-            yield depths.popleft()[1]
+    def later(self) -> Iterator[DepthImage | LidarReading]:
+        """What came after the last frame, for as long as the nodes would wait."""
+        return self._held_until(self._logged_ns + WAIT_NS)
+
+    def _held_until(self, logged_ns: int) -> Iterator[DepthImage | LidarReading]:
+        both = self._cameras[self.camera].depths, self._sweeps
+        while due := [held for held in both if held and held[0][0] <= logged_ns]:
+            yield min(due, key=lambda held: held[0][0]).popleft()[1]
 
     def _tell_latched(self, times_ns: range) -> None:
         """These may have been sent only once: long before `start`, or after the first image."""
@@ -128,8 +136,8 @@ class BagFeed:
             self._tell_info(camera, message)
             return
         self.camera, self._logged_ns = camera.name, message.logged_ns
-        while camera.depths and camera.depths[0][0] <= message.logged_ns:
-            self._perceiver.observe(camera.depths.popleft()[1])
+        for event in self._held_until(message.logged_ns):
+            self._perceiver.observe(event)
         frame = camera.recording.frame(message)
         if self._thinned and isinstance(frame, Frame):
             self._tell_own_depth(camera, frame)
@@ -154,6 +162,11 @@ class BagFeed:
         with self._noting(topic := message.topic):
             depth = Depth(*unpack_depth(carry_nanoseconds(message.cdr()), topic.type != IMAGE))
             camera.depths.append((message.logged_ns, DepthImage(camera.name, depth)))
+
+    def _hold_sweep(self, message: Message) -> None:
+        with self._noting(topic := message.topic):
+            sweep = LidarSensor.read(carry_nanoseconds(message.cdr()), topic.type, topic.name, 0)
+            self._sweeps.append((message.logged_ns, LidarReading(self.lidars[topic], sweep)))
 
     def _tell_transforms(self, message: Message) -> None:
         with self._noting(message.topic):

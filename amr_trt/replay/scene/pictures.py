@@ -22,6 +22,7 @@ _DARK, _RING, _WHITE, _RED = (39, 33, 28), (110, 100, 90), (255, 255, 255), (82,
 # What is clear, and what is marked. The scan lies on top.
 _COLOURS = {
     "obstacles": ((110, 75, 45), _RED),
+    "lidar": (_DARK, (255, 220, 90)),
     "grid": (_DARK, (32, 176, 255)),
     "scan": ((70, 120, 50), (32, 176, 255)),
 }
@@ -42,6 +43,8 @@ def annotated(
     picture = draw_masks(
         draw_details(bgr, scene.details, scale), [mask for mask in scene.masks if mask.labels]
     )
+    if scene.dots is not None:
+        _draw_dots(picture, scene.dots, scale)
     draw_tags(picture, scene.tags.tags if scene.tags else (), scale)
     boxes: list[tuple[Sequence[float], str, Sequence[float]]]
     boxes = [(c.object.box, f"{c.kind} {c.object.label}", _RED) for c in changes if c.kind in KINDS]
@@ -58,9 +61,14 @@ def annotated(
 
 
 def from_above(scene: StoredScene, side: int, range_m: float) -> Bytes:
-    """The camera is at the bottom and looks up. A ring is a metre, or five past 10 m."""
+    """The camera looks up, from the bottom or with a lidar from the middle.
+
+    A ring is a metre, or five past 10 m.
+    """
     plan = np.full((side, side, 3), _DARK, np.uint8)
     scale, camera = side / range_m / 1.25, (side // 2, side * 9 // 10)
+    if "lidar" in scene.spaces:
+        scale, camera = side / range_m / 2.1, (side // 2, side // 2)
 
     def pixels(points_m: Floats) -> list[list[int]]:
         places: list[list[int]] = np.rint(camera - points_m[:, ::-1] * scale).astype(int).tolist()
@@ -89,6 +97,15 @@ def jpeg(bgr: Bytes) -> str:
     """In base64."""
     data = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 80])[1]
     return base64.b64encode(data.tobytes()).decode()
+
+
+def _draw_dots(picture: Bytes, dots: Floats, scale: float) -> None:
+    """From red at 1 m, through green, to blue at 30 m."""
+    levels = np.interp(np.log(dots[:, 2] + 1e-6), np.log([1, 30]), [235, 20]).astype(np.uint8)
+    palette = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_TURBO)[:, 0].tolist()
+    radius = max(max(picture.shape) // 700, 1)
+    for place, level in zip(np.rint(dots[:, :2] * scale).astype(int).tolist(), levels, strict=True):
+        cv2.circle(picture, place, radius, palette[level], cv2.FILLED)
 
 
 def _facts(place: Place) -> list[str]:

@@ -18,13 +18,15 @@ from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.serial import Failure, SerialPipeline
 from amr_trt.replay.run import FrameRunner, timed
 from amr_trt.replay.scene.feed import BagFeed
+from amr_trt.replay.scene.lidars import LatestSweeps
 from amr_trt.replay.scene.settings import RULES, ReplayedScene, floor_config
 from amr_trt.replay.scene.stored import add_outputs, mask_keys
-from amr_trt.replay.scene.topics import choose_topics
+from amr_trt.replay.scene.topics import choose_lidars, choose_topics
 from amr_trt.replay.store import Line, Seen, describe_floor, line_of
 from amr_trt.scene.depth import WAIT_NS
 from amr_trt.scene.events import Output, Outputs, Sighting, Tracked
 from amr_trt.scene.feet import Feet, find_feet
+from amr_trt.scene.lidars import lidar_setups
 from amr_trt.scene.perceiver import CameraSetup, Perceiver
 from amr_trt.scene.records import Floats
 from amr_trt.scene.tracking.tracker import UNSTAMPED_STEP_S
@@ -35,6 +37,7 @@ from amr_trt.sources.recording import BagRecording, Recording
 _MOST_CAUSES = 20
 _REMAP = re.compile(r"Remap `(camera_info|depth)`")  # The nodes' way to choose a topic.
 _FLOOR = "floor"  # What the scene calls the floor model, where that is not `model` itself.
+_LIDARS = "/lidars"  # No model has this name.
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +59,8 @@ class SharedScene:
         # Until the first frame, it is past any stamp. The checks allow for a clock that goes
         # back, but would count a jump ahead as time for which depth has repeated.
         self.now_s = 2.0**31
+        first = next(iter(cameras.values()))
+        self._lidars = choose_lidars(first.recording, first.settings.lidars)
         self.perceiver = self._new_perceiver(())
         self.topics = {name: choose_topics(c.recording, c.settings) for name, c in cameras.items()}
         self.feed: BagFeed | None = None
@@ -65,13 +70,19 @@ class SharedScene:
         detectors = [p.config.models[0].name for p in pipelines if p.model.task.has_boxes]
         self.perceiver = self._new_perceiver(detectors)
         self.perceiver.use_gpu(pipelines[0].backend.job)
+        lidars = {lidar.name: lidar for lidar in self._lidars.values()}
+        self.sweeps = LatestSweeps(lidars, self.perceiver.transforms)
+        self.perceiver.outputs.subscribe(self.sweeps.hear)
         for name, (recording, _, _) in self._cameras.items():
             topics = self.topics[name]
-            if isinstance(recording, BagRecording) and (any(topics) or len(self._cameras) > 1):
+            if isinstance(recording, BagRecording) and (
+                any(topics) or lidars or len(self._cameras) > 1
+            ):
                 if self.feed:
                     self.feed.add(recording, topics, name)
                 else:
                     self.feed = BagFeed(recording, topics, self.perceiver, name)
+                    self.feed.lidars = {topic: each.name for topic, each in self._lidars.items()}
 
     def frames(self) -> Iterator[tuple[str, Frame | Unreadable]]:
         """Each after its camera's name, in the order of recording."""
@@ -83,13 +94,13 @@ class SharedScene:
         self._outputs += self.perceiver.observe(sighting)
 
     def outputs(self, model: str) -> list[Output]:
-        """All that its last sighting led to, once its depth has come or the wait is over."""
+        """All that its last sighting led to, once what it awaits has come or the wait is over."""
         at_s = self.now_s
-        depths = self.feed.later_depths() if self.feed else iter(())
+        later = self.feed.later() if self.feed else iter(())
         while self.perceiver.waits:
-            if (depth := next(depths, None)) is None:
+            if (event := next(later, None)) is None:
                 self.now_s += WAIT_NS / 1e9
-            self._outputs += self.perceiver.observe(*filter(None, [depth]))
+            self._outputs += self.perceiver.observe(*filter(None, [event]))
         own = [output for output in self._outputs if _model_of(output) == model]
         self.now_s, self._outputs = at_s, [o for o in self._outputs if _model_of(o) != model]
         return own
@@ -107,7 +118,8 @@ class SharedScene:
                 models = ["", _FLOOR] if floor_config(config, settings) else [""]
             checks = config.cameras[0].checks
             setups[name] = CameraSetup(scene, models, checks, settings.tracking, settings.reuse)
-        return Perceiver(setups, lambda: self.now_s)
+        lidars = lidar_setups(self._lidars.values(), [setup.scene for setup in setups.values()])
+        return Perceiver(setups, lambda: self.now_s, lidars)
 
 
 class SceneRunner(FrameRunner):
@@ -132,6 +144,8 @@ class SceneRunner(FrameRunner):
         self._camera: dict[str, Any] = {}
         self._people_m = 0.0, math.inf
         self._tracks = self._predicted = self._oldest_ns = 0
+        self._has_lidars = bool(shared.sweeps.lidars) and self._model in self._scene.detectors
+        self._has_lidars |= settings.draw_lidar
         self._check_detector(bool(floor) or settings.config.track)
         self._perceiver.check(self._name, self._model, pipeline.model, self.lane.selection)
         if floor:
@@ -179,8 +193,9 @@ class SceneRunner(FrameRunner):
             line["speed_percent"] = round(self._perceiver.speed_percent(self._name), 1)
             for key, range_m in zip(("person_m", "unseen_person_m"), self._people_m, strict=True):
                 line[key] = round(range_m, 3) if range_m < math.inf else None
+        dots = self._add_lidars(line, frame) if self._has_lidars else None
         self._note_problems(frame, line)
-        return Seen(result, line, latency_ms)
+        return Seen(result, line, latency_ms, dots)
 
     def feet(self, frame: Frame, boxes: Floats) -> Feet | None:
         with suppress(FrameError):
@@ -194,6 +209,7 @@ class SceneRunner(FrameRunner):
             "scene": {k: v for k, v in self._settings.unusual().items() if tracks or k != "track"},
             "scene_rules": RULES,
             "topics": {key: t.name for key, t in self._topics._asdict().items() if t} or None,
+            "lidars": [lidar.topic for lidar in self._shared.sweeps.lidars.values()] or None,
             "floor_model": describe_floor(self._floor) if self._floor else None,
             "camera": self._camera or None,
             "tracks": self._tracks if tracks else None,
@@ -221,6 +237,19 @@ class SceneRunner(FrameRunner):
             self._people_m = outputs.person_m, outputs.unseen_person_m
         if outputs.view:
             self._camera = self._camera or _camera(outputs.view)
+
+    def _add_lidars(self, line: Line, frame: Frame) -> Floats | None:
+        """Gives their points in the picture, if those are to be drawn."""
+        sweeps, feed = self._shared.sweeps, self._shared.feed
+        assert feed
+        dropped = [feed.faults.pop(t.name) for t in feed.lidars if t.name in feed.faults]
+        self._faults[_LIDARS] = [*dropped, *sweeps.problems(frame.stamp_ns)]
+        try:
+            line |= sweeps.keys(view := self._scene.view(frame), frame.stamp_ns)
+        except FrameError as error:
+            self._faults[_LIDARS].append(str(error))
+            return None
+        return sweeps.dots(view, frame.stamp_ns) if self._settings.draw_lidar else None
 
     def _note_problems(self, frame: Frame, line: Line) -> None:
         texts = [text for faults in self._faults.values() for text in faults]

@@ -9,6 +9,7 @@ from amr_trt.core.options import options_of, setting
 from amr_trt.pipeline.config import ModelConfig, PipelineConfig
 from amr_trt.scene.config import SCENE_OPTIONS, SceneConfig
 from amr_trt.scene.tracking.config import REUSE_OPTIONS, TRACK_OPTIONS, ReuseConfig, TrackConfig
+from amr_trt.sensors.lidar.config import LIDAR_OPTIONS, LidarConfig, lidar_among, lidar_keys
 
 # A run stores this, so that a difference can be laid to a change in how a frame is measured.
 # Runs that lack it are from before obstacles were remembered.
@@ -32,12 +33,21 @@ class ReplayedScene:
     camera_info_topic: str = setting("", "The bag's CameraInfo; empty for the image's own.")
     depth_topic: str = setting("", "The bag's aligned depth; empty for the image's own.")
     models: tuple[str, ...] = ()
+    lidars: tuple[LidarConfig, ...] = ()
+    draw_lidar: bool = setting(False, "Draw the lidar's points on the report's and video's frames.")
 
     def __post_init__(self) -> None:
         if self.reuse.enabled and not self.config.track:
             raise UserError("Temporal reuse moves boxes along their tracks. Turn `track` on.")
         if self.depth_topic and not self.config.depth:
             raise UserError("`depth_topic` is set, but `depth` is off. Turn it on.")
+        if self.draw_lidar and not self.lidars:
+            raise UserError("`draw_lidar` is on, but `lidar` is off. Turn it on.")
+        if self.lidars and not (self.config.places_objects or self.draw_lidar or self.models):
+            raise UserError(
+                "`lidar` is on, but nothing uses it. Turn on `detections_3d`, `obstacles`, "
+                "`speed_limit` or `draw_lidar`."
+            )
         if self.config.depth and not (self.config.places_objects or self.models):
             raise UserError(
                 "`depth` is on, but nothing uses it. Turn on `detections_3d`, `obstacles` or "
@@ -51,22 +61,38 @@ class ReplayedScene:
             for table in (SCENE_OPTIONS, TRACK_OPTIONS, REUSE_OPTIONS, _TOPICS)
         )
         configs = SceneConfig(**scene), TrackConfig(**tracking), ReuseConfig(**reuse)
-        return cls(*configs, **topics, models=models)
+        return cls(*configs, **topics, models=models, lidars=_lidars(settings))
 
     @property
     def enabled(self) -> bool:
-        return self.config.enabled or bool(self.config.floor_model)
+        return self.config.enabled or bool(self.config.floor_model) or self.draw_lidar
 
     def unusual(self) -> dict[str, Any]:
         """Those that are not default. Files are left out, as a run records their content."""
         values = {**asdict(self.config), **asdict(self.tracking), **asdict(self.reuse)}
         del values["floor_model"], values["calibration"]
-        options = SCENE_OPTIONS | REPLAY_OPTIONS
+        for lidar in self.lidars:
+            values |= {"lidar": True, **lidar_keys(replace(lidar, topic=""))}
+        options = SCENE_OPTIONS | REPLAY_OPTIONS | LIDAR_OPTIONS
         return {key: value for key, value in values.items() if value != options[key].default}
 
 
+def _lidars(settings: Mapping[str, Any]) -> tuple[LidarConfig, ...]:
+    """A robot's config or incident gives `lidars`, each with its own keys. The user's keys win."""
+    given = {key: value for key, value in settings.items() if key in _LIDAR}
+    each = settings.get("lidars") or [{}]
+    if topics := given.pop("lidar_topic", ""):
+        each = [{**each[0], "lidar_topic": topic.strip()} for topic in topics.split(",")]
+    found = (lidar_among({**own, **given}) for own in each)
+    return tuple(replace(lidar, name=str(n)) for n, lidar in enumerate(filter(None, found)))
+
+
 _TOPICS = options_of(ReplayedScene)
-REPLAY_OPTIONS = {**_SCENE, **TRACK_OPTIONS, **REUSE_OPTIONS, **_TOPICS}
+_LIDAR = {key: option for key, option in LIDAR_OPTIONS.items() if key != "lidar_max_age_s"}
+_LIDAR["lidar_topic"] = replace(
+    _LIDAR["lidar_topic"], help="The bag's lidar, or several with commas. If empty, its only one."
+)
+REPLAY_OPTIONS = {**_SCENE, **TRACK_OPTIONS, **REUSE_OPTIONS, **_TOPICS, **_LIDAR}
 
 
 def floor_config(config: PipelineConfig, scene: ReplayedScene) -> PipelineConfig | None:

@@ -18,7 +18,7 @@ from amr_trt.core.results import Detections, Mask
 from amr_trt.replay.scene.details import detail_outputs, read_details
 from amr_trt.replay.scene.tags import read_tags
 from amr_trt.scene.events import Outputs
-from amr_trt.scene.records import Floats, Objects, Obstacles, Recall, Scan
+from amr_trt.scene.records import Floats, Ints, Objects, Obstacles, Recall, Scan
 from amr_trt.scene.tags.sighting import TagSighting
 from amr_trt.tasks.segmentation.comparison import as_stored
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _UNKNOWN_CM, _CLEAR_CM = 0, 65535
 _MARKED_CELL = 100
 _NUMBERS = ("speed_percent", "person_m", "age_ms", "unseen_person_m")
-_SPACES = ("scan", "grid", "obstacles")
+_SPACES = ("scan", "grid", "obstacles", "lidar")
 
 MaskLabels = Mapping[str, Sequence[str]]  # By each mask's name. A run stores them only once.
 
@@ -72,6 +72,7 @@ class StoredScene:
     unseen_person_m: float | None = None
     tags: TagSighting | None = field(default=None, kw_only=True)
     details: Detections | None = field(default=None, kw_only=True)
+    dots: Floats | None = field(default=None, kw_only=True)  # As `Seen` has them.
 
     @classmethod
     def of(cls, line: Mapping[str, Any], labels: MaskLabels | None = None) -> "StoredScene":
@@ -92,6 +93,7 @@ class StoredScene:
             "the scan": "scan" in line,
             "the grid": "grid" in line,
             "obstacles": "obstacles" in line,
+            "the lidar": "lidar" in line,
             "tags": "tags" in line,
             **{f"the mask `{mask.name}`": True for mask in scene.masks},
             **detail_outputs(scene.details),
@@ -150,24 +152,26 @@ def _obstacle_keys(obstacles: Obstacles, view: "View") -> dict[str, Any]:
     """Both clouds as seen from above, like the scan and the grid."""
     turn = np.eye(3) if obstacles.frame_id == view.level.child else view.rotation
     marks_m, ends_m = (cloud @ turn[:2].T for cloud in (obstacles.points_m, obstacles.ray_ends_m))
-    cell_m = view.config.resolution_m
+    clear_cm = np.zeros((1, len(view.bearings_rad)), np.uint16)
+    bearings = view.bearing_index(np.arctan2(ends_m[:, 1], ends_m[:, 0]))
+    clear_cm[0, bearings] = np.rint(np.hypot(*ends_m.T) * 100)
+    return {
+        **mark_keys(marks_m, obstacles.recalls, view.config.resolution_m),
+        "angle_step_rad": round(view.step_rad, 7),
+        "clear_cm": _png(clear_cm),
+    }
+
+
+def mark_keys(marks_m: Floats, recalls: Ints, cell_m: float) -> dict[str, Any]:
     marks = np.floor(marks_m / cell_m).astype(np.intp)
     corner = marks.min(0) if len(marks) else np.zeros(2, np.intp)
     x, y = (marks - corner).T
     cells = np.zeros((y.max(initial=0) + 1, x.max(initial=0) + 1), np.uint8)
     cells[y, x] = _MARKED_CELL
-    recalls = np.zeros_like(cells)
-    for recall in reversed(Recall):  # The surest of a cell's marks counts.
-        recalls[y[obstacles.recalls == recall], x[obstacles.recalls == recall]] = recall
-    clear_cm = np.zeros((1, len(view.bearings_rad)), np.uint16)
-    bearings = view.bearing_index(np.arctan2(ends_m[:, 1], ends_m[:, 0]))
-    clear_cm[0, bearings] = np.rint(np.hypot(*ends_m.T) * 100)
-    return {
-        **_cell_keys(cells, corner * cell_m, cell_m),
-        "angle_step_rad": round(view.step_rad, 7),
-        "clear_cm": _png(clear_cm),
-        "recalls": _png(recalls),
-    }
+    surest = np.zeros_like(cells)
+    for recall in reversed(Recall):
+        surest[y[recalls == recall], x[recalls == recall]] = recall
+    return {**_cell_keys(cells, corner * cell_m, cell_m), "recalls": _png(surest)}
 
 
 def _cell_keys(cells: NDArray[np.uint8], origin_m: Any, resolution_m: float) -> dict[str, Any]:

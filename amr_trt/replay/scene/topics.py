@@ -1,7 +1,9 @@
-"""Which of a bag's topics hold the image's CameraInfo, its depth, and TF."""
+"""Which of a bag's topics hold the image's CameraInfo, its depth, TF and the lidars."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -10,10 +12,15 @@ from amr_trt.core.errors import FrameError, UserError
 from amr_trt.replay.scene.settings import ReplayedScene
 from amr_trt.sensors.camera.messages import CAMERA_INFO, IMAGE, TF, TRANSPORTS, base_topic
 from amr_trt.sensors.camera.sensor import CameraSensor
+from amr_trt.sensors.lidar.config import LidarConfig
+from amr_trt.sensors.lidar.sensor import LidarSensor
 from amr_trt.sources.bags.images import is_depth_topic
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.recording import BagRecording, Recording
 from amr_trt.sources.video import is_video
+
+# Our own outputs, and what a depth camera's driver makes of its pictures.
+_NO_LIDAR = re.compile(r"/(obstacles|clearing|wipe|velocities|floor_scan|lidar/filtered)$|depth")
 
 
 class Topics(NamedTuple):
@@ -26,7 +33,7 @@ class Topics(NamedTuple):
 def choose_topics(recording: Recording, settings: ReplayedScene) -> Topics:
     """What the outputs cannot do without is an error here, before any engine is built."""
     config, found = settings.config, Topics()
-    measures = config.free_space or config.places_objects
+    measures = config.free_space or config.places_objects or settings.draw_lidar
     if isinstance(recording, BagRecording) and (measures or config.track):
         info = None if config.calibration else settings.camera_info_topic
         depth = settings.depth_topic if config.depth else None
@@ -57,6 +64,35 @@ def choose_topics(recording: Recording, settings: ReplayedScene) -> Topics:
             "turn `depth` off."
         )
     return found
+
+
+def choose_lidars(recording: Recording, wanted: Sequence[LidarConfig]) -> dict[Topic, LidarConfig]:
+    """A lidar with no `topic` is the bag's only one."""
+    topics, likely = lidar_topics(recording, True), lidar_topics(recording)
+    names, chosen = ", ".join(sorted(topic.name for topic in likely or topics)), {}
+    for config in wanted:
+        found = [t for t in topics if t.name.strip("/") == config.topic.strip("/")]
+        if not topics:
+            raise UserError(
+                f"{recording.path} holds no PointCloud2 or LaserScan. Record the lidar's topic, or "
+                "give `--no-lidar`."
+            )
+        if len(found := found[:1] if config.topic else likely) != 1:
+            lack = f"has no lidar on {config.topic}" if config.topic else "has no single lidar"
+            raise UserError(
+                f"{recording.path} {lack}. Give `lidar_topic` one of these, or several with commas "
+                f"between: {names}."
+            )
+        if found[0] in chosen:
+            raise UserError(f"`lidar_topic` is {found[0].name} for two lidars. Give each its own.")
+        chosen[found[0]] = replace(config, topic=found[0].name)
+    return chosen
+
+
+def lidar_topics(recording: Recording, unlikely: bool = False) -> list[Topic]:
+    counts = recording.bag.counts if isinstance(recording, BagRecording) else {}
+    topics = [t for t, count in counts.items() if count and t.type in LidarSensor.message_types]
+    return [topic for topic in topics if unlikely or not _NO_LIDAR.search(f"/{topic.name}")]
 
 
 def find_topics(

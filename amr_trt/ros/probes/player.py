@@ -143,14 +143,15 @@ def _answers_on(node: Node, topic: str) -> Inbox:
 class SceneInputs:
     """Publishers for what running nodes read besides the image.
 
-    Roles are `camera_info`, `depth`, `tf` and `tf_static`. Nothing else is ever published.
+    Roles are `camera_info`, `depth`, `tf`, `tf_static` and `lidar`. Where a bag has several
+    lidars, their topics are their roles. Nothing else is ever published.
     """
 
     def __init__(self, node: Node, peer: "_Postprocess", images: str) -> None:
         self._node, self._peer, self._images = node, peer, images
         self._topics: dict[str, str] = {}
         self._publishers: dict[str, Any] = {}
-        self._depths: list[Any] = []
+        self._offers: dict[str, list[Any]] = {}  # Of the roles whose topics we can only guess.
 
     def wanted(self) -> set[str]:
         """The roles that the nodes read, or for depth, may read."""
@@ -159,22 +160,24 @@ class SceneInputs:
         self._topics = {"camera_info": peer.camera_info(), **tf}
         roles = {role for role, topic in self._topics.items() if topic}
         roles |= {"depth"} if peer.may_read_depth() else set()
+        roles |= {"lidar"} if peer.has_lidar() else set()
         if roles and not peer.reads("/clock"):  # They may be on a robot that drives by this TF.
             log.warning("The nodes lack `use_sim_time`, so no CameraInfo, depth or TF is played.")
             return set()
         return roles
 
     def offer(self, role: str, recorded: Topic) -> None:
-        if role != "depth":
+        if role in _ROLES:
             kind, qos = _ROLES[role]
             self._publishers[role] = self._node.create_publisher(kind, self._topics[role], qos)
         else:
-            self._offer_depth(recorded)
+            self._guess(role, recorded)
 
     def send(self, role: str, data: bytes) -> None:
-        if role == "depth" and role not in self._publishers:
-            for publisher in self._depths:
-                if self._peer.reads(publisher.topic_name):
+        if role not in self._publishers:
+            for publisher in self._offers.get(role, ()):
+                alone = role == "depth" or self._node.count_publishers(publisher.topic_name) == 1
+                if alone and self._peer.reads(publisher.topic_name):
                     self._publishers[role] = publisher
                     break
         if role in _TF_ROLES and role in self._publishers and self._has_tf_rival():
@@ -188,13 +191,14 @@ class SceneInputs:
         topic = self._topics["tf"]
         return bool(topic) and self._node.count_publishers(topic) > ("tf" in self._publishers)
 
-    def _offer_depth(self, recorded: Topic) -> None:
+    def _guess(self, role: str, recorded: Topic) -> None:
         """Under each likely name. Only the one that the nodes take gets messages."""
         own, kind = f"/{recorded.name.lstrip('/')}", message_class(recorded.type)
-        names = f"{self._images.rpartition('/')[0]}/depth", "depth", own
-        for name in dict.fromkeys(names):
+        usual = [f"{self._images.rpartition('/')[0]}/depth", "depth"] * (role == "depth")
+        usual += ["lidar"] * (role == "lidar")
+        for name in dict.fromkeys([*usual, own]):
             with suppress(InvalidTopicNameException):  # A bag's names need not be ROS 2's.
-                self._depths.append(self._node.create_publisher(kind, name, 1))
+                self._offers.setdefault(role, []).append(self._node.create_publisher(kind, name, 1))
 
 
 class _Postprocess:
@@ -226,6 +230,9 @@ class _Postprocess:
     def may_read_depth(self) -> bool:
         """It subscribes only once there is a publisher, so the graph cannot say."""
         return bool(self._publishes(*_PLACED, _LIMIT))
+
+    def has_lidar(self) -> bool:
+        return any(topic.endswith("/lidar/filtered") for topic in self._publishes(*_PLACED))
 
     def reads(self, topic: str) -> bool:
         return any(map(self._is_its, self._node.get_subscriptions_info_by_topic(topic)))
