@@ -21,7 +21,7 @@ from amr_trt.core.options import options_of
 from amr_trt.core.output import default_file, unfailing_print
 from amr_trt.core.results import Result
 from amr_trt.pipeline import config
-from amr_trt.replay.detect import Findings, detect, in_words
+from amr_trt.replay.detect import FirstLook, detect, in_words
 from amr_trt.replay.job import SELECTION_OPTIONS, Job
 from amr_trt.scene.config import SceneConfig
 from amr_trt.tasks.boxes.masking import MASK_OPTIONS
@@ -82,7 +82,7 @@ def execute(arguments: argparse.Namespace) -> int:
     return int(bool(tally.cut_off))
 
 
-def _lines(tally: Findings, out: Path, table: bool) -> Iterator[str]:
+def _lines(tally: FirstLook, out: Path, table: bool) -> Iterator[str]:
     if table:
         yield f"{tally.frames} frames" + f", and {tally.dropped} dropped" * bool(tally.dropped)
         for label, row in sorted(tally.labels.items(), key=lambda item: -item[1]["frames"]):

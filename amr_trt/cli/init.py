@@ -66,8 +66,7 @@ def _lines(report: FirstFiles) -> Iterator[str]:
     for file, questions in report.to_do.items():
         yield from ("", f"To do in {file}:")
         yield from (f"  {number}. {question}" for number, question in enumerate(questions, 1))
-    yield from (
-        "",
-        "Next:" if report.ready else "The model cannot run until you have answered. Then:",
-    )
-    yield from (f"  {command}" for command in report.commands)
+    if report.ready:
+        yield from ("", "Next:", *(f"  {command}" for command in report.commands))
+    else:
+        yield from ("", "The model cannot load yet. Answer, and run this again with `--overwrite`.")

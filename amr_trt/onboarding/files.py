@@ -10,7 +10,7 @@ import yaml
 
 from amr_trt.core.files import shipped_folder
 from amr_trt.core.options import read_yaml
-from amr_trt.onboarding.inventory import FoundCamera, Inventory, Stream
+from amr_trt.onboarding.inventory import FoundCamera, Inventory, Sampled
 from amr_trt.onboarding.text import NOT_NAMES, Commented
 from amr_trt.pipeline.config import CAMERA_OPTIONS
 from amr_trt.scene.config import SCENE_OPTIONS
@@ -206,7 +206,7 @@ def _layer(source: str) -> str:
     return f"{source}_layer" if source in ("camera", "lidar") else f"amr_trt_{source}_layer"
 
 
-def _names(streams: list[Stream], kind: str, taken: tuple[str, ...]) -> tuple[str, ...]:
+def _names(streams: list[Sampled], kind: str, taken: tuple[str, ...]) -> tuple[str, ...]:
     """From the parts of each topic that tell it from the others. An only one needs no name."""
     if len(streams) == 1:
         return ("",)

@@ -47,7 +47,7 @@ _FIRST_TRIES, _MOST_TF_MESSAGES, _MOST_TOPICS = 3, 2000, 256
 _ALIGNED, _HOUSING = 2e-3, 0.15
 
 
-class Stream(NamedTuple):
+class Sampled(NamedTuple):
     """A topic, as its first message shows it. A sweep has no `size`, and is mostly `grey`."""
 
     topic: str
@@ -61,7 +61,7 @@ class Stream(NamedTuple):
 class FoundCamera:
     """`lacks` has a sentence for each reason why nothing can be measured in its picture."""
 
-    image: Stream
+    image: Sampled
     info_topic: str = ""
     depth_topic: str = ""
     lacks: list[str] = field(default_factory=list)
@@ -77,10 +77,10 @@ class Inventory:
         self.left_out: dict[str, str] = {}
         self.to_do: list[str] = []
         self._chosen = [_absolute(topic) for topic in topics]
-        self._pictures: list[Stream] = []
-        self._depths: list[Stream] = []
-        self._sweeps: list[Stream] = []
-        self._infos: dict[Stream, CameraInfo] = {}
+        self._pictures: list[Sampled] = []
+        self._depths: list[Sampled] = []
+        self._sweeps: list[Sampled] = []
+        self._infos: dict[Sampled, CameraInfo] = {}
         self._tf = TransformBuffer()
         self.simulated = any(topic.name == "/clock" for topic in bag.counts)
         self._read_sensors(bag, namespace)
@@ -135,21 +135,21 @@ class Inventory:
         type, data = message.topic.type, carry_nanoseconds(message.cdr())
         if type == CAMERA_INFO:
             info = camera_info(fields_of(message))
-            self._infos[Stream(name, type, info.frame_id.lstrip("/"))] = info
+            self._infos[Sampled(name, type, info.frame_id.lstrip("/"))] = info
         elif type in LidarSensor.message_types:
             frame_id = LidarSensor.read(data, type, name, 0).frame_id.lstrip("/")
             fields: Any = fields_of(message).fields if type == POINT_CLOUD else ()
             coloured = any(each.name.startswith("rgb") for each in fields)
-            self._sweeps.append(Stream(name, type, frame_id, grey=not coloured))
+            self._sweeps.append(Sampled(name, type, frame_id, grey=not coloured))
         elif holds_depth(data, type, "" if name in self._chosen else name):
             values, _, frame_id = unpack_depth(data, type != IMAGE)
             size = values.shape[1], values.shape[0]
-            self._depths.append(Stream(name, type, frame_id.lstrip("/"), size))
+            self._depths.append(Sampled(name, type, frame_id.lstrip("/"), size))
         else:
             frame = CameraSensor.read(data, type, name, 0)
             image = frame.image
             size, grey = (image.width, image.height), image.layout.name.startswith("MONO")
-            self._pictures.append(Stream(name, type, frame.frame_id.lstrip("/"), size, grey))
+            self._pictures.append(Sampled(name, type, frame.frame_id.lstrip("/"), size, grey))
 
     def _read_tf(self, bag: Bag) -> str:
         """Gives the topic. A robot may keep its TF in its namespace."""
@@ -193,7 +193,7 @@ class Inventory:
             )
         return base, odom
 
-    def _images(self) -> list[Stream]:
+    def _images(self) -> list[Sampled]:
         by_name = {picture.topic: picture for picture in self._pictures}
         for name in (name for name in self._chosen if name not in by_name):
             why = self.left_out.get(name, "It is no picture's topic.")
@@ -201,7 +201,7 @@ class Inventory:
         if self._chosen:
             return [by_name[name] for name in dict.fromkeys(self._chosen)]
 
-        def rank(image: Stream) -> tuple[object, ...]:
+        def rank(image: Sampled) -> tuple[object, ...]:
             camera, name = self._camera(image), image.topic.lower()
             # Depth is aligned to the rectified picture, where a driver gives both.
             rectified = bool(camera.depth_topic) == ("rect" in name)
@@ -209,7 +209,7 @@ class Inventory:
             fit = not camera.depth_topic, len(camera.lacks), not rectified
             return infrared, image.grey, *fit, "right" in name, len(name), name
 
-        kept: list[Stream] = []
+        kept: list[Sampled] = []
         for image in sorted(self._pictures, key=rank):
             if same := next((other for other in kept if self._one_camera(image, other)), None):
                 self.left_out[image.topic] = f"It shows the same view as {same.topic}."
@@ -217,7 +217,7 @@ class Inventory:
                 kept.append(image)
         return sorted(kept)
 
-    def _one_camera(self, image: Stream, other: Stream) -> bool:
+    def _one_camera(self, image: Sampled, other: Sampled) -> bool:
         if {image.frame, other.frame} <= self._tf.frames():
             return self._within(image.frame, other.frame, _HOUSING)
         # Cameras that nobody has configured all have their driver's default frame.
@@ -225,7 +225,7 @@ class Inventory:
             return bool(_folder(image.topic).name)
         return bool(_INFRARED.search(image.topic.lower())) and _shared(image.topic, other.topic) > 1
 
-    def _camera(self, image: Stream) -> FoundCamera:
+    def _camera(self, image: Sampled) -> FoundCamera:
         camera = FoundCamera(image)
         beside = str(_folder(image.topic) / "camera_info")
         own = self._belonging(image, self._infos)
@@ -254,13 +254,13 @@ class Inventory:
                 break
         return camera
 
-    def _belonging(self, image: Stream, streams: Iterable[Stream]) -> list[Stream]:
+    def _belonging(self, image: Sampled, streams: Iterable[Sampled]) -> list[Sampled]:
         """Those in its frame, the nearest by name first."""
         rivals = [p for p in self._pictures if p.frame == image.frame]
         if image.frame in self._tf.frames():
             rivals = [image]  # They are one camera.
 
-        def belongs(stream: Stream) -> bool:
+        def belongs(stream: Sampled) -> bool:
             nearest = max(_shared(stream.topic, rival.topic) for rival in rivals)
             aligned = self._within(stream.frame, image.frame, _ALIGNED)
             return aligned and _shared(stream.topic, image.topic) == nearest
@@ -268,11 +268,11 @@ class Inventory:
         found = filter(belongs, streams)
         return sorted(found, key=lambda s: (-_shared(s.topic, image.topic), len(s.topic)))
 
-    def _lidars(self) -> list[Stream]:
-        kept: list[Stream] = []
+    def _lidars(self) -> list[Sampled]:
+        kept: list[Sampled] = []
         world = {"map", "odom", *self._tf.ancestors(self.base_frame)[1:]}
 
-        def on_base(sweep: Stream) -> bool:
+        def on_base(sweep: Sampled) -> bool:
             return sweep.frame.endswith(_BASES[:2])
 
         for sweep in sorted(

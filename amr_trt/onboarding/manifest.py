@@ -10,7 +10,7 @@ from pathlib import Path
 
 from amr_trt.core.errors import UserError
 from amr_trt.model.clues import parsed
-from amr_trt.model.families import FAMILIES
+from amr_trt.model.families import FAMILIES, is_unlikely
 from amr_trt.model.graph import listed
 from amr_trt.model.labels import LABEL_SETS
 from amr_trt.model.load import ENGINE_SUFFIXES
@@ -73,8 +73,8 @@ class DraftManifest(Commented):
             family, _ = recognise(facts, summary.clues, model, None)
             self.keys(family=family)
         except UserError as error:
-            family = ""
-            if not self._ask_family(model, summary, [*heads], str(error)):
+            family, likely = "", [n for n in heads if not is_unlikely(heads[n], summary.clues)]
+            if not self._ask_family(model, summary, likely, str(error)):
                 self.labels = None
                 self._ask_preprocess(family)
                 return

@@ -24,7 +24,7 @@ from amr_trt.sources.files import Unreadable, is_bag, pictures_of
 
 
 @dataclass
-class Findings:
+class FirstLook:
     """`labels` has, for each label, the frames that show it, the most at once and the best score.
 
     `masks` has the mean percentage of the picture that each class of a mask covers.
@@ -77,9 +77,9 @@ def detect(
     people_classes: tuple[str, ...],
     progress: Progress,
     on_picture: Callable[[Result], None],
-) -> Findings:
+) -> FirstLook:
     """Pictures become a JPEG each, and a video or a bag becomes one video."""
-    recording, tally = job.open(), Findings()
+    recording, tally = job.open(), FirstLook()
     names = _picture_names(job.input, out)
     taken = [name for name in [*names.values()] or [VIDEO] if (out / name).exists()]
     with OutFolder(out, taken[:1], overwrite) as folder, writing_to(out):

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Literal
 
 from amr_trt.core.checks import BLANK, LONGEST_LOOP, REPEATING, Checks, Repeats, judge_age
-from amr_trt.core.errors import UserError
+from amr_trt.core.errors import UserError, causes
 from amr_trt.core.frame import Frame
 from amr_trt.core.health import Fault, Problem
 from amr_trt.core.kernels import KernelJob
@@ -341,7 +341,7 @@ class Perceiver:
         camera.measured_s = self._clock()
         whole_s = route.state[1] if route.state else -math.inf
         if blindness := outputs.blindness:
-            reasons = " ".join(p.reason for p in outputs.problems if p.fault is not Fault.NONE)
+            reasons = causes(*(p.reason for p in outputs.problems if p.fault is not Fault.NONE))
             route.state = Problem(blindness.fault, reasons), whole_s
         else:
             route.state = None, camera.measured_s

@@ -1,6 +1,8 @@
 """What ROS's tools look for in the installed package."""
 
 import os
+import shutil
+import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -39,3 +41,12 @@ def test_data_files_are_installed(prefix: Path, folder: str) -> None:
 @pytest.mark.usefixtures("prefix")
 def test_manifest_and_code_agree_on_the_version() -> None:
     assert version("amr_trt") == amr_trt.__version__
+
+
+def test_a_failed_step_of_the_set_up_is_shown_and_logged(tmp_path: Path) -> None:
+    shutil.copytree(ROOT / "tools", tmp_path / "tools")
+    settings = {**os.environ, "DEV_PYTHON": "false"}
+    done = subprocess.run([tmp_path / "tools/setup-env"], env=settings, capture_output=True)
+    *_, failed, last = done.stderr.decode().splitlines()
+    assert done.returncode == 2 and "setup.log" in failed and "found no Python" in last
+    assert last in (tmp_path / ".venv/setup.log").read_text()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from amr_trt.core.health import CAMERA, Health, Part, State
+from amr_trt.core.health import CAMERA, MODEL, Fault, Health, Part, State
 from amr_trt.power.pipelines import Pipelines, Report
 
 
@@ -120,3 +120,11 @@ def test_a_respawn_during_our_own_stall_takes_the_place_of_the_dead(watch):
     watch.hear("front#2")
     watch.hear("front#1", delay_s=9)
     assert watch.run("front#2").healthy
+
+
+def test_a_fault_is_named_before_what_only_waits(watch):
+    silent = Part(CAMERA, "b", State.STALE, Fault.SILENT, "No frames.")
+    health = Health((Part(MODEL, "a", State.STARTING, reason="Waiting."), silent))
+    watch.pipelines.hear(Report(health, "/inference#1"), 0.0, watch.now_s)
+    first, rest = watch.pipelines.sight(watch.now_s).text.split(" Also: ")
+    assert first.endswith("No frames.") and rest.endswith("Waiting.")

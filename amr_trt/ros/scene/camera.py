@@ -11,7 +11,7 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy, qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo
 
-from amr_trt.core.errors import FrameError
+from amr_trt.core.errors import FrameError, causes
 from amr_trt.core.health import Fault, Problem
 from amr_trt.core.image import Bytes
 from amr_trt.core.observers import Observers
@@ -149,7 +149,7 @@ class SceneTopics:
 
     def _worded(self, problems: Iterable[Problem]) -> str:
         name = self._camera and f"Camera {self._camera}:"
-        text = " ".join(filter(None, [name, *(problem.reason for problem in problems)]))
+        text = f"{name} {causes(*(problem.reason for problem in problems))}".lstrip()
         for key, topic in self.inputs.items():
             text = text.replace(f"Remap `{key}`", f"Remap `{key}` (now {topic})")
         return f"{text} {self.robot.tf_silence()}".rstrip() if "TF does not join" in text else text
