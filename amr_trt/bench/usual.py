@@ -12,7 +12,6 @@ from amr_trt.core.image import Bytes
 from amr_trt.core.results import MAX_DETECTIONS, Detections, Selection
 from amr_trt.model.description import Model
 from amr_trt.ros.probes.typed import bridged, detections_message
-from amr_trt.sensors.camera.input import resized
 
 Floats = NDArray[np.float32]
 
@@ -34,7 +33,8 @@ class UsualDetector:
         planes = self._engine.input[0]
         at = place((bgr.shape[1], bgr.shape[0]), self._size, self._preprocess.resize)
         window = self._canvas[at.top : at.top + at.height, at.left : at.left + at.width]
-        window[...] = resized(bgr, at)
+        how = cv2.INTER_CUBIC if at.cubic else cv2.INTER_LINEAR
+        window[...] = cv2.resize(bgr, (at.width, at.height), interpolation=how)
         order = -1 if self._preprocess.channels == "rgb" else 1
         for plane, channel in zip(planes, cv2.split(self._canvas)[::order], strict=True):
             plane[...] = channel

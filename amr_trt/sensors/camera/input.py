@@ -86,7 +86,8 @@ class PictureInput(ModelInput):
         upright = bgr if turn is None else cv2.rotate(bgr, turn)
         canvas = np.full((*self.shape[2:], 3), settings.pad, np.uint8)
         top, left, width, height = placement.top, placement.left, placement.width, placement.height
-        canvas[top : top + height, left : left + width] = resized(upright, placement)
+        resize = _cubic if placement.cubic else cv2.resize
+        canvas[top : top + height, left : left + width] = resize(upright, (width, height))
         planes = canvas.transpose(2, 0, 1)[:: -1 if settings.channels == "rgb" else 1]
         np.multiply(planes, settings.gain[:, None, None], out=tensor[0])
         tensor[0] += settings.offset[:, None, None]
@@ -160,9 +161,17 @@ class _PictureKernels(Kernels):
             self._described = facts
 
 
-def resized(upright: Bytes, at: Placement) -> Bytes:
-    how = cv2.INTER_CUBIC if at.cubic else cv2.INTER_LINEAR
-    return cast(Bytes, cv2.resize(upright, (at.width, at.height), interpolation=how))
+def _cubic(picture: Bytes, size: tuple[int, int]) -> Bytes:
+    """With Pillow's kernel, and no antialiasing. OpenCV's kernel is sharper, and moves scores."""
+    values: Any = picture
+    for placed in size[::-1]:  # Down the rows, and then down the rows of the transposed picture.
+        length, steps = len(values), np.arange(-1, 3)[:, None]
+        near, rest = np.divmod((2 * np.arange(placed) + 1) * length - placed, 2 * placed)
+        d = np.abs(rest / (2 * placed) - steps).astype(np.float32)
+        weights = np.where(d <= 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
+        taps = zip(weights[..., None, None], (near + steps).clip(0, length - 1), strict=True)
+        values = np.swapaxes(sum(weight * values[rows] for weight, rows in taps), 0, 1)
+    return cast(Bytes, np.rint(values).clip(0, 255).astype(np.uint8))
 
 
 @lru_cache(maxsize=64)

@@ -92,13 +92,13 @@ __device__ int blend(int a, int b, int c, int d, float across, float down) {
   return level(top + (bottom - top) * down);
 }
 
-// As `taps`, for a cubic resize with OpenCV's kernel. Past the border, a pixel repeats.
+// As `taps`, for a cubic resize with Pillow's kernel. Past the border, a pixel repeats.
 struct CubicTaps {
   int at[4];
   float weight[4];
   __device__ CubicTaps(int index, int placed, int length, int flip) {
     const int position = (2 * index + 1) * length + placed, unit = 2 * placed;  // One pixel on.
-    const float sharpness = -0.75f, past = (float)(position % unit) / unit;
+    const float sharpness = -0.5f, past = (float)(position % unit) / unit;
     for (int n = 0; n < 4; ++n) {
       const int own = clamp(position / unit + n - 2, 0, length - 1);
       const float d = fabsf(past + 1 - n);
