@@ -23,7 +23,7 @@ def test_the_whole_benchmark(backend, yolox, shared, tmp_path):
     command = [sys.executable, "-m", "amr_trt", "bench", "--model", yolox, "--backend", backend]
     command += ["--images", shared / "coco/images", "--size", "640x360", "--out", tmp_path]
     command += ["--optimization-level", LEVEL, "--frames", 8, "--soak", 8, "--cameras", 1]
-    command += ["--parts", *set(PARTS) - {"scene"}]  # That has its own test.
+    command += ["--parts", *set(PARTS) - {"scene", "lidar"}]  # Those have their own tests.
     done = subprocess.run([*map(str, command), "--beside", yolox], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     report = json.loads((tmp_path / "bench.json").read_text())
@@ -38,6 +38,19 @@ def test_the_whole_benchmark(backend, yolox, shared, tmp_path):
     assert report["settings"]["detections_per_frame"] > 1
     assert report["hardware"]["backend"] == backend and report["format_version"] == 1
     assert cv2.imread(str(tmp_path / "bench.png")).std() > 10
+
+
+def test_the_lidars_part(backend, shared, tmp_path, capsys):
+    model, sweep = square_detector(tmp_path), shared / "lidar/kitti/velodyne/000008.bin"
+    command = ["bench", "--model", model, "--backend", backend, "--optimization-level", LEVEL]
+    command += ["--size", "64x64", "--frames", 8, "--json", "--parts", "--sweep"]
+    assert main([*map(str, command), __file__ + "x"]) == 2
+    assert "expected a file as KITTI's" in capsys.readouterr().err
+    command = [sys.executable, "-m", "amr_trt", *map(str, command), str(sweep)]
+    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert report["lidar"]["points"] == 17238 and report["lidar"]["obstacles"] > 100
+    assert {"lidar_tenfold_over_once", "camera_p99_with_lidar"} <= set(report["ratios"])
+    assert "lidar: bytes to obstacles" in table(report)
 
 
 def test_a_run_that_is_cut_short_keeps_what_it_measured(yolox, shared, tmp_path):
