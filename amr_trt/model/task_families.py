@@ -89,7 +89,7 @@ class YoloPose(ShippedTask):
         raise self._misfit(facts)
 
 
-class Depth(ShippedTask):
+class DepthFamily(ShippedTask):
     exported_as = DEPTH
     expects = (
         "one plane, 1 x height x width or 1 x 1 x height x width. Among several outputs it must "
@@ -111,7 +111,7 @@ class Depth(ShippedTask):
 TASK_FAMILIES: dict[str, type[ShippedTask]] = {
     "yolo_seg": YoloSeg,
     "yolo_pose": YoloPose,
-    DEPTH: Depth,
+    DEPTH: DepthFamily,
 }
 
 

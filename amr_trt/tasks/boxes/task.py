@@ -21,7 +21,7 @@ from amr_trt.tasks.boxes.trial import BoxTrial
 class Boxes(Task):
     has_boxes = True
     trial = BoxTrial()
-    topics = (ResultTopic("detections", DETECTIONS),)
+    topics: Sequence[ResultTopic] = (ResultTopic("detections", DETECTIONS),)
 
     def __init__(self, head: Head, outputs: Shapes, labels: tuple[str, ...]) -> None:
         self.head, self._outputs, self.labels = head, outputs, labels
