@@ -164,7 +164,8 @@ class Taps:
             for name, lane in wiring.pipeline.lanes.items()
             if (camera.name, name) in wiring.outlets
         ]
-        placed = scene.scene.object_model if scene else ""
+        placing = [*scenes.robot.perceiver.scene(camera.name).detectors] if scenes and scene else []
+        placed = placing[0] if placing else ""
         lanes.sort(key=lambda lane: (not lane.model.task.has_boxes, lane.config.name != placed))
         setups = {}
         for lane in lanes:
@@ -181,6 +182,9 @@ class Taps:
                     settings["lidars"] = [
                         lidar_keys(replace(each.config, topic=each.tally.name)) for each in lidars
                     ]
+                if len(placing) > 1 or scene.scene.depth_model:  # One model cannot repeat these.
+                    settings |= dict.fromkeys(("detections_3d", "obstacles", "speed_limit"), False)
+                    settings |= {"depth": False, "depth_topic": ""}
                 names = ("", settings.pop("floor_model"))
                 if scene.scene.free_space:
                     used["floor_model"] = next(each for each in lanes if each.config.name in names)

@@ -29,7 +29,8 @@ from amr_trt.scene.view import View
 
 @dataclass(slots=True)
 class Findings:
-    """One frame's, with the memory's time. Once `learnt`, they add no more evidence."""
+    """One frame's. The memory's `time_s` ages them where stamps stand still. Once `learnt`, they
+    add no more evidence."""
 
     founds: list[Found]
     look: Look
@@ -165,7 +166,7 @@ def found_by_others(detectors: Mapping[str, SceneDetector], model: str) -> list[
     for name, last in ((n, d.findings) for n, d in detectors.items() if n != model):
         if not last or last.look.remembers != own.look.remembers:
             silence = "yet"
-        elif max(abs(own.stamp_ns - last.stamp_ns) / 1e9, own.time_s - last.time_s) > stale_s:
+        elif (abs(own.stamp_ns - last.stamp_ns) / 1e9 or own.time_s - last.time_s) > stale_s:
             silence = f"within `people_stale_s`, {stale_s:g} s"
         else:
             others.append(last)

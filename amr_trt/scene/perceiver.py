@@ -96,6 +96,17 @@ class _CameraState:
         self.measured_s = -math.inf
         self._judged: tuple[tuple[int, int] | None, Problem | None] = None, None
 
+    def ready(self, now_s: float) -> list[tuple[Sighting, Ints | None]]:
+        """Each model's result to measure. Of several detectors', the newest comes last, and
+        updates the memory for all."""
+        scene, routes = self.scene, self.routes.values()
+        ready = [each for route in routes if (each := _newest_ready(scene, route, now_s))]
+        if len(scene.detectors) > 1:
+            ready.sort(key=lambda each: each[0].result.frame.stamp_ns)
+            if placed := [each.result for each, _ in ready if scene.places(each.result.model)]:
+                scene.leads(placed[-1])
+        return ready
+
     def limit(self, now_s: float) -> tuple[float, str]:
         """In percent, with its cause. A rear camera that is excused must still be working."""
         limits = [limit.explained(now_s) for limit in self.limits.values()]
@@ -166,11 +177,9 @@ class Perceiver:
         now_s = self._clock()
         outputs += map(self._tell, self._lidars.measure(now_s))
         for camera in self._cameras.values():
-            for route in camera.routes.values():
-                if ready := _newest_ready(camera.scene, route, now_s):
-                    outputs.append(self._tell(self._measure(camera, route, *ready)))
-                elif route.waiting:
-                    camera.judge(route.waiting[-1][0])  # While its depth is on the way.
+            outputs += (self._tell(self._measure(camera, *each)) for each in camera.ready(now_s))
+            for route in (route for route in camera.routes.values() if route.waiting):
+                camera.judge(route.waiting[-1][0])  # While its depth is on the way.
         if all(now_s - camera.measured_s > GAP_S for camera in self._cameras.values()):
             for camera in self._cameras.values():
                 camera.scene.follow_odometry()
@@ -318,10 +327,9 @@ class Perceiver:
             route.waiting.append((sighting, ids, self._clock() + WAIT_NS / 1e9))
         return None if ids is None else Tracked(result, ids, 0)
 
-    def _measure(
-        self, camera: _CameraState, route: _RouteState, sighting: Sighting, ids: Ints | None
-    ) -> Outputs:
+    def _measure(self, camera: _CameraState, sighting: Sighting, ids: Ints | None) -> Outputs:
         scene, result = camera.scene, sighting.result
+        route = camera.routes[result.model]
         doubt = judge_age(sighting.age_s, camera.checks)
         doubt = doubt or camera.judge(sighting)
         if not doubt and _is_frozen(camera, sighting.repeated_s, route.fresh_m):

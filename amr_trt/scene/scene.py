@@ -77,6 +77,8 @@ class Scene:
         self._floor_model = _chosen("floor_model", config.floor_model, models)
         self._depth_model = _chosen("depth_model", config.depth_model, models)
         others = [model for model in models if model not in (self._floor_model, self._depth_model)]
+        if len(set(config.object_models)) > 1 and not any(models):
+            raise UserError("`object_models` loads no model. List each in `models` as well.")
         chosen = [_chosen("object_model", config.object_model, models)]
         chosen += [_chosen("object_models", name, models) for name in config.object_models]
         names = [name for name in chosen if name is not None] or [*others, *models][:1]
@@ -271,7 +273,7 @@ class Scene:
         outputs.view = view = self.camera.view(frame)
         repeated, detector.stamp_ns = frame.stamp_ns == detector.stamp_ns, frame.stamp_ns
         odometry = self._find_odometry(frame, outputs)
-        look, leads = self._stand(view, frame, odometry), self._leads(result)
+        look, leads = self._stand(view, frame, odometry), self.leads(result)
         depth, sight = None, None
         if doubt and config.depth_model:  # A model finds depth in a blank picture too.
             pass
@@ -308,8 +310,8 @@ class Scene:
         if repeated and config.speed_limit:
             raise FrameError(_STAMP_STANDS)
 
-    def _leads(self, result: Result) -> bool:
-        """Whether the memory has learnt nothing as new from another of this camera's detectors."""
+    def leads(self, result: Result) -> bool:
+        """Whether this result is to update the memory, as no other detector's is as new."""
         model, led_ns = self._leader
         stamp_ns = result.frame.stamp_ns
         if leads := model in (None, result.model) or not 0 <= led_ns - stamp_ns < STEP_NS:

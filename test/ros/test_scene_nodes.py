@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ from sensor_msgs.msg import CameraInfo, Image, LaserScan, PointCloud2
 from vision_msgs.msg import Detection3DArray, LabelInfo
 
 from amr_trt.ros.scene.messages import stamped
+from replay.drives import colour_detector
 from support.detector import square_detector, squares
 from support.models import brightest_channel
 from support.robot import image_message
@@ -244,6 +246,46 @@ def test_two_cameras_with_two_models_keep_their_own_inputs_and_faults(robot, bac
     assert float({v.key: v.value for v in status.values}["front speed_limit_percent"]) == 100
 
 
+def test_two_detectors_slow_the_robot_each_by_its_own_class(robot, tmp_path):
+    people = colour_detector(tmp_path)
+    trucks = Path(people).with_name("trucks.yaml")
+    trucks.write_text(Path(people).read_text().replace("pallet", "forklift").replace("person", "x"))
+    settings = {
+        "models": ["people", "trucks"],
+        "object_models": ["people", "trucks"],
+        "trucks.model": str(trucks),
+        "trucks.classes": ["forklift"],
+        "people.classes": ["person"],
+        "class_ranges_m": ["forklift=4:9"],
+        **dict.fromkeys(("detections_3d", "obstacles", "speed_limit"), True),
+    }
+    remaps = ["-r", "/tf:=tf", "-r", "/tf_static:=tf_static"]
+    robot.run(people, *remaps, max_age_s=10, **settings, **PATIENT)
+    camera = Camera(width=160, height=120)
+    drivers, marks = Drivers(robot.node, camera, tf="tf"), robot.heard("obstacles", PointCloud2)
+    limits = robot.heard("speed_limit/people", SpeedLimit)
+    boxes = [robot.heard(f"{name}detections_3d", Detection3DArray) for name in ("", "trucks/")]
+
+    def settles(percent, *things):
+        shot = camera.render(things)
+
+        def send():
+            drivers.send(replace(shot, stamp_ns=time.time_ns()), noisy(shot.picture))
+
+        limits.clear()
+        robot.until(lambda: limits and abs(limits[-1].speed_limit - percent) < 5, send, 0.1)
+
+    settles(100)
+    settles(15, Thing(4.2, 0, "pallet"))
+    robot.until(lambda: marks and marks[-1].width and boxes[1] and boxes[1][-1].detections)
+    assert boxes[1][-1].detections[0].results[0].hypothesis.class_id == "forklift"
+    assert not boxes[0][-1].detections
+    settles(100)
+    settles(57, Thing(2.95, 0))
+    refusal = robot.set("postprocess", **{"trucks.classes": ["x"]}).reason
+    assert "`classes` leaves out `forklift`" in refusal
+
+
 def test_what_cannot_be_trusted_is_never_an_all_clear(robot, tmp_path):
     settings = {**PATIENT, "people_stale_s": 1.5, "timeout_s": 1.5, "frozen_s": 0.5}
     pose = {"camera_xyz_m": [0.0, 0.0, 1.0], "speed_limit": True, "max_age_s": 5}
@@ -298,6 +340,7 @@ def test_what_cannot_be_trusted_is_never_an_all_clear(robot, tmp_path):
         ({"obstacles": True, "obstacle_classes": ["crat"]}, "Did you mean `crate`?"),
         ({"floor_model": "twinlitenet"}, "It loads no model"),
         ({"obstacles": True, "depth": True, "depth_topic": "a b"}, "`depth_topic`: "),
+        ({"obstacles": True, "depth_model": "depth"}, "gives no depth in metres"),
         ({"infer_every": 2}, "Set `track` to true"),
         ({"obstacles": True, "calibration": "/no/such.yaml"}, "/no/such.yaml"),
         ({"cameras": ["rear"], "rear.people_near_m": 9}, "(Camera rear.)"),

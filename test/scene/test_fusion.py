@@ -5,14 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from amr_trt.core.frame import Frame
 from amr_trt.core.health import Fault
+from amr_trt.core.image import Image
+from amr_trt.core.results import Detections, Result, Selection
 from amr_trt.scene.config import SceneConfig
-from amr_trt.scene.events import LidarReading, Tracked
+from amr_trt.scene.events import Calibration, LidarReading, Tracked
 from amr_trt.scene.lidars import LidarSetup
-from amr_trt.scene.perceiver import Perceiver
+from amr_trt.scene.perceiver import CameraSetup, Perceiver
 from amr_trt.sensors.lidar.config import LidarConfig
+from amr_trt.sensors.lidar.messages import POINT_CLOUD
+from amr_trt.sensors.lidar.sensor import LidarSensor
+from scene.measure_kitti import LIDAR, NAMES, road_frames
 from scene.test_detectors import with_masks
-from support.lidars import Lidar
+from support.lidars import Lidar, cloud_bytes
 from support.rig import CAMERA, SCANNER, Rig
 from support.scenes import Thing, pallet
 
@@ -151,3 +157,23 @@ def test_a_sweep_waits_for_odometry_that_lags():
     rig.has_odometry, rig.silent = True, {"lidar"}
     rig.step(frames=False)
     assert rig.all[0].sweep and not rig.perceiver.waits
+
+
+def test_kittis_own_boxes_land_on_their_objects(shared):
+    config, errors_m = SceneConfig(detections_3d=True, odom_frame=""), []
+    for frame in road_frames(shared / "lidar/kitti"):
+        lidars = {"": LidarSetup(LidarConfig(), config)}
+        perceiver = Perceiver({"": CameraSetup(config)}, lambda: 0.0, lidars)
+        for mount in (frame.mount, LIDAR):
+            perceiver.transforms.add(mount)
+        names, boxes = zip(*((NAMES[name][0], row[3:7]) for name, row in frame.labels), strict=True)
+        found = Detections.of(boxes, np.ones(len(boxes)), range(len(boxes)))
+        result = Result(Frame(Image.from_array(frame.picture), 0, "camera"), "", "", names, found)
+        *_, outputs = perceiver.observe(
+            Calibration("", frame.info),
+            LidarReading("", LidarSensor.read(cloud_bytes(frame.points), POINT_CLOUD, "", 0)),
+            perceiver.sighting(result, Selection(), 0),
+        )
+        rows = zip(names, boxes, outputs.objects.centres_m.tolist(), strict=True)
+        errors_m += frame.errors_m([{"label": n, "box": b, "centre_m": c} for n, b, c in rows])
+    assert len(errors_m) == 27 and np.mean(np.less(errors_m, 0.5)) >= 0.9

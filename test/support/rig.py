@@ -65,7 +65,7 @@ class Rig:
             turn = 0.0, 0.0, np.sin(yaw / 2), np.cos(yaw / 2)
             self.perceiver.transforms.add(Transform("odom", BASE, (x, y, 0.0), turn), self.stamp_ns)
         self.all = self.perceiver.observe(*self._sweeps(), *(self.events() if frames else ()))
-        self.outputs = next((each for each in self.all if isinstance(each, Outputs)), None)
+        self.outputs = next((each for each in self.all[::-1] if isinstance(each, Outputs)), None)
         return self.outputs
 
     def run(self, seconds, speed_mps=0.0, turn_rad_s=0.0):
