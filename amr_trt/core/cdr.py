@@ -165,7 +165,7 @@ def pack_pixels(frame: Frame, pixels: NDArray[Any]) -> bytes:
     """A result that has a byte or a float32 for each pixel, as a `sensor_msgs/Image`."""
     stamp = pack_stamp(frame.stamp_ns)
     start = _PREAMBLE + stamp + _image_fields(frame.frame_id, pixels.shape, pixels.itemsize)
-    ready = pixels.base
+    ready: object = pixels.base
     if (
         type(ready) is bytes
         and len(ready) == len(start) + pixels.nbytes

@@ -16,6 +16,7 @@ from amr_trt.pipeline.update.updater import Updater
 from support.fleet import GREY, release
 from support.models import manifest
 from support.pipelines import Recording, config, frame
+from support.tasks import depth_model, figures_model, shapes_model
 
 COCO = list(LABEL_SETS["coco80"])
 EMPTY = np.full((480, 640, 3), 128, np.uint8)
@@ -116,3 +117,20 @@ def test_with_nobody_in_view_the_labels_decide(robot, tmp_path, labels, classes,
     updater = robot(release(tmp_path, "old", ["person", "b", "c"]), [GREY], classes=classes)
     done, message = updater.update("", release(tmp_path, "new", labels)).result()
     assert answer in message and done == ("runs now" in message)
+
+
+def test_an_update_keeps_the_task_and_the_unit_of_depth(robot, tmp_path):
+    depth = robot(depth_model(tmp_path / "a", metric=True), [GREY])
+    masks = robot(manifest(shapes_model(tmp_path / "b"), family="yolo_seg"), [GREY])
+    for updater, new, answer in [
+        (depth, depth_model(tmp_path / "c"), "the unit of its depth"),
+        (depth, depth_model(tmp_path / "d", 11, metric=True), "on 100% of the pixels"),
+        (masks, manifest(figures_model(tmp_path / "e"), family="yolo_pose"), "its task"),
+        (
+            masks,
+            manifest(shapes_model(tmp_path / "f", radius=2), family="yolo_seg"),
+            "mask differs",
+        ),
+    ]:
+        done, message = updater.update("", new).result()
+        assert answer in message and done == ("100%" in answer), message

@@ -18,7 +18,7 @@ class KeypointPacker:
     """One box's hypotheses are laid out once. A frame only puts its numbers into copies of that."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        writer, places = CdrWriter(), []
+        writer, places = CdrWriter(), list[int]()
         for number, name in enumerate(names):
             if number:  # The first name comes before the block, which so starts with a double.
                 writer.text(name).align(8)
