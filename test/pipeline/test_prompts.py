@@ -172,14 +172,13 @@ def test_an_engine_is_checked_with_no_prompts(owl, name, change, wrong):
 
 @pytest.mark.slow
 def test_the_shipped_model_gives_what_transformers_gives(shared):
-    """The figures are from `transformers`, with the same phrasings and OpenCV's resize."""
-    picture = sorted((shared / "forklifts/images").iterdir())[3]
-    with amr_trt.load("owlvit", prompts=["forklift", "person"], score=0.01, backend="cpu") as model:
-        seen = model(picture)
-    best = [seen.labels.index(label) for label in ("forklift", "person")]
-    assert seen.scores[best] == pytest.approx([0.0987, 0.0124], rel=0.01)
-    known = [[57.7, 0, 385.1, 396.2], [322.5, 120, 363.4, 170]]
-    assert seen.boxes[best] == pytest.approx(np.array(known), abs=0.3)
+    """The figures are from `transformers` and its own processor, with the same phrasings."""
+    with amr_trt.load("owlvit", prompts=["forklift", "person"], backend="cpu") as model:
+        seen = model(shared / "floor/1564/images/1564562642-7408607.jpg")
+    assert seen.labels == ["forklift", "person"]
+    assert seen.scores == pytest.approx([0.3976, 0.3489], abs=0.005)
+    known = [[145.3, 20, 341.5, 399.4], [344.1, 1.8, 615.6, 433.9]]
+    assert seen.boxes == pytest.approx(np.array(known), abs=1)
 
 
 @pytest.fixture
