@@ -54,7 +54,7 @@ class Standpoint:
     least_height_m: float
 
 
-class Findings(NamedTuple):
+class SweepFindings(NamedTuple):
     """`rows_m` as in `FilteredSweep`, marks in the order of their cells, and the `ANSWER`s."""
 
     rows_m: Floats
@@ -62,7 +62,9 @@ class Findings(NamedTuple):
     answers: NDArray[Any]
 
 
-def filter_sweep(setup: FilterSetup, sweep: Sweep, at: Standpoint, asked: NDArray[Any]) -> Findings:
+def filter_sweep(
+    setup: FilterSetup, sweep: Sweep, at: Standpoint, asked: NDArray[Any]
+) -> SweepFindings:
     lidar, scene, planar = setup.lidar, setup.scene, isinstance(sweep, LaserSweep)
     # A scan's beam that meets nothing has passed where it once met something.
     raw_m = sweep.points_m(1, FARTHEST_M - 1) if isinstance(sweep, LaserSweep) else sweep.points_m()
@@ -86,7 +88,8 @@ def filter_sweep(setup: FilterSetup, sweep: Sweep, at: Standpoint, asked: NDArra
         z_m = z_m - ground_m[patches]
     rows_m, raised = np.vstack([points_m, z_m]).T, z_m >= np.float32(at.least_height_m)
 
-    marks, answers = np.zeros(0, MARK), np.zeros(0, ANSWER)
+    marks: Marks = np.zeros(0, MARK)
+    answers: NDArray[Any] = np.zeros(0, ANSWER)
     if at.pose is not None:
         solid = raised & (z_m < scene.max_height_m) & (np.sqrt(x * x + y * y) < scene.max_range_m)
         marks = _marks(into(at.pose, rows_m[solid, :2]), z_m[solid], scene.resolution_m)
@@ -96,7 +99,7 @@ def filter_sweep(setup: FilterSetup, sweep: Sweep, at: Standpoint, asked: NDArra
         answers = beams.answer(x, y, lidar_m, asked)
     if not planar:
         rows_m = rows_m[_first_in_voxels(points_m, raised, lidar.voxel_m)]
-    return Findings(np.ascontiguousarray(rows_m), marks, answers)
+    return SweepFindings(np.ascontiguousarray(rows_m), marks, answers)
 
 
 def _moved(pose: Floats, points_m: Floats) -> Floats:

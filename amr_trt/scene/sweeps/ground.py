@@ -30,7 +30,7 @@ def bearing_bins(x_m: Floats, y_m: Floats, count: int) -> Ints:
 def patches_of(x_m: Floats, y_m: Floats) -> Ints:
     """Each place's step and sector as one index. Places are measured from the lidar."""
     steps = np.minimum(np.sqrt(np.sqrt(x_m * x_m + y_m * y_m)) * STEPS_PER_ROOT_M, STEPS - 1)
-    return steps.astype(np.int32) * SECTORS + bearing_bins(x_m, y_m, SECTORS)
+    return np.asarray(steps.astype(np.int32) * SECTORS + bearing_bins(x_m, y_m, SECTORS))
 
 
 def find_ground(patches: Ints, z_m: Floats, least_height_m: float) -> Floats:
@@ -79,4 +79,4 @@ def _follow(lowest_m: Floats, upright: Flags, least_height_m: float) -> Floats:
         z_m, reached_m = np.where(on, lowest_m[step], z_m), np.where(on, range_m, reached_m)
         raised = (lowest_m[step] < np.inf) & (lowest_m[step] - expected_m >= least_height_m)
         edge = ~on & (edge | raised | upright[step])
-    return (ground_m + ALLOWANCES_M[:, None]).ravel()
+    return np.ravel(ground_m + ALLOWANCES_M[:, None])

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from amr_trt.core.image import Bytes
 from amr_trt.core.kernels import Download, KernelJob, KernelSource, Launch, Upload
 from amr_trt.scene import marks
 from amr_trt.scene.depth_kernels import views_of
 from amr_trt.scene.marks import MARK, MOST_MARKS
 from amr_trt.scene.sweeps import beams, filter, ground
 from amr_trt.scene.sweeps.beams import ANSWER, ASKED
-from amr_trt.scene.sweeps.filter import FilterSetup, Findings, Standpoint, knot_scale
+from amr_trt.scene.sweeps.filter import FilterSetup, Standpoint, SweepFindings, knot_scale
 from amr_trt.sensors.lidar.messages import MOST_POINTS, POINT
 from amr_trt.sensors.lidar.sweeps import TIME, PointSweep
 
@@ -102,10 +103,11 @@ class SweepKernels:
             ranges_m=ground.RANGES_M,
             allowances_m=ground.ALLOWANCES_M,
         )
-        self._capacity, self._bytes = 0, np.zeros(0, np.uint8)
+        self._capacity = 0
+        self._bytes: Bytes = np.zeros(0, np.uint8)
         self._make_room(_LEAST_POINTS, 16 * _LEAST_POINTS)  # The kernels are compiled now.
 
-    def filter(self, sweep: PointSweep, at: Standpoint, asked: NDArray[Any]) -> Findings:
+    def filter(self, sweep: PointSweep, at: Standpoint, asked: NDArray[Any]) -> SweepFindings:
         """The answers last until the next sweep."""
         count, size = len(sweep), sweep.data.size
         if count > self._capacity or size > self._bytes.size:
@@ -133,7 +135,7 @@ class SweepKernels:
         self._job.run()
         rows, cells = self._counts.view(np.int32).tolist()
         new = self._marks[:cells]
-        return Findings(
+        return SweepFindings(
             self._rows[:rows].copy(), new.take(new["cell"].argsort()), self._answers[: len(asked)]
         )
 

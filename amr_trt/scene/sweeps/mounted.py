@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from amr_trt.core.errors import FrameError
@@ -77,7 +79,7 @@ class MountedLidar:
             least_m = min(least_m, float(mount[2, 3]) / 2 - scene.floor_z_m / 2 - 1e-3)
         learning = None if repeated and remembers else pose
         at = Standpoint(mount[:3], timing, motion, origin_m, learning, least_m)
-        asked = np.zeros(0, ASKED)
+        asked: NDArray[Any] = np.zeros(0, ASKED)
         if learning is not None:
             asked = self._map.ask(learning, planar, remembers)
         if self._kernels and isinstance(sweep, PointSweep):
@@ -88,8 +90,14 @@ class MountedLidar:
             self._map.learn(found, learning, remembers)
         middle_ns = frame.stamp_ns + int(5e8 * (timing.first_s + timing.last_s))
         filtered = FilteredSweep(
-            *(scene.base_frame, frame.stamp_ns, middle_ns),
-            *(found.rows_m, least_m, origin_m, odometry, planar),
+            scene.base_frame,
+            frame.stamp_ns,
+            middle_ns,
+            found.rows_m,
+            least_m,
+            origin_m,
+            odometry,
+            planar,
         )
         return filtered, None if pose is None else self._obstacles(frame, mount, pose)
 

@@ -22,7 +22,7 @@ from amr_trt.scene.memory import Memory
 from amr_trt.scene.odometer import out_of
 from amr_trt.scene.records import Flags, Floats, Ints, Recall
 from amr_trt.scene.sweeps.beams import ASKED, SLICE_M, TOP_SLICE, slices_between
-from amr_trt.scene.sweeps.filter import Findings
+from amr_trt.scene.sweeps.filter import SweepFindings
 
 _LEAST_REACH_M = 10.0  # As for a camera.
 _PART, _ORPHAN = 1, 2  # A mark is `attached` to something tall, or to something that has left.
@@ -34,7 +34,8 @@ class SweptMap:
     def __init__(self, config: SceneConfig, memory: Memory) -> None:
         self._config, self._memory, self._number = config, memory, memory.join()
         self._of_cameras: Ints = np.zeros(0, np.intp)
-        self._of_lidars, self._cameras_solid = self._of_cameras, np.zeros(0, np.uint64)
+        self._of_lidars: Ints = self._of_cameras
+        self._cameras_solid: NDArray[Any] = np.zeros(0, np.uint64)
 
     def ask(self, pose: Floats, planar: bool, clears: bool) -> NDArray[Any]:
         """The marks that this sweep may clear. A scan sees one height, so it has only its own."""
@@ -49,9 +50,9 @@ class SweptMap:
         theirs["solid"] &= slices_between(low_m, high_m)
         theirs["low_m"], theirs["high_m"] = low_m - SLICE_M, high_m + SLICE_M
         self._cameras_solid = theirs["solid"]
-        return np.concatenate([theirs.view("V24"), ours.view("V24")]).view(ASKED)
+        return np.frombuffer(theirs.tobytes() + ours.tobytes(), ASKED)
 
-    def learn(self, found: Findings, pose: Floats, remembers: bool) -> None:
+    def learn(self, found: SweepFindings, pose: Floats, remembers: bool) -> None:
         memory, count = self._memory, len(self._of_cameras)
         self._clear_cameras(found.answers[:count])
         old, new = memory.swept, found.marks
