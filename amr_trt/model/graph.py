@@ -54,6 +54,7 @@ def make_static(
             axis.dim_value = length
         del model.graph.value_info[:]
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        rewrites.declare_queries(model.graph)
     return checked_static(model, path)
 
 

@@ -35,21 +35,35 @@ def fix_size_input(model: onnx.ModelProto, size: tuple[int, int]) -> None:
 
 def _declare_outputs(model: onnx.ModelProto) -> None:
     """Shape inference loses its way in the decoder, but the last TopK says how many rows come."""
-    makers = {name: node for node in model.graph.node for name in node.output}
-    top = makers.get("scores")
-    if top is None or top.op_type != "TopK" or len(top.input) != 2:
+    if not (rows := _first_top_k(model.graph, "scores")):
         return
-    values = [tensor for tensor in model.graph.initializer if tensor.name == top.input[1]]
-    if (maker := makers.get(top.input[1])) is not None and maker.op_type == "Constant":
-        values = [attribute.t for attribute in maker.attribute if attribute.name == "value"]
-    if not values:
-        return
-    rows = int(numpy_helper.to_array(values[0]).item())
     shapes = {"labels": (1, rows), "boxes": (1, rows, 4), "scores": (1, rows)}
     for tensor in model.graph.output:
         if tensor.name in shapes:
             kind = tensor.type.tensor_type.elem_type
             tensor.type.CopyFrom(helper.make_tensor_type_proto(kind, shapes[tensor.name]))
+
+
+def declare_queries(graph: onnx.GraphProto) -> None:
+    """The same for a decoder's own scores and boxes. The first TopK chooses its queries."""
+    shapes = {tensor.name: tensor.type.tensor_type.shape.dim for tensor in graph.output}
+    if shapes.keys() & {"pred_boxes", "dets"} and (queries := _first_top_k(graph)):
+        for axes in (axes for axes in shapes.values() if len(axes) > 2):
+            for axis, length in zip(axes, (1, queries), strict=False):
+                if axis.dim_value < 1:
+                    axis.dim_value = length
+
+
+def _first_top_k(graph: onnx.GraphProto, output: str = "") -> int:
+    """Its k, or 0 if that is no constant. With an `output`, of the one that gives it."""
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            stored[node.output[0]] = node.attribute[0].t
+        elif node.op_type == "TopK" and output in ("", node.output[0]):
+            k = stored.get(node.input[-1])
+            return 0 if k is None else int(numpy_helper.to_array(k).item())
+    return 0
 
 
 def without_half(graph: onnx.GraphProto) -> None:

@@ -26,7 +26,7 @@ from amr_trt.optimize.teach.examples import FLOOR, OTHER, FloorExample, TeachSet
 from amr_trt.optimize.teach.head import Patches, blank_head, figures, fit_head
 from amr_trt.sensors.camera.input import PictureInput
 
-MANIFEST, SHEET = "floor.yaml", "held_out.jpg"
+MANIFEST, SHEET = "model.yaml", "held_out.jpg"
 LEAST = {"iou": 0.6, "precision": 0.85}  # Held out. The nodes refuse a head under either.
 
 _MOST_FOLDS, _MOST_PICTURES = 5, 600
@@ -105,8 +105,8 @@ def teach(sources: Sequence[Path], settings: TeachSettings, progress: Progress =
     if not settings.fresh:
         accuracy["before"] = figures(np.sum([e.whole.counts(reader.head) for e in lessons], axis=0))
     accuracy["passed"] = all(held_out[name] >= least for name, least in LEAST.items())
-    shown = [lessons[at] for at in spread(0, len(lessons), _TILES - 1)]
-    shown.append(lessons[counts[:, 1].argmax()])  # The one with the most false floor.
+    worst = np.argsort(-counts[:, 1], kind="stable")[: _TILES // 2].tolist()  # By false floor.
+    shown = [lessons[at] for at in dict.fromkeys(worst + spread(0, len(lessons), _TILES // 2))]
     sheet = _sheet([_tinted(each, heads[each.group]) for each in shown])
     manifest = _manifest(reader.manifest, fitted(None), accuracy)
     return Taught(accuracy, {MANIFEST: manifest, SHEET: sheet})
@@ -146,7 +146,7 @@ def _tinted(lesson: _Lesson, head: Array) -> Bytes:
 
 
 def _sheet(tiles: list[Bytes]) -> bytes:
-    tiles = [np.zeros_like(tiles[0])] * (len(tiles) % 2) + tiles
+    tiles = tiles + [np.zeros_like(tiles[0])] * (len(tiles) % 2)
     rows = [np.hstack(tiles[: len(tiles) // 2]), np.hstack(tiles[len(tiles) // 2 :])]
     return bytes(cv2.imencode(".jpg", np.vstack(rows))[1].tobytes())
 
