@@ -89,7 +89,7 @@ class Comparison:
         self.labelled, self.labelled_lost = labelled, 0
         self.data_changes = 0
         self.first_data_change: tuple[str, StoredFrame] | None = None
-        before = golden.about["settings"] if golden else {"iou": 1.0}
+        before: dict[str, Any] = golden.about["settings"] if golden else {"iou": 1.0}
         old = Thresholds(before["score"], before.get("class_scores", {})) if golden else score
         self.limits = ChangeLimits(
             (old, score), before["iou"], tolerances.score_margin, tolerances.min_iou

@@ -20,7 +20,7 @@ from amr_trt.core.geometry import turned_boxes
 from amr_trt.core.image import Bytes
 from amr_trt.core.options import options_of, setting
 from amr_trt.core.output import OutFolder, writing_to
-from amr_trt.core.results import Detections, Named, Tensor
+from amr_trt.core.results import Named, Tensor
 from amr_trt.replay.run import FrameRunner
 from amr_trt.replay.store import Seen
 from amr_trt.tasks.boxes.comparison import numbered, overlaps
@@ -303,13 +303,13 @@ def _digest(folder: Path) -> str:
 
 
 def _merged(sides: Sequence[list[Named]]) -> list[Named]:
-    """An object that two models have found keeps the box of the first."""
-    kept: list[Named] = []
-    for side in sides:
-        both: list[Detections] = numbered(side, kept)
-        nearest = overlaps(both[0], both[1]).max(axis=1, initial=0)
-        kept += [one for one, iou in zip(side, nearest, strict=True) if iou < 0.5]
-    return kept
+    """An object keeps one box: that of the first model, and of the name that fits it best."""
+    found = [one for side in sides for one in side]
+    (boxes,) = numbered(found)
+    model = np.repeat(np.arange(len(sides)), [len(side) for side in sides])
+    same = overlaps(boxes, boxes, by_class=False) > 0.95
+    same |= (overlaps(boxes, boxes) >= 0.5) & (model[:, None] != model)
+    return [one for row, one in enumerate(found) if not same[row, :row].any()]
 
 
 def _is_hidden(grey: Any, box: Sequence[float]) -> bool:

@@ -90,7 +90,7 @@ class Labelled:
         has_boxes = isinstance(dataset, Dataset) and any(map(dataset.category, known))
         self._boxes = dataset if isinstance(dataset, Dataset) and has_boxes else None
         self.head = next((h for h, n in runner.mask_labels.items() if dataset.outlines(n)), "")
-        self._indices: list[int] = []
+        self._indices: set[int] = set()
         self._found: dict[str, list[dict[str, Any]]] = defaultdict(list)  # By side.
         self._masks: dict[str, MaskScore] = {}
         self.is_labelled = False  # Of the last frame.
@@ -116,11 +116,11 @@ class Labelled:
         match = (self._boxes or self.head) and self._labels.find(
             frame, name, self._sensor.config.turn_deg
         )
-        self.is_labelled = bool(match)
+        self.is_labelled = False
         if not match or match[0] in self._indices:
             return []
-        (index, turn_deg), self._labels.used = match, True
-        self._indices.append(index)
+        (index, turn_deg), self._labels.used, self.is_labelled = match, True, True
+        self._indices.add(index)
         size, turned = frame.payload.to_bgr().shape[1::-1], {}
         for side, stored in zip(_SIDES, (before, now), strict=True):
             if stored is None:
@@ -154,18 +154,23 @@ class Labelled:
         """Rows of `old`. A faint one who goes has only flickered, as without labels."""
         people = [one for one in truth if is_person(one.label, self._people)]
 
-        def matched(side: list[Named], least_iou: float) -> dict[int, int]:
-            rows = [row for row, one in enumerate(side) if is_person(one.label, self._people)]
-            first, second = numbered(people, [side[row] for row in rows])
-            pairs = pair_up(first, second, overlaps(first, second, by_class=False), least_iou)
-            return {i: rows[j] for i, j, _ in pairs}
+        # Only a label of `people_classes` slows the robot, so another name for a person is no help.
+        names = {*self._people, *(one.label for one in (*old, *people))}
 
-        found, kept, lost = matched(old, _FOUND_IOU), matched(new, _KEPT_IOU), []
+        def matched(side: list[Named], least_iou: float) -> tuple[dict[int, int], set[int]]:
+            """Each found person's row; and all who have a box, which a close one is for several."""
+            labels = enumerate(one.label for one in side)
+            rows = [n for n, name in labels if name in names and is_person(name, self._people)]
+            first, second = numbered(people, [side[row] for row in rows])
+            iou = overlaps(first, second, by_class=False)
+            paired = {i: rows[j] for i, j, _ in pair_up(first, second, iou, least_iou)}
+            return paired, {*paired, *np.flatnonzero((iou >= _FOUND_IOU).any(axis=1)).tolist()}
+
+        found, kept, lost = matched(old, _FOUND_IOU)[0], matched(new, _KEPT_IOU)[1], []
         self.people_found += len(found)
         self.faint.seen += len(found)
-        self.faint.came += len(matched(new, _FOUND_IOU).keys() - matched(old, _KEPT_IOU).keys())
-        # In a crowd, looser pairs may take a box from somebody whom it fits well.
-        for row in (found[i] for i in found.keys() - kept.keys() - matched(new, _FOUND_IOU).keys()):
+        self.faint.came += len(matched(new, _FOUND_IOU)[0].keys() - matched(old, _KEPT_IOU)[1])
+        for row in (found[person] for person in found.keys() - kept):
             label, score, _ = old[row]
             if score > threshold(least, label) + self._limits.score_margin:
                 lost.append(row)

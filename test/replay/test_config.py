@@ -79,6 +79,22 @@ def test_every_camera_and_model_runs_through_one_perceiver(drive, robot):
     assert marks[0] < marks[1]
 
 
+def test_two_detectors_feed_one_scene_and_one_data_set(drive, robot):
+    scene = {"boxes.classes": ["person"], "more.classes": ["pallet"], "front.depth": False}
+    write_config(
+        drive,
+        preprocess={"front.models": ["boxes", "more", "floor"]},
+        inference={"models": ["floor", "boxes", "more"], "more.model": "colours.yaml"},
+        postprocess={**scene, "front.object_models": ["boxes", "more"]},
+    )
+    code, verdict = robot("run", "--cameras", "front", "--dataset", drive.folder / "set")
+    assert code == 0 and not verdict["notes"]
+    assert verdict["dataset"]["boxes"] == 2 * verdict["dataset"]["pictures"]
+    marks_m = StoredScene.of(drive.lines("run/front-more")[0]).spaces["obstacles"].marks_m
+    assert marks_m[:, 1].min() < -1 and marks_m[:, 1].max() > 0.5
+    assert "--model boxes=" in robot("run", "--model", drive.model)[1]
+
+
 def test_the_golden_runs_change_together_or_not_at_all(drive, robot):
     against = "--against", drive.folder / "golden"
     assert robot("run", *against, "--update")[1]["status"] == "updated"

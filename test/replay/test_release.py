@@ -7,6 +7,8 @@ import cv2
 import numpy as np
 import pytest
 
+from amr_trt.core.results import Named
+from amr_trt.replay.dataset import _merged
 from replay import drives
 from support.bags import image_entries, write_bag
 from support.detector import square_detector, squares
@@ -69,6 +71,17 @@ def test_a_better_model_may_lose_a_phantom_but_no_labelled_person(replays, label
     page = (replays.folder / "new/report.html").read_text()
     assert page.index("People are lost") < page.index("Likely cause")
     assert page.split("<figcaption>")[1].startswith("<b>Frame 1</b>, 0.png <span")
+
+
+def test_a_box_that_fits_two_labelled_people_keeps_both(replays, labelled):
+    _, path = labelled(("person", "crate"))
+    labels = json.loads(path.read_text())
+    x, y, *_ = (first := labels["annotations"][0])["bbox"]
+    labels["annotations"].append({**first, "bbox": [x + 2, y, 8, 8]})
+    path.write_text(json.dumps(labels))
+    twin = {"label": "person", "score": 0.9, "box": [x + 2, y, x + 10, y + 8]}
+    replays.edit_golden(lambda lines: lines[0]["detections"].append(twin))
+    assert replays.against("--labels", path, "--max-accuracy-drop", 5)[0] == 0
 
 
 def test_what_the_labels_do_not_cover_may_not_be_lost(replays, labelled):
@@ -166,3 +179,10 @@ def test_a_masked_data_set_shows_and_labels_nobody(drive):
     for file in folder.rglob("*.jpg"):
         blue, green, red = cv2.split(cv2.imread(str(file)).astype(int))
         assert (red - np.maximum(blue, green)).max() < 60
+
+
+def test_an_object_has_one_box_in_a_data_set():
+    a, b = [0, 0, 10, 10], [1, 0, 11, 10]
+    first = [Named("cart", 0.9, a), Named("cart", 0.8, b), Named("pallet", 0.7, a)]
+    second = [Named("cart", 0.9, [2, 0, 12, 10]), Named("box", 0.9, [2, 2, 9, 9])]
+    assert _merged([first, second]) == [*first[:2], second[1]]

@@ -64,6 +64,7 @@ class SharedScene:
         self.perceiver = self._new_perceiver(())
         self.topics = {name: choose_topics(c.recording, c.settings) for name, c in cameras.items()}
         self.feed: BagFeed | None = None
+        self._sightings: list[Sighting] = []
         self._outputs: list[Output] = []
 
     def start(self, pipelines: Sequence[SerialPipeline]) -> None:
@@ -91,11 +92,13 @@ class SharedScene:
             yield self.feed.camera if self.feed else name, item
 
     def observe(self, sighting: Sighting) -> None:
-        self._outputs += self.perceiver.observe(sighting)
+        """A frame's sightings go in together, so that its obstacles hold all its detectors'."""
+        self._sightings.append(sighting)
 
     def outputs(self, model: str) -> list[Output]:
         """All that its last sighting led to, once what it awaits has come or the wait is over."""
-        at_s = self.now_s
+        at_s, sightings, self._sightings = self.now_s, self._sightings, []
+        self._outputs += self.perceiver.observe(*sightings) if sightings else []
         later = self.feed.later() if self.feed else iter(())
         while self.perceiver.waits:
             if (event := next(later, None)) is None:
