@@ -16,6 +16,7 @@ from amr_trt.scene.marks import (
     beside,
     centres_of,
     joined,
+    tall,
     twins,
 )
 from amr_trt.scene.memory import Memory
@@ -107,7 +108,8 @@ class SweptMap:
         solid[asked] &= ~(answers["passed"] * judged)
         # Under an open sky, the beams that once met a tall thing come back from nowhere.
         silent = answers["silent"] & ~answers["stopped"] & own[asked] & ~twinned[asked]
-        solid[left := asked[answers["left"] & judged | silent]] = 0
+        solid[asked[answers["left"] & judged | silent]] = 0
+        left = (solid == 0) & tall(swept)
         # Noise and curves give a thing's outer cells only a few returns, which no beam may meet
         # again. They go with the thing, as soon as nothing hides them.
         parts = unseen[(ties[unseen] == _PART) & (solid[unseen] != 0)]
