@@ -171,6 +171,12 @@ def test_depth_labels_the_floor_of_an_upright_picture(tmp_path, roll_deg):
         assert (example.labels[-5:] == FLOOR).mean() > 0.8
 
 
+def test_a_plane_that_tf_does_not_take_for_the_floor_is_not_taught(tmp_path):
+    bag = write_bag(tmp_path / "table", entries(shots(2), replace(CAMERA, xyz_m=(0, 0, 1.7))))
+    with pytest.raises(UserError, match=r"TF puts 1\.7 m"):
+        read_examples(bag, TeachSettings(), silent)
+
+
 def test_a_bag_needs_depth_and_a_folder_needs_masks(teach, tmp_path):
     bag = write_bag(tmp_path / "drive", [e for e in entries(shots(2)) if e.topic != DEPTH])
     for source, message in ((bag, "depth"), (tmp_path, "`masks`"), (tmp_path / "x", "not exist")):

@@ -42,7 +42,7 @@ _POINTS, _TRIES, _NEAR_M = 12_000, 256, 5.0
 _USUAL_PITCH_RAD, _CONE_DEG, _POSED_CONE_DEG = math.radians(20), 45.0, 15.0
 # Depth within this of the plane is floor. It grows with range, and twice as much is something else.
 _BAND_M, _BAND_PER_M = 0.015, 0.007
-_SAME_HEIGHT_M = 0.15
+_SAME_HEIGHT_M, _POSED_HEIGHT_M = 0.15, 0.3
 
 log = logging.getLogger(__name__)
 
@@ -205,15 +205,21 @@ def _labels(
     points = rays * depth_m[..., None]
     turn, level = math.radians(turn_deg), math.cos(_USUAL_PITCH_RAD)
     up = -np.array([math.sin(turn) * level, math.cos(turn) * level, math.sin(_USUAL_PITCH_RAD)])
-    cone_deg = _CONE_DEG
+    cone_deg, posed_m = _CONE_DEG, None
     with suppress(FrameError):
-        up, cone_deg = scene.camera.mount(frame)[2, :3], _POSED_CONE_DEG
+        mount = scene.camera.mount(frame)
+        up, cone_deg, posed_m = mount[2, :3], _POSED_CONE_DEG, mount[2, 3]
     near = points[np.isfinite(points).all(-1) & (depth_m < _NEAR_M)].astype(float)
     floor = fit_floor(near[:: max(len(near) // _POINTS, 1)], up, cone_deg, _TRIES)
     if floor is None:
         raise FrameError(
             f"Depth shows no level floor within {_NEAR_M:g} m. Face the camera towards clear "
-            "floor, and give `--rotation` if it is not upright."
+            "floor. Check its pose in TF, or without one, give `--rotation` if it is not upright."
+        )
+    if posed_m is not None and abs(floor.height_m - posed_m) > _POSED_HEIGHT_M:
+        raise FrameError(
+            f"The lowest plane in depth is not the floor, which TF puts {posed_m:.1f} m under the "
+            "camera. Face the camera towards clear floor, or correct its pose."
         )
     off = np.abs(points @ floor.up + floor.height_m) / (_BAND_M + _BAND_PER_M * depth_m)
     other = (off > 2) | (rays @ floor.up > 0)  # Above the horizon, that needs no depth.

@@ -46,7 +46,8 @@ class Patches:
     def counts(self, head: Array) -> NDArray[Any]:
         """The pixels of floor that is found, of false floor, and of floor that is missed."""
         found, floor = self.floor(head), self.labels == FLOOR
-        return np.array([found & floor, found & (self.labels == OTHER), ~found & floor]).sum((1, 2))
+        parts = found & floor, found & (self.labels == OTHER), ~found & floor
+        return np.array([part.sum() for part in parts])
 
 
 def blank_head(like: Array) -> Array:
