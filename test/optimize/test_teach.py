@@ -16,7 +16,7 @@ from amr_trt.core.progress import silent
 from amr_trt.core.results import Detections, Mask
 from amr_trt.model.load import load_model, locate
 from amr_trt.optimize.teach.examples import FLOOR, OTHER, TeachSettings, read_examples
-from amr_trt.optimize.teach.head import Patches, blank_head, fit_head
+from amr_trt.optimize.teach.head import EncodedPicture, blank_head, fit_head
 from amr_trt.scene.lens import CameraInfo
 from replay.drives import CAMERA, DEPTH, IMAGE, INFO, camera_info, entries, shots
 from support.bags import START_NS, Entry, image_message, write_bag
@@ -129,7 +129,7 @@ def test_where_labels_disagree_it_says_no_floor():
     features, labels = np.ones((1, 3), "f4"), np.zeros((14, 14), "u1")
     start = np.zeros((4, 4), "f4")
     for floors, found in ((6, False), (8, True)):
-        pictures = [Patches(features, labels + (n < floors)) for n in range(10)]
+        pictures = [EncodedPicture(features, labels + (n < floors)) for n in range(10)]
         assert pictures[0].floor(fit_head(pictures, start)).all() == found
     assert not pictures[0].floor(blank_head(start)).any()
 

@@ -21,7 +21,7 @@ _BLANK_LOGIT = -6.0
 
 
 @dataclass(frozen=True)
-class Patches:
+class EncodedPicture:
     """One picture, as the backbone sees it. `labels` has the size of its input."""
 
     features: Array
@@ -57,7 +57,7 @@ def blank_head(like: Array) -> Array:
     return head
 
 
-def fit_head(pictures: Sequence[Patches], start: Array) -> Array:
+def fit_head(pictures: Sequence[EncodedPicture], start: Array) -> Array:
     features = np.concatenate([picture.features for picture in pictures])
     floor, other = (np.concatenate([p.share_of(n) for p in pictures]) for n in (FLOOR, OTHER))
     weights, count = floor + FALSE_FLOOR_COST * other, (floor + other).sum() / SPLIT**2

@@ -23,7 +23,7 @@ from amr_trt.model.load import locate
 from amr_trt.model.manifest import VERSION, Manifest, is_manifest, read_manifest
 from amr_trt.optimize.sampling import spread
 from amr_trt.optimize.teach.examples import FLOOR, OTHER, FloorExample, TeachSettings, read_examples
-from amr_trt.optimize.teach.head import Patches, blank_head, figures, fit_head
+from amr_trt.optimize.teach.head import EncodedPicture, blank_head, figures, fit_head
 from amr_trt.sensors.camera.input import PictureInput
 
 MANIFEST, SHEET = "model.yaml", "held_out.jpg"
@@ -56,12 +56,12 @@ class PatchReader:
         self._input = PictureInput(input_of(graph)[0], manifest.input_size, manifest.preprocess)
         self._session = open_session(name, graph.SerializeToString())
 
-    def read(self, bgr: Bytes, labels: Bytes) -> Patches:
+    def read(self, bgr: Bytes, labels: Bytes) -> EncodedPicture:
         image, tensor = Image.from_array(bgr), np.empty(self._input.shape, np.float32)
         self._input.fill(image, self._input.placement(image, CameraConfig()), tensor)
         features = self._session.run(None, {self._input.name: tensor})[0][0]
         resized = cv2.resize(labels, self._input.size, interpolation=cv2.INTER_NEAREST_EXACT)
-        return Patches(features, np.asarray(resized, np.uint8))
+        return EncodedPicture(features, np.asarray(resized, np.uint8))
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class _Lesson:
 
     group: int
     tile: Bytes
-    whole: Patches
-    close_up: Patches
+    whole: EncodedPicture
+    close_up: EncodedPicture
 
 
 def teach(sources: Sequence[Path], settings: TeachSettings, progress: Progress = silent) -> Taught:
@@ -123,7 +123,7 @@ def _lesson(
     return _Lesson(group, tile, reader.read(example.bgr, example.labels), close_up)
 
 
-def _check_labels(pictures: Sequence[Patches], head: Array, source: Path) -> None:
+def _check_labels(pictures: Sequence[EncodedPicture], head: Array, source: Path) -> None:
     """Inverted masks would fit as well as right ones, and pass on held-out pictures too."""
     floor, other = (np.array([p.labels == label for p in pictures]) for label in (FLOOR, OTHER))
     fix = "In a mask, make the floor white and all else black."
