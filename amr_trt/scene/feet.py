@@ -114,8 +114,9 @@ def find_feet(view: View, boxes: Floats, masks: InstanceMasks | None = None) -> 
 def _contact_m(view: View, masks: InstanceMasks, row: int, box: Floats) -> float:
     """The range at which a mask's lower outline comes nearest; NaN if it has lost the foot."""
     along, backwards = 1 - view.down % 2, view.down in (1, 2)
-    edges = np.linspace(*box[along::2][:: -1 if backwards else 1], _OUTLINE_STEPS + 1)
-    across = np.linspace(*box[1 - along :: 2], 2 * _OUTLINE_POINTS + 1)[1::2]
+    (top, bottom), (one, other) = box[along::2][:: -1 if backwards else 1], box[1 - along :: 2]
+    edges = np.linspace(top, bottom, _OUTLINE_STEPS + 1)
+    across = np.linspace(one, other, 2 * _OUTLINE_POINTS + 1)[1::2]
     middles = (edges[1:] + edges[:-1]) / 2
     shown = masks.covers(row, across, middles) if along else masks.covers(row, middles, across).T
     filled = shown.any(0)

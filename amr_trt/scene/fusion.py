@@ -201,7 +201,7 @@ class _Fan:
         if (masks := self._found.instances) is None:
             return 1.0
         view, box, side = self._view, self._found.boxes[row].reshape(2, 2), 4 * _CELLS
-        shown = masks.covers(row, *np.linspace(*box, 2 * side + 1)[1::2].T)
+        shown = masks.covers(row, *np.linspace(box[0], box[1], 2 * side + 1)[1::2].T)
         pixels = view.lens.pixels((self._points_m[at] - (0, 0, view.height_m)) @ view.rotation)
         # A point below the picture goes by the mask's edge.
         shares = np.nan_to_num((pixels - box[0]) / np.maximum(box[1] - box[0], 1)).clip(0, 0.99)
@@ -216,7 +216,7 @@ def _wall_m(flanks: list[tuple[Floats, Floats]], bearings: Floats) -> Floats | f
     """
     if not all(len(ranges_m) for _, ranges_m in flanks):
         return math.nan
-    turns, ranges_m = np.array([[np.median(column) for column in flank] for flank in flanks]).T
+    turns, ranges_m = np.array([[np.sort(c)[len(c) // 2] for c in flank] for flank in flanks]).T
     if np.ptp(ranges_m) > _GRAZING * np.ptp(turns) * ranges_m.min():
         return math.nan
     wall_m: Floats = 1 / np.interp(bearings, turns, 1 / ranges_m)

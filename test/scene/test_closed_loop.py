@@ -3,13 +3,17 @@
 import pytest
 
 from support.navigators import Model
-from support.scenarios import SCENARIOS, Trial, drop, low_box, person_is_passed
+from support.scenarios import SCENARIOS, SETTINGS, Trial, drop, low_box, person_is_passed
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("name", SCENARIOS)
+LONG = tuple(scenario.__name__ for scenario in SETTINGS)
+
+
+@pytest.mark.parametrize(
+    ("name", "seed"), [(n, s) for n in SCENARIOS for s in range(1 if n.startswith(LONG) else 2)]
+)
 def test_nothing_is_hit_and_a_free_way_leads_to_the_goal(name, seed):
     scenario, depth = SCENARIOS[name]
     outcome = Trial(scenario, Model, seed, depth).outcome

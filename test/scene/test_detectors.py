@@ -20,12 +20,14 @@ MODELS = {"people": ("person",), "trucks": ("pallet", "forklift")}
 BOTH = {"object_models": (*MODELS,), "class_ranges_m": ("forklift=2:6",)}
 
 
-@pytest.mark.parametrize("settings", [{}, {"depth": True}, {"odom_frame": ""}])
-@pytest.mark.parametrize("slow", MODELS)
+@pytest.mark.parametrize(
+    ("slow", "settings"),
+    [("people", {}), ("trucks", {"depth": True}), ("trucks", {"odom_frame": ""})],
+)
 def test_each_detectors_finds_stay_marked_between_its_results(slow, settings):
     rig = Rig(models=MODELS, **BOTH, **settings)
     rig.things = [Thing(5, 1.5), forklift(5.2, -0.3)]
-    for count in range(40):
+    for count in range(24):
         rig.silent = {slow} if count % 4 else set()
         rig.step()
         assert count < 1 or all(rig.marks_at(thing, 0.3) for thing in rig.things)

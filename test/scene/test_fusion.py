@@ -8,6 +8,7 @@ import pytest
 from amr_trt.core.frame import Frame
 from amr_trt.core.health import Fault
 from amr_trt.core.image import Image
+from amr_trt.core.instances import InstanceMasks
 from amr_trt.core.results import Detections, Result, Selection
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.events import Calibration, LidarReading, Tracked
@@ -20,7 +21,7 @@ from scene.measure_kitti import LIDAR, NAMES, road_frames
 from scene.test_detectors import with_masks
 from support.lidars import Lidar, cloud_bytes
 from support.rig import CAMERA, SCANNER, Rig
-from support.scenes import Thing, pallet
+from support.scenes import LENSES, Camera, Thing, pallet
 
 SPINNER = Lidar(columns=600, frame_id="top")
 EITHER = pytest.mark.parametrize("lidar", [SCANNER, SPINNER], ids=["2d", "3d"])
@@ -177,3 +178,25 @@ def test_kittis_own_boxes_land_on_their_objects(shared):
         rows = zip(names, boxes, outputs.objects.centres_m.tolist(), strict=True)
         errors_m += frame.errors_m([{"label": n, "box": b, "centre_m": c} for n, b, c in rows])
     assert len(errors_m) == 27 and np.mean(np.less(errors_m, 0.5)) >= 0.9
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(4))
+def test_any_boxes_from_any_mount_give_finite_places_and_unique_ids(seed):
+    random = np.random.default_rng(seed)
+    camera = Camera([*LENSES][seed], 160, 120, rpy_deg=(90 * seed, 30 * seed, 70 * seed))
+    things = [Thing(*random.uniform(-3, 3, 2)) for _ in range(6)]
+    rig = rig_with(*things, camera=camera, lidars=[(SCANNER, SPINNER)[seed % 2]])
+    rig.run(0.3)
+    for count in range(20):
+        rig.step(frames=False)
+        corners = np.sort(random.integers(0, 9, (count % 7, 2, 2)), 1) * (20, 15)
+        (sighting,), rows = rig.events(), len(corners)
+        sighting.result.detections = found = Detections.of(corners, np.ones(rows), np.zeros(rows))
+        if count % 2:
+            logits, patches = random.integers(-2, 2, 16, np.int16), np.int32([[0, 4, 4]] * rows)
+            found.instances = InstanceMasks(logits, patches, found.boxes, (160, 120))
+        objects = rig.perceiver.observe(sighting)[-1].objects
+        ranged, ids = np.array(objects.sources, str) != "none", objects.ids[objects.ids >= 0]
+        assert (np.isfinite(objects.centres_m).all(1) == ranged).all() and len({*ids}) == len(ids)
+        assert (objects.ranges_m[ranged] >= 0).all() and (objects.sizes_m[ranged] >= 0).all()

@@ -45,7 +45,9 @@ def test_twist_mux_reads_the_monitor_and_lets_the_watchdogs_zero_past_its_lock(c
 
 
 def test_the_manual_has_every_option_and_every_topic_that_rviz_shows():
-    manual = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("nav2", "topics"))
+    manual = "".join(
+        (ROOT / f"docs/{name}.md").read_text() for name in ("nav2", "topics", "reference")
+    )
     displays = read_yaml(ROOT / "config/perception.rviz")["Visualization Manager"]["Displays"]
     topics = {display["Topic"]["Value"][1:] for display in displays if "Topic" in display}
     assert not [name for name in {*SCENE_OPTIONS, *topics} if f"`{name}`" not in manual]

@@ -7,9 +7,11 @@ from amr_trt.core.options import options_of, setting
 
 @dataclass(frozen=True)
 class TrackConfig:
-    track_keep_s: float = setting(2.0, "An unseen object keeps its ID so long.", between=(0.1, 60))
+    track_keep_s: float = setting(2.0, "How long an unseen object keeps its ID.", between=(0.1, 60))
     track_confirm: float = setting(
-        0.9, "An object gets an ID when its scores add up to this.", between=(0, 100)
+        0.9,
+        "An object gets an ID once its scores add up to this; with 0, every box has one.",
+        between=(0, 100),
     )
 
 
