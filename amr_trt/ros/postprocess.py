@@ -128,9 +128,10 @@ class PostprocessNode(StageNode):
     ) -> None:
         config = OverlayConfig(**{name: self.get_parameter(name).value for name in OVERLAY_OPTIONS})
         outlet, tags = self.outlets[key], self._tags.get(key[0])
+        draw_tags = tags.draw if tags else None
         masking = LiveMasking(partial(self._explain_grey, key, search)) if search else None
         self.overlays[key] = overlay = Overlay(
-            self, topic_name(*key), task, config, outlet.problems, masking, tags and tags.draw
+            self, topic_name(*key), task, config, outlet.problems, masking, draw_tags
         )
         stack.callback(overlay.close)
         stack.callback(outlet.results.subscribe(overlay.show))
