@@ -150,9 +150,11 @@ def _in_full_view(view: View, pose: Floats, walker: Walker) -> bool:
 
 
 def _look_around(walker: Walker, pose: Floats, returns: Returns) -> None:
-    """While the camera still tells the person from what stands near them."""
+    """While the camera still tells the person from what stands near them. Its box may hold only
+    one of their legs."""
+    walker.others_m = walker.others_m[_apart_m(walker.others_m, walker.place_m) > _LEGS_M]
     places_m, _ = _clusters(walker.place_m, walker.height_m, pose, returns)
-    _note_others(walker, places_m[_apart_m(places_m, walker.place_m) > _GATE_M])
+    _note_others(walker, places_m[_apart_m(places_m, walker.place_m) > _STRIDE_M])
 
 
 def _follow(walker: Walker, pose: Floats, returns: Returns) -> None:
@@ -169,7 +171,7 @@ def _follow(walker: Walker, pose: Floats, returns: Returns) -> None:
         middle_m = (places_m[ours].min(0) + places_m[ours].max(0)) / 2
         away = middle_m - pose[:2, 2]
         walker.move(middle_m + away * (LEG_M / max(np.hypot(*away), LEG_M)), returns.stamp_ns)
-    elif by_wall:  # They may lean on it.
+    elif by_wall or (_apart_m(places_m, walker.place_m) < 2 * _SAME_M).any():  # They lean on it.
         walker.move(walker.place_m, returns.stamp_ns)
     _note_others(walker, places_m[known | (_apart_m(places_m, walker.place_m) > _GATE_M)])
 

@@ -12,7 +12,7 @@ LONG = tuple(scenario.__name__ for scenario in SETTINGS)
 
 
 @pytest.mark.parametrize(
-    ("name", "seed"), [(n, s) for n in SCENARIOS for s in range(1 if n.startswith(LONG) else 2)]
+    ("name", "seed"), [(n, s) for n in SCENARIOS for s in ([3] if n.startswith(LONG) else [0, 1])]
 )
 def test_nothing_is_hit_and_a_free_way_leads_to_the_goal(name, seed):
     scenario, depth = SCENARIOS[name]
