@@ -85,7 +85,7 @@ def test_a_flat_picture_stays_on_the_gpu(decoder, level):
 def test_damage_is_refused_exactly_as_on_the_cpu(decoder, kind):
     bgr = picture(320, 240)
     bgr[-40:] = 90  # An early end would look like this.
-    refused, close = 0, []
+    refused, close, held = 0, [], decoder._held
     for data in damaged(plain_kinds(bgr)[kind], 300):
         image, expected = outcome(lambda data: decode(data, "", decoder), data), on_the_cpu(data)
         if isinstance(expected, str):
@@ -96,6 +96,7 @@ def test_damage_is_refused_exactly_as_on_the_cpu(decoder, kind):
     # Where damage that no decoder can see makes a value huge, the two clip it differently.
     assert refused > 60 and len(close) > 20 and np.mean(close) > 0.7
     assert_close(decoder.decode(data := plain_kinds(bgr)[kind]), on_the_cpu(data))
+    assert decoder._held - held <= 16 * 2**20, "a refused picture keeps its memory"
 
 
 @gpu
