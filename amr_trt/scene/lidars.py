@@ -156,24 +156,35 @@ class Lidars:
             sweep = min(lidar.recent, key=lambda s: abs(s.middle_ns - stamp_ns), default=None)
             if not sweep or abs(sweep.middle_ns - stamp_ns) > view.config.lidar_tolerance_ms * 1e6:
                 lidar.hopeless = True
-            elif (motion := self._motion(view.config, sweep, stamp_ns)) is not None:
-                pose = np.linalg.solve(view.base_from_level, motion).astype(np.float32)
+            elif (pose := sweep_to_level(self._transforms, view, sweep, stamp_ns)) is not None:
                 clouds.append(moved(pose, sweep.points_m))
                 times_ns.append(sweep.middle_ns)
         return Returns(np.concatenate(clouds), max(times_ns)) if clouds else None
 
-    def _motion(self, config: SceneConfig, sweep: FilteredSweep, stamp_ns: int) -> Floats | None:
-        """From the sweep's frame to the base frame at that stamp. With no odometry, the robot is
-        taken to stand. None if odometry jumped between the two, or their frames are not joined."""
-        lookup, frames = self._transforms.lookup, (config.odom_frame, config.base_frame)
-        try:
-            joint = lookup(config.base_frame, sweep.frame_id, sweep.stamp_ns, True)
-        except FrameError:
-            return None
-        with suppress(FrameError):
-            if config.odom_frame:
-                then, now = (lookup(*frames, ns) for ns in (sweep.stamp_ns, stamp_ns))
-                if jumped(flattened(then), flattened(now), abs(stamp_ns - sweep.stamp_ns) / 1e9):
-                    return None
-                return np.linalg.solve(now, then @ joint)
-        return joint
+
+def sweep_to_level(
+    transforms: TransformBuffer, view: View, sweep: FilteredSweep, stamp_ns: int
+) -> Floats | None:
+    """From a sweep's frame to a camera's level frame, as that stood at the stamp."""
+    if (motion := _motion(transforms, view.config, sweep, stamp_ns)) is None:
+        return None
+    return np.linalg.solve(view.base_from_level, motion).astype(np.float32)
+
+
+def _motion(
+    transforms: TransformBuffer, config: SceneConfig, sweep: FilteredSweep, stamp_ns: int
+) -> Floats | None:
+    """From the sweep's frame to the base frame at that stamp. With no odometry, the robot is
+    taken to stand. None if odometry jumped between the two, or their frames are not joined."""
+    lookup, frames = transforms.lookup, (config.odom_frame, config.base_frame)
+    try:
+        joint = lookup(config.base_frame, sweep.frame_id, sweep.stamp_ns, True)
+    except FrameError:
+        return None
+    with suppress(FrameError):
+        if config.odom_frame:
+            then, now = (lookup(*frames, ns) for ns in (sweep.stamp_ns, stamp_ns))
+            if jumped(flattened(then), flattened(now), abs(stamp_ns - sweep.stamp_ns) / 1e9):
+                return None
+            return np.linalg.solve(now, then @ joint)
+    return joint
