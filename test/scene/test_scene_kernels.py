@@ -18,6 +18,7 @@ from amr_trt.sensors.lidar.messages import POINT_CLOUD
 from amr_trt.sensors.lidar.sensor import LidarSensor
 from support.lidars import (
     DRIVERS,
+    OS64,
     STAMP_NS,
     XYZ,
     Lidar,
@@ -184,8 +185,20 @@ def test_real_clouds_give_what_the_cpu_gives(new_job, shared):
         assert assert_same_sweep(*rigs, frame) > 1000
 
 
-def test_a_lidars_drive_gives_the_same_marks(new_job):
-    rigs = lidar_rigs(new_job, Lidar(columns=400))
+def test_a_lidar_clears_the_same_of_a_cameras_marks(new_job):
+    rigs = [LidarRig(Lidar(OS64, columns=400), beside=Rig(depth=True)) for _ in range(2)]
+    rigs[0].mounted.use_gpu(new_job)
+    for rig in rigs:
+        rig.beside.things, rig.things = THINGS, [*THINGS[1:], Thing(7, 0, None, 30, 3, 0.2)]
+        rig.beside.run(0.2)
+        before = len(rig.memory.marks)
+        assert 20 < len(rig.run(2).memory.marks) < before
+    assert_same(*(rig.memory.marks for rig in rigs))
+
+
+@pytest.mark.parametrize("memory_m", [0.0, 0.5, 10.0])
+def test_a_lidars_drive_gives_the_same_marks(new_job, memory_m):
+    rigs = lidar_rigs(new_job, Lidar(columns=400, noise_m=0.02), memory_m=memory_m)
     for step in range(15):
         for rig in rigs:
             rig.things = [
@@ -195,7 +208,7 @@ def test_a_lidars_drive_gives_the_same_marks(new_job):
             ]
             rig.twist = 0.8, 0.3
             rig.run()
-        assert_alike(*(rig.marks() for rig in rigs))
-        names = "cell", "low_m", "high_m", "attached"
+        assert_alike(*(np.column_stack([r.marks(), r.obstacles.recalls]) for r in rigs))
+        names = "cell", "low_m", "high_m", "attached", "frame", "solid"
         assert_alike(*(np.column_stack([r.memory.swept[n] % 2**20 for n in names]) for r in rigs))
     assert not rig.marks_at(Thing(3, 0)) and rig.marks_at(rig.things[0])

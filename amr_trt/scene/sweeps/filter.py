@@ -52,6 +52,7 @@ class Standpoint:
     origin_m: Floats
     pose: Floats | None
     least_height_m: float
+    remembers: bool
 
 
 class SweepFindings(NamedTuple):

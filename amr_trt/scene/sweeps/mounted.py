@@ -3,10 +3,8 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from amr_trt.core.errors import FrameError
@@ -16,10 +14,9 @@ from amr_trt.core.kernels import KernelJob
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.footprint import Footprint
 from amr_trt.scene.memory import Memory
-from amr_trt.scene.records import MARK_HEIGHT_M, Blindness, Floats, Obstacles
+from amr_trt.scene.records import MARK_HEIGHT_M, Blindness, Floats, Ints, Obstacles
 from amr_trt.scene.sight import on_bearings
-from amr_trt.scene.sweeps.beams import ASKED
-from amr_trt.scene.sweeps.filter import KNOTS, FilterSetup, Standpoint, filter_sweep
+from amr_trt.scene.sweeps.filter import KNOTS, FilterSetup, Standpoint
 from amr_trt.scene.sweeps.kernels import SweepKernels
 from amr_trt.scene.sweeps.obstacles import SweptMap
 from amr_trt.scene.sweeps.records import FilteredSweep
@@ -40,9 +37,11 @@ class MountedLidar:
         self, config: LidarConfig, scene: SceneConfig, transforms: TransformBuffer, memory: Memory
     ) -> None:
         self.config, self._scene = config, scene
-        self._transforms, self._memory, self._map = transforms, memory, SweptMap(scene, memory)
+        self._transforms, self._memory = transforms, memory
         self._footprint = Footprint(scene.footprint, scene.robot_radius_m)
         self._setup = FilterSetup(config, scene, self._footprint)
+        self._map = SweptMap(self._setup, memory)
+        self._output: tuple[bytes, Floats, Floats] = b"", _RING_M, _RING_M  # For that mount.
         self._kernels: SweepKernels | None = None
         self._given_mount: Floats | None = None
         if config.xyz_m:
@@ -52,7 +51,7 @@ class MountedLidar:
 
     def use_gpu(self, new_job: Callable[[], KernelJob | None]) -> None:
         if job := new_job():
-            self._kernels = SweepKernels(job, self._setup)
+            self._kernels = SweepKernels(job, self._setup, self._map)
 
     def awaits(self, frame: Frame) -> bool:
         """Whether `process` had better wait, since odometry is on its way to the sweep's end."""
@@ -78,28 +77,18 @@ class MountedLidar:
         if planar:  # Its plane may lie below `min_height_m`.
             least_m = min(least_m, float(mount[2, 3]) / 2 - scene.floor_z_m / 2 - 1e-3)
         learning = None if repeated and remembers else pose
-        at = Standpoint(mount[:3], timing, motion, origin_m, learning, least_m)
-        asked: NDArray[Any] = np.zeros(0, ASKED)
-        if learning is not None:
-            asked = self._map.ask(learning, planar, remembers)
+        at = Standpoint(mount[:3], timing, motion, origin_m, learning, least_m, remembers)
         if self._kernels and isinstance(sweep, PointSweep):
-            found = self._kernels.filter(sweep, at, asked)
+            rows_m, recalled = self._kernels.take(sweep, at)
         else:
-            found = filter_sweep(self._setup, sweep, at, asked)
-        if learning is not None:
-            self._map.learn(found, learning, remembers)
-        middle_ns = frame.stamp_ns + int(5e8 * (timing.first_s + timing.last_s))
+            rows_m, recalled = self._map.take(sweep, at), None
+        stamps_ns = frame.stamp_ns, frame.stamp_ns + int(5e8 * (timing.first_s + timing.last_s))
         filtered = FilteredSweep(
-            scene.base_frame,
-            frame.stamp_ns,
-            middle_ns,
-            found.rows_m,
-            least_m,
-            origin_m,
-            odometry,
-            planar,
+            scene.base_frame, *stamps_ns, rows_m, least_m, origin_m, odometry, planar
         )
-        return filtered, None if pose is None else self._obstacles(frame, mount, pose)
+        if pose is None:
+            return filtered, None
+        return filtered, self._obstacles(frame, mount, *(recalled or self._map.recall(pose)))
 
     def _timing(self, frame: Frame) -> Timing:
         try:
@@ -166,15 +155,22 @@ class MountedLidar:
             self._memory.forget(math.inf, None)
         return odometer.locate(odometry, stamp_ns)
 
-    def _obstacles(self, frame: Frame, mount: Floats, pose: Floats) -> Obstacles:
+    def _obstacles(self, frame: Frame, mount: Floats, places_m: Floats, recalls: Ints) -> Obstacles:
         """With no rays, since a lidar never shows that all heights of a place are free."""
         scene, given = self._scene, self._given_mount is not None
-        places_m, recalls = self._map.recall(pose)
-        to_frame = np.eye(4) if given else np.linalg.inv(mount)  # TF may not know a given one.
-        offset_m = to_frame[:3] @ (0, 0, scene.floor_z_m + MARK_HEIGHT_M, 1)
-        points_m, ring_m = (
-            (each @ to_frame[:3, :2].T + offset_m).astype(np.float32)
-            for each in (self._footprint.pushed_out(places_m), _RING_M)
-        )
+        if (key := mount.tobytes()) != self._output[0]:
+            back = np.eye(4) if given else np.linalg.inv(mount)  # TF may not know a given one.
+            origin_m = back[:3] @ (0, 0, scene.floor_z_m + MARK_HEIGHT_M, 1)
+            to_frame = np.column_stack([back[:3, :2], origin_m])
+            self._output = key, to_frame.astype(np.float32), _in_space(to_frame, _RING_M)
+        _, to_frame, ring_m = self._output
+        points_m = _in_space(to_frame, self._footprint.pushed_out(places_m))
         frame_id = scene.base_frame if given else frame.frame_id.lstrip("/")
         return Obstacles(frame_id, points_m, recalls, ring_m[:0], ring_m)
+
+
+def _in_space(pose: Floats, places_m: Floats) -> Floats:
+    """By a 3 x 3 matrix for x, y and 1. NumPy is much quicker along long rows."""
+    flat = np.ones((3, len(places_m)), np.float32)
+    flat[:2] = places_m.T
+    return np.asarray(flat.T @ pose.T, np.float32)

@@ -1,19 +1,20 @@
-// A cloud's bytes to its filtered points, its marks, and what its beams say of older marks.
-// `filter.py`, `ground.py` and `beams.py` are the reference, and say why each step is there. The
-// structs and upper-case constants are `kernels.py`'s. The kernels run in the order in which they
-// stand.
+// A cloud's bytes and the memory's marks, to the filtered points and the marks after this sweep.
+// The Python files beside this one are the reference, and say why each step is there. Most structs
+// and upper-case constants are `kernels.py`'s. The kernels run in the order in which they stand.
 
 typedef unsigned long long Bits;
 struct alignas(16) Row { float x, y, z, height_m; };
 
-#define KERNEL(name)                                                                       \
-  extern "C" __global__ void name(const Given* __restrict__ g, Grids* __restrict__ s,      \
-                                  const unsigned char* __restrict__ bytes, Spot* spots,    \
-                                  Voxel* voxels, Cell* cells, Row* rows, Exchange* exchange)
+#define KERNEL(name)                                                                      \
+  extern "C" __global__ void name(const Given* __restrict__ g, Grids* __restrict__ s,     \
+                                  Mark* earlier, Mark* old, Voxel* lefts, Voxel* firsts,  \
+                                  const unsigned char* __restrict__ bytes, Spot* spots,   \
+                                  Voxel* voxels, Cell* cells, Row* rows, Mark* kept, Shown* shown)
 #define INDEX ((int)(blockIdx.x * blockDim.x + threadIdx.x))
 #define EACH(i, count) for (int i = INDEX; i < (count); i += gridDim.x * blockDim.x)
 
-const int PATCHES = STEPS * SECTORS, ROWS = 0, MARKS = 1, NOTHING = 0x7f800000;
+const int PATCHES = STEPS * SECTORS, NOTHING = 0x7f800000;
+const int ROWS = 0, KEPT = 1, SHOWN = 2, LISTS = 3, CLEARED = 3;
 const int WORD = 32, GROUP = 32;  // Points in a word of flags, and words in a group.
 const float PI = 3.14159265f;
 const double FINE = 4294967296.0;  // Places are summed as integers, so that order does not matter.
@@ -67,28 +68,58 @@ __device__ int insert(Entry* table, int places, Bits key) {
   }
 }
 
-// Whether a cell within two of this one has something `tall`.
-__device__ bool by_tall(const Cell* cells, int places, Bits key) {
-  for (long long n = 0; n < 25; ++n) {
-    const Bits other = key + (n / 5 - 2) * (1ll << BITS) + n % 5 - 2;
-    int place = home_of(other, places);
-    while (cells[place].key && cells[place].key != other) place = (place + 1) % places;
-    const Cell& cell = cells[place];
-    const float low_m = __int_as_float(cell.low), high_m = __int_as_float(cell.high);
-    if (cell.key && high_m >= fmaxf(low_m + TALL_M / 2, TALL_M)) return true;
-  }
-  return false;
+// Or null.
+template <class Entry>
+__device__ Entry* find(Entry* table, int places, Bits key) {
+  if (!places) return nullptr;
+  int place = home_of(key, places);
+  while (table[place].key && table[place].key != key) place = (place + 1) % places;
+  return table[place].key ? table + place : nullptr;
 }
+
+__device__ Bits key_of(long long cell) { return cell | 1ull << 63; }
+// The n-th of the 25 cells within two of this one.
+__device__ Bits near(Bits key, int n) { return key + (n / 5 - 2) * (1ll << BITS) + (n % 5 - 2); }
+__device__ bool tall(float low, float high) { return high >= fmaxf(low + TALL_M / 2, TALL_M); }
+
+// Three lists are written in the order of their sources, so that every run gives the same bytes.
+// A source is an older mark, or after those a point.
+__device__ void enlist(Grids* s, int list, int source) {
+  atomicOr(s->elected + list * WORDS + source / WORD, (int)(1u << source % WORD));
+  atomicAdd(s->groups + list * WORDS + source / WORD / GROUP, 1);
+}
+
+// Its place in that list, or -1.
+__device__ int rank(const Grids* s, int list, int source) {
+  const int word = list * WORDS + source / WORD;
+  const unsigned elected = s->elected[word], own = 1u << source % WORD;
+  return elected & own ? s->before[word] + __popc(elected & (own - 1)) : -1;
+}
+
+// A place of the memory in the base frame, and whether that is within a range.
+struct Place {
+  double x, y;
+  __device__ Place(const Given* g, double at_x, double at_y) {
+    at_x -= g->pose[2], at_y -= g->pose[5];
+    x = g->pose[0] * at_x + g->pose[3] * at_y, y = g->pose[0] * at_y - g->pose[3] * at_x;
+  }
+  __device__ Place(const Given* g, long long cell)
+      : Place(g, ((cell >> BITS) - HALF + .5) * g->resolution_m,
+              (cell % (1 << BITS) - HALF + .5) * g->resolution_m) {}
+  __device__ bool within(double range_m) const { return x * x + y * y < range_m * range_m; }
+};
 
 KERNEL(reset) {
   EACH(i, 2 * g->count) voxels[i] = {0, NOTHING};
-  EACH(i, g->cell_places) cells[i] = {0, 0, 0, 0, 0, NOTHING, -NOTHING};
+  EACH(i, 2 * g->swept) lefts[i] = firsts[i] = {0, NOTHING};
+  EACH(i, g->cell_places) cells[i] = {0, 0, 0, 0, 0, NOTHING, -NOTHING, NOTHING, 0};
   EACH(i, BEARINGS * ELEVATIONS) s->beams[i] = NO_BEAM;
   EACH(i, BEARINGS) s->used[i] = 0;
   EACH(i, PATCHES) s->lowest[i] = NOTHING, s->upright[i] = false;
-  EACH(i, g->count / WORD + 1) s->elected[i] = 0;
-  EACH(i, g->count / WORD / GROUP + 1) s->groups[i] = 0;
-  EACH(i, 2) s->counts[i] = 0;
+  for (int list = 0; list < LISTS; ++list)
+    EACH(i, (g->swept + g->count) / WORD + 1)
+      s->elected[list * WORDS + i] = s->groups[list * WORDS + i] = 0;
+  EACH(i, 1) s->counts[CLEARED] = 0;
 }
 
 KERNEL(locate) {
@@ -185,8 +216,7 @@ KERNEL(classify) {
   Bits key = 1;
   for (const float axis : axes)
     key = key << VOXEL_BITS | ((long long)floorf(axis / g->voxel_m) & ((1 << VOXEL_BITS) - 1));
-  const int voxel = spots[i].voxel = insert(voxels, 2 * g->count, key << 1 | raised);
-  atomicMin(&voxels[voxel].first, i);
+  atomicMin(&voxels[insert(voxels, 2 * g->count, key << 1 | raised)].first, i);
 
   const float range_m = reach(spot.x - g->origin_m[0], spot.y - g->origin_m[1]);
   if (!(g->cell_places && raised && height_m < g->max_height_m && range_m < g->max_range_m)) return;
@@ -194,7 +224,8 @@ KERNEL(classify) {
   const double x = (spot.x * pose[0] + spot.y * pose[1] + pose[2]) / g->resolution_m;
   const double y = (spot.x * pose[3] + spot.y * pose[4] + pose[5]) / g->resolution_m;
   key = ((long long)floor(x) + HALF) << BITS | ((long long)floor(y) + HALF);
-  Cell* cell = cells + insert(cells, g->cell_places, key | 1ull << 63);
+  Cell* cell = cells + (spots[i].cell = insert(cells, g->cell_places, key_of(key)));
+  atomicMin(&cell->first, i);
   atomicAdd(&cell->points, 1);
   atomicAdd(&cell->sum_x, (Bits)((x - floor(x)) * FINE));
   atomicAdd(&cell->sum_y, (Bits)((y - floor(y)) * FINE));
@@ -203,57 +234,19 @@ KERNEL(classify) {
   atomicMax(&cell->high, __float_as_int(height_m));
 }
 
-// This and the next two write each voxel's first point, in the order in which the points came.
-KERNEL(elect) {
-  const int i = INDEX;
-  if (i >= g->count || spots[i].patch < 0 || voxels[spots[i].voxel].first != i) return;
-  atomicOr(s->elected + i / WORD, (int)(1u << i % WORD));
-  atomicAdd(s->groups + i / WORD / GROUP, 1);
-}
+struct Answer {
+  Bits passed = 0;
+  bool stopped = false, left = false, silent = false;
+};
 
-KERNEL(number) {
-  const int word = INDEX;
-  if (word > g->count / WORD) return;
-  int before = 0;
-  for (int group = 0; group < word / GROUP; ++group) before += s->groups[group];
-  for (int n = word / GROUP * GROUP; n < word; ++n) before += __popc(s->elected[n]);
-  s->before[word] = before;
-  if (word == g->count / WORD) s->counts[ROWS] = before + __popc(s->elected[word]);
-}
-
-KERNEL(finish) {
-  EACH(i, g->count) {
-    const unsigned elected = s->elected[i / WORD], own = 1u << i % WORD;
-    if (!(elected & own)) continue;
-    const Spot spot = spots[i];
-    const int row = s->before[i / WORD] + __popc(elected & (own - 1));
-    rows[row] = {spot.x, spot.y, spot.z, spot.height_m};
-  }
-  Mark* marks = (Mark*)(exchange + 1);  // In no order.
-  EACH(i, g->cell_places) {
-    const Cell cell = cells[i];
-    if (!cell.key) continue;
-    Mark mark = {};
-    const double scale = FINE * cell.points;
-    mark.cell = cell.key << 1 >> 1, mark.owner = NOBODY, mark.solid = cell.solid;
-    mark.place_m[0] = ((mark.cell >> BITS) - HALF + cell.sum_x / scale) * g->resolution_m;
-    mark.place_m[1] = (mark.cell % (1 << BITS) - HALF + cell.sum_y / scale) * g->resolution_m;
-    mark.low_m = __int_as_float(cell.low), mark.high_m = __int_as_float(cell.high);
-    mark.attached = by_tall(cells, g->cell_places, cell.key);
-    marks[atomicAdd(s->counts + MARKS, 1)] = mark;
-  }
-}
-
-// A thread for each older mark.
-KERNEL(answer) {
-  if (INDEX >= g->asked) return;
-  const Asked mark = ((const Asked*)exchange->asked)[INDEX];
-  const float x = mark.x_m - g->origin_m[0], y = mark.y_m - g->origin_m[1], range_m = reach(x, y);
+__device__ Answer answer(const Given* g, const Grids* s, Place place, const Mark& mark) {
+  const float x = (float)place.x - g->origin_m[0], y = (float)place.y - g->origin_m[1];
   const float lidar_m = g->origin_m[2] - g->floor_z_m - s->ground_m[patch_of(x, y)];
+  const float range_m = reach(x, y);
   const int bearing = bearing_bin(x, y, BEARINGS) + BEARINGS;
   const int last = sine_of(mark.high_m + GRAZE_M - lidar_m, range_m) >> 8;
   const auto used = [&](int n) { return s->used[(bearing + n) % BEARINGS]; };
-  Answer found = {};
+  Answer found;
   found.silent = (used(-3) || used(-2)) && (used(2) || used(3)) && mark.low_m < lidar_m + LEFT_M &&
                  mark.high_m - fmaxf(mark.low_m, lidar_m) >= LEFT_M;
   float lowest_m = 1e6f, highest_m = -1e6f;
@@ -277,5 +270,123 @@ KERNEL(answer) {
     }
   }
   found.left = highest_m - lowest_m >= LEFT_M && passes >= LEFT_BEAMS;
-  ((Answer*)exchange->answers)[INDEX] = found;
+  return found;
+}
+
+// A thread for each of the cameras' marks, which it changes where they lie.
+KERNEL(clear_cameras) {
+  if (INDEX >= g->cameras) return;
+  Mark *theirs = earlier + g->swept + INDEX, mark = *theirs;
+  const Place place(g, mark.place_m[0], mark.place_m[1]);
+  if (mark.kind != THING || !place.within(g->asked_m)) return;
+  const float low_m = mark.low_m - SLICE_M / 2, high_m = mark.high_m + SLICE_M / 2;
+  mark.solid = (mark.solid ? mark.solid : ~0ull) & (2 * slice_of(high_m) - slice_of(low_m));
+  mark.low_m = low_m - SLICE_M, mark.high_m = high_m + SLICE_M;
+  const Answer found = answer(g, s, place, mark);
+  if (!found.passed || found.stopped) return;
+  if (!(theirs->solid = mark.solid & (~found.passed | 1ull << 63))) theirs->kind = -1;
+  s->counts[CLEARED] = 1;
+}
+
+__device__ Cell* twin_of(const Given* g, Cell* cells, const Mark& mark) {
+  Cell* cell = mark.camera == g->number ? find(cells, g->cell_places, key_of(mark.cell)) : nullptr;
+  if (!cell) return nullptr;
+  const float low_m = __int_as_float(cell->low), high_m = __int_as_float(cell->high);
+  const bool same = (int)(low_m / BAND_M) <= (int)((mark.high_m + BAND_M) / BAND_M) &&
+                    high_m > mark.low_m - BAND_M &&
+                    (high_m < mark.high_m + 2 * BAND_M || low_m < mark.low_m + BAND_M / 2);
+  return same ? cell : nullptr;
+}
+
+// The lidars' marks against the beams, and the new ones against their neighbours.
+KERNEL(judge) {
+  EACH(i, g->swept) {
+    Mark mark = earlier[i];
+    const Cell* twin = twin_of(g, cells, mark);
+    const Place place(g, mark.place_m[0], mark.place_m[1]);
+    const bool asked = g->remembers && place.within(g->asked_m);
+    const Answer found = asked ? answer(g, s, place, mark) : Answer();
+    if (twin || !found.stopped) mark.solid &= found.left ? 0 : ~found.passed;
+    if (found.silent && !found.stopped && !twin && mark.camera == g->number) mark.solid = 0;
+    if (!mark.solid && tall(mark.low_m, mark.high_m))
+      insert(lefts, 2 * g->swept, key_of(mark.cell));
+    s->twins[i] = twin ? twin - cells : -1, s->unseen[i] = asked && !twin;
+    s->stopped[i] = found.stopped, old[i] = mark;
+  }
+  EACH(i, g->cell_places)
+    for (int n = 0; n < 25 && cells[i].key && !cells[i].attached; ++n)
+      if (const Cell* other = find(cells, g->cell_places, near(cells[i].key, n)))
+        cells[i].attached = tall(__int_as_float(other->low), __int_as_float(other->high));
+}
+
+// Each of the lidars' marks goes, joins its twin, or is kept.
+KERNEL(settle) {
+  const int i = INDEX;
+  if (i >= g->swept) return;
+  Mark& mark = old[i];
+  const Bits key = key_of(mark.cell);
+  for (int n = 0; n < 25 && s->unseen[i] && mark.attached == PART; ++n)
+    if (find(lefts, 2 * g->swept, near(key, n))) mark.attached = ORPHAN;
+  if (!mark.solid || (mark.attached == ORPHAN && s->unseen[i] && !s->stopped[i])) return;
+  const bool own = mark.camera == g->number;
+  if (own && (g->driven_m - mark.driven_m > g->memory_m || !g->remembers)) return;
+  if (s->twins[i] >= 0) {
+    Cell* twin = cells + s->twins[i];
+    atomicMin(&twin->low, __float_as_int(mark.low_m));
+    atomicMax(&twin->high, __float_as_int(mark.high_m));
+    atomicOr(&twin->solid, mark.solid);
+    return;
+  }
+  enlist(s, KEPT, i);
+  if (own) mark.frame = 0;
+  if (own && !find(cells, g->cell_places, key) && Place(g, mark.cell).within(g->shown_m))
+    atomicMin(&firsts[insert(firsts, 2 * g->swept, key)].first, i);
+}
+
+KERNEL(elect) {
+  EACH(i, 2 * g->swept) if (firsts[i].key) enlist(s, SHOWN, firsts[i].first);
+  EACH(i, 2 * g->count) if (voxels[i].key) enlist(s, ROWS, g->swept + voxels[i].first);
+  EACH(i, g->cell_places) {
+    if (!cells[i].key) continue;
+    enlist(s, KEPT, g->swept + cells[i].first);
+    if (Place(g, cells[i].key << 1 >> 1).within(g->shown_m))
+      enlist(s, SHOWN, g->swept + cells[i].first);
+  }
+}
+
+KERNEL(number) {
+  const int words = (g->swept + g->count) / WORD + 1;
+  EACH(i, LISTS * words) {
+    const int list = i / words, word = i % words;
+    const int *elected = s->elected + list * WORDS, *groups = s->groups + list * WORDS;
+    int before = 0;
+    for (int group = 0; group < word / GROUP; ++group) before += groups[group];
+    for (int n = word / GROUP * GROUP; n < word; ++n) before += __popc(elected[n]);
+    s->before[list * WORDS + word] = before;
+    if (word == words - 1) s->counts[list] = before + __popc(elected[word]);
+  }
+}
+
+KERNEL(finish) {
+  const auto keep = [&](int source, const Mark& mark) {
+    if (rank(s, KEPT, source) >= 0) kept[rank(s, KEPT, source)] = mark;
+    const Place place(g, mark.cell);
+    const int at = rank(s, SHOWN, source);
+    if (at >= 0) shown[at] = {{(float)place.x, (float)place.y}, mark.frame ? SEEN : REMEMBERED};
+  };
+  EACH(i, g->swept) keep(i, old[i]);
+  EACH(i, g->count) {
+    const int row = rank(s, ROWS, g->swept + i);
+    if (row >= 0) rows[row] = {spots[i].x, spots[i].y, spots[i].z, spots[i].height_m};
+    if (rank(s, KEPT, g->swept + i) < 0) continue;
+    const Cell cell = cells[spots[i].cell];
+    const double scale = FINE * cell.points;
+    Mark mark = {};
+    mark.cell = cell.key << 1 >> 1, mark.solid = cell.solid, mark.attached = cell.attached;
+    mark.place_m[0] = ((mark.cell >> BITS) - HALF + cell.sum_x / scale) * g->resolution_m;
+    mark.place_m[1] = (mark.cell % (1 << BITS) - HALF + cell.sum_y / scale) * g->resolution_m;
+    mark.low_m = __int_as_float(cell.low), mark.high_m = __int_as_float(cell.high);
+    mark.owner = NOBODY, mark.camera = g->number, mark.frame = 1, mark.driven_m = g->driven_m;
+    keep(g->swept + i, mark);
+  }
 }
