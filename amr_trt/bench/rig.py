@@ -81,6 +81,7 @@ class Rig(Pipeline):
     def _finish(self, result: Result) -> None:
         task = self.lane.model.task
         messages = [task.pack(topic, result) for topic in task.topics]
-        done_ns, self.last_message = monotonic_ns(), messages[0]
+        done_ns = monotonic_ns()
+        self.last_message = bytes(messages[0]) if task.has_boxes else b""
         if run := self.runs.get(result.camera):
             run.done_ns[result.frame.stamp_ns] = done_ns

@@ -161,28 +161,27 @@ def pack_image(frame: Frame) -> bytes:
     return writer.numbers("I", image.step).finish(image.data)
 
 
-def pack_pixels(frame: Frame, pixels: NDArray[Any]) -> bytes:
-    """A result that has a byte or a float32 for each pixel, as a `sensor_msgs/Image`."""
-    stamp = pack_stamp(frame.stamp_ns)
-    start = _PREAMBLE + stamp + _image_fields(frame.frame_id, pixels.shape, pixels.itemsize)
-    ready: object = pixels.base
-    if (
-        type(ready) is bytes
-        and len(ready) == len(start) + pixels.nbytes
-        and ready.startswith(start)
-    ):
-        return ready
-    return b"".join((start, np.ascontiguousarray(pixels).data))
+def pack_pixels(frame: Frame, pixels: NDArray[Any]) -> memoryview:
+    """A result that has a byte or a float32 for each pixel, as a `sensor_msgs/Image`.
+
+    Pixels that lie in that very message already, as a `ResultImage`'s do, are not copied.
+    """
+    start = image_start(frame.stamp_ns, frame.frame_id, pixels.shape, pixels.itemsize)
+    whole = pixels.base
+    if isinstance(whole, np.ndarray) and whole.shape == (len(start) + pixels.nbytes,):
+        ready = memoryview(whole.data)
+        if pixels.flags.c_contiguous and ready[: len(start)] == start:
+            return ready
+    return memoryview(b"".join((start, np.ascontiguousarray(pixels).data)))
 
 
-def copy_for_message(frame: Frame, pixels: NDArray[Any]) -> NDArray[Any]:
-    """A read-only copy that lies in its own message, so that `pack_pixels` need not copy again."""
-    message = pack_pixels(frame, pixels)
-    return np.ndarray(pixels.shape, pixels.dtype, message, len(message) - pixels.nbytes)
+def image_start(stamp_ns: int, frame_id: str, shape: tuple[int, ...], pixel_bytes: int) -> bytes:
+    """All of such a message that comes before its pixels."""
+    return _PREAMBLE + pack_stamp(stamp_ns) + _image_fields(frame_id, shape, pixel_bytes)
 
 
 @lru_cache(maxsize=64)
-def _image_fields(frame_id: str, shape: tuple[int, int], pixel_bytes: int) -> bytes:
+def _image_fields(frame_id: str, shape: tuple[int, ...], pixel_bytes: int) -> bytes:
     """What is between an image's stamp and its pixels."""
     height, width = shape
     writer = CdrWriter().text(frame_id).numbers("II", height, width)

@@ -6,6 +6,7 @@ frame to frame is in the slot's frame block, which the kernels read.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from mmap import mmap
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, SupportsFloat
 
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from amr_trt.core.backend import Slot
 from amr_trt.core.errors import FrameError
 from amr_trt.core.frame import Frame
-from amr_trt.core.geometry import MapAxis, Placement
+from amr_trt.core.geometry import Placement
 from amr_trt.core.image import Bytes, Image
 from amr_trt.core.results import Detections, not_finite, unknown_class
 
@@ -28,17 +29,8 @@ PLACEMENT_FIELDS = [
         *("left", "top", "placed_width", "placed_height"),
     )
 ]
-# A `MapAxis` for the image's x and one for its y, and where a result of the image's size goes.
-MAP_BLOCK = np.dtype(
-    [
-        ("target", "u8"),
-        *((name, "i4", (2,)) for name in ("size", "start", "stride", "cells")),
-        *((name, "f4", (2,)) for name in ("low", "step")),
-    ]
-)
 # For `DecodeKernels.rehearse`.
 EXAMPLE_FRAME = Frame(Image.from_array(np.zeros((1, 1, 3), np.uint8)), 2**60)
-EXAMPLE_PLACEMENT = Placement(8, 8, 0, 0, 0, 8, 8)
 _C_TYPES = {
     "uint64": "unsigned long long",
     "int64": "long long",
@@ -134,6 +126,9 @@ class KernelMemory(Protocol):
     def mapped(self, size: int) -> tuple[Bytes, int]:
         """Zeroed host memory, and its address on the GPU."""
 
+    def lasting(self, size: int) -> tuple[mmap, int] | None:
+        """As `mapped`, but the host keeps it after the slot is gone. None where CUDA cannot."""
+
     def frame_block(self, size: int) -> int:
         """The address of the stage's one frame block, which has at most that size."""
 
@@ -184,12 +179,6 @@ class ImageMemory:
     def pixels(self, at: Placement, kind: type = np.uint8) -> NDArray[Any]:
         """A view, which the slot's next frame overwrites."""
         return np.ndarray((at.image_height, at.image_width), kind, self.host, self._header_bytes)
-
-    def map_block(self, at: Placement, axes: Sequence[MapAxis]) -> bytes:
-        """A `MAP_BLOCK` that points here, with room for that image."""
-        self.make_room(at.image_width * at.image_height)
-        fields = self.address, (at.image_width, at.image_height), *zip(*axes, strict=True)
-        return np.array(fields, MAP_BLOCK).tobytes()
 
 
 def placement_values(at: Placement) -> tuple[int, ...]:

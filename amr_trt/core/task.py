@@ -13,6 +13,7 @@ from amr_trt.core.results import Detections, Result, Selection, Tensor
 from amr_trt.core.trial import TrialRules
 
 Tensors = Mapping[str, Tensor]
+Packed = bytes | memoryview  # A view may hold scarce memory, so whoever keeps it takes a copy.
 Shapes = dict[str, tuple[int, ...]]
 _ROUNDING = 0.02  # Of an array's largest value. A task that knows better overrides its uses.
 
@@ -49,7 +50,7 @@ class Task(ABC):
         return None
 
     @abstractmethod
-    def pack(self, topic: ResultTopic, result: Result, ids: Sequence[int] = ()) -> bytes:
+    def pack(self, topic: ResultTopic, result: Result, ids: Sequence[int] = ()) -> Packed:
         """A message's CDR. `ids` has each box's track, or a negative number where it has none."""
 
     def latched(self, stamp_ns: int) -> Mapping[ResultTopic, bytes]:

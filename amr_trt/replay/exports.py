@@ -115,7 +115,7 @@ class ResultsMcap:
         """Logged at its stamp, to line up with its bag. Pictures have none, and play at 10 Hz."""
         self._logged_ns = result.frame.stamp_ns or self._logged_ns + _UNSTAMPED_PERIOD_NS
         for topic in self._task.topics:
-            message = self._task.pack(topic, result, ids)
+            message = bytes(self._task.pack(topic, result, ids))
             self._bag.add(Topic(f"/{topic.name}", topic.type), self._logged_ns, message)
 
 

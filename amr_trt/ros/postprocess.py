@@ -26,6 +26,7 @@ from amr_trt.pipeline.health.feed import Feed
 from amr_trt.pipeline.pipeline import Pipeline
 from amr_trt.pipeline.routes import Counts, Lane, Route
 from amr_trt.ros.logs import Problems
+from amr_trt.ros.middleware.send import publish_packed
 from amr_trt.ros.names import is_remapped, message_class, topic_name
 from amr_trt.ros.node import ERROR, SILENCE_S, WARN, Diagnosis, Move, StageNode
 from amr_trt.ros.overlay import OVERLAY_OPTIONS, Overlay, OverlayConfig
@@ -281,10 +282,10 @@ class Outlet:
         sent = replace(result, labels=self._numerals) if self._numerals else result
         for topic, publisher in self._topics:
             if not topic.costly or self.messages or publisher.get_subscription_count():
-                publisher.publish(message := self._task.pack(topic, sent, ids))
+                publish_packed(publisher, message := self._task.pack(topic, sent, ids))
                 if self.messages:  # An incident is read without the model, so it keeps the labels.
                     named = message if sent is result else self._task.pack(topic, result, ids)
-                    self.messages.notify(topic, publisher.topic_name, named)
+                    self.messages.notify(topic, publisher.topic_name, bytes(named))
         if result.detections.truncated:
             self.problems.add(
                 f"{self.topic} has only the best of over {MAX_CANDIDATES} candidates or "

@@ -296,6 +296,7 @@ def test_instance_masks_poses_and_depth_match(bench_for, tmp_path, layout):
     paths = [tasks.depth_model(tmp_path, metric=layout == "metric")]
     if layout in tasks.LAYOUTS:
         paths = [make(tmp_path, layout) for make in (tasks.shapes_model, tasks.figures_model)]
+    kept = []  # Some borrow the GPU's memory, and later ones find none to borrow.
     for model in map(load_model, paths):
         with bench_for(model) as bench:
             for size, rotation, count in zip(
@@ -307,13 +308,16 @@ def test_instance_masks_poses_and_depth_match(bench_for, tmp_path, layout):
                 bench.preprocess(images.encode(noise(random, *size), "bgr8").image(), rotation)
                 outputs = tasks.crowd(model, layout, random, count)
                 expected = model.task.decode(outputs, bench.slot.placement, Selection())
-                same_details(bench.postprocess(outputs), expected)
+                kept.append((bench.postprocess(outputs), expected))
             spoilt = {name: values.copy() for name, values in outputs.items()}
             if model.task.keypoint_names:
                 model.task.poses.columns.of(spoilt)[:, 1] = np.nan
             else:
                 [*spoilt.values()][-1][0, -1] = np.nan
+            bench.preprocess(image := images.encode(noise(random, *size), "bgr8").image())
             with pytest.raises(FrameError, match="NaN"):
                 bench.postprocess(spoilt)
-            bench.preprocess(images.encode(noise(random, *size), "bgr8").image())
+            bench.preprocess(image)
             same_details(bench.postprocess(outputs), expected)
+    for got, expected in kept:  # After all later frames, and after the slot has gone.
+        same_details(got, expected)

@@ -1,7 +1,9 @@
 """Instance masks, poses and depth: from their exports to the API, messages, tracks and trials."""
 
+import ctypes
 from dataclasses import replace
 from itertools import islice
+from mmap import mmap
 from types import SimpleNamespace
 
 import cv2
@@ -9,9 +11,10 @@ import numpy as np
 import pytest
 
 import amr_trt
-from amr_trt.core.cdr import copy_for_message, pack_pixels
+from amr_trt.core.cdr import pack_pixels
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.geometry import RESIZE_MODES, ROTATIONS, place
+from amr_trt.core.result_image import ResultImage
 from amr_trt.core.results import Result, Selection
 from amr_trt.core.trial import TrialFrame
 from amr_trt.model.load import load_model
@@ -158,12 +161,30 @@ def test_keypoints_are_the_hypotheses_of_their_box(tmp_path, frame_id):
         np.testing.assert_allclose([(p.x, p.y, score) for p, score in places], points, atol=1e-4)
 
 
-def test_a_ready_message_is_used_only_for_its_own_frame_and_pixels():
-    sent = frame(WIDE, 7)
-    pixels = copy_for_message(sent, np.float32([[1, 2], [3, 4]]))
-    assert pack_pixels(sent, pixels) is pixels.base
-    for header, view in [(replace(sent, stamp_ns=8), pixels), (sent, pixels.T)]:
-        assert pack_pixels(header, view) == pack_pixels(header, view.copy()) != pixels.base
+@pytest.mark.parametrize("lends", [True, False])
+def test_memory_that_a_result_or_its_message_holds_is_never_written_again(lends):
+    def mapped(size):
+        return (host := np.zeros(size, np.uint8)), host.ctypes.data
+
+    def lasting(size):
+        return lends and (host := mmap(-1, size), np.frombuffer(host, np.uint8).ctypes.data)
+
+    memory = SimpleNamespace(mapped=mapped, lasting=lasting)
+    image, held = ResultImage(memory, np.uint8, lambda at: at.map_axes(SIZE, SIZE)), []
+    block, copied = b"", []
+    for number in range(1, 8):
+        at = place((3, 2) if number < 7 else (300, 200), SIZE, "stretch")
+        block = image.prepare(sent := frame(WIDE, number), at) or block
+        image.rehearse()
+        ctypes.memset(int.from_bytes(block[:8], "little"), number, at.image_width * at.image_height)
+        packed = pack_pixels(sent, pixels := image.take())
+        copied.append(not np.shares_memory(np.asarray(packed), pixels))
+        for header, view in [(replace(sent, stamp_ns=0), pixels), (sent, pixels.T), (sent, pixels)]:
+            assert pack_pixels(header, view) == pack_pixels(header, view.copy())
+        held += [(number, packed if number % 2 else pixels[-1])] * (number > 2)
+        del packed, pixels, view
+    assert all(set(bytes(kept[-3:])) == {number} for number, kept in held)
+    assert copied == [not lends or number in (5, 6) for number in range(1, 8)]
 
 
 def test_predicted_boxes_take_their_masks_and_keypoints_along(tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from mmap import mmap
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,10 @@ class StageMemory(_Allocator):
 
     def device(self, content: Bytes) -> int:
         return self._arena.filled(content, self._slot.stream)
+
+    def lasting(self, size: int) -> tuple[mmap, int] | None:
+        with self._device.current():
+            return self._arena.registered(size)
 
     def frame_block(self, size: int) -> int:
         self._host_block, _ = self._arena.pinned(size)

@@ -2,11 +2,13 @@
 
 from contextlib import ExitStack
 from ctypes import addressof, c_char
+from mmap import mmap
 
 import numpy as np
 import pycuda.driver as pycuda
+from cuda.bindings import driver
 
-from amr_trt.backends.cuda.device import Device, Event, Stream
+from amr_trt.backends.cuda.device import Device, Event, Stream, check
 from amr_trt.core.image import Bytes
 
 _WORD = 16  # Kernels fetch a payload in whole words.
@@ -42,6 +44,15 @@ class Arena(ExitStack):
         array = pycuda.pagelocked_zeros(size, np.uint8, mem_flags=pycuda.host_alloc_flags.DEVICEMAP)
         self.callback(array.base.free)
         return array, int(array.base.get_device_pointer())
+
+    def registered(self, size: int) -> tuple[mmap, int] | None:
+        """As `pinned`, but ordinary memory again once the arena has closed. None if refused."""
+        memory = mmap(-1, size)
+        host = addressof(c_char.from_buffer(memory))
+        if driver.cuMemHostRegister(host, size, driver.CU_MEMHOSTREGISTER_DEVICEMAP)[0]:
+            return None
+        self.callback(lambda _: driver.cuMemHostUnregister(host), memory)  # Which keeps it so long.
+        return memory, int(check(driver.cuMemHostGetDevicePointer(host, 0)))
 
 
 class PinnedBuffer:

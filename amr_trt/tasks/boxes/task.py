@@ -9,7 +9,7 @@ from amr_trt.core.geometry import Placement
 from amr_trt.core.image import Bytes
 from amr_trt.core.kernels import KernelMemory
 from amr_trt.core.results import Detections, Result, Selection
-from amr_trt.core.task import ResultTopic, Shapes, Task, Tensors
+from amr_trt.core.task import Packed, ResultTopic, Shapes, Task, Tensors
 from amr_trt.tasks.boxes.comparison import boxes_mismatch
 from amr_trt.tasks.boxes.decode import postprocess
 from amr_trt.tasks.boxes.head import Head
@@ -37,7 +37,7 @@ class Boxes(Task):
     def kernels(self, memory: KernelMemory) -> BoxKernels:
         return BoxKernels(self.head, self._outputs, memory)
 
-    def pack(self, topic: ResultTopic, result: Result, ids: Sequence[int] = ()) -> bytes:
+    def pack(self, topic: ResultTopic, result: Result, ids: Sequence[int] = ()) -> Packed:
         return pack(result, ids)
 
     def draw(self, bgr: Bytes, result: Result, ids: Sequence[int] = ()) -> Bytes:

@@ -10,7 +10,7 @@ from amr_trt.core.geometry import Placement, interpolated
 from amr_trt.core.image import Bytes
 from amr_trt.core.kernels import KernelMemory
 from amr_trt.core.results import DepthMap, Detections, Result, Selection, not_finite
-from amr_trt.core.task import ResultTopic, Task, Tensors
+from amr_trt.core.task import Packed, ResultTopic, Task, Tensors
 from amr_trt.tasks.depth.comparison import DepthTrial, depth_mismatch
 from amr_trt.tasks.depth.kernels import DepthHead, DepthMapKernels
 
@@ -28,7 +28,7 @@ class DenseDepth(Task):
         head = self.head
         if not np.isfinite(outputs[head.tensor]).all():
             raise not_finite()
-        across, down = axes = placement.map_axes(head.input_size, head.size)
+        across, down = axes = head.axes(placement)
         cells = outputs[head.tensor].ravel()[down.offsets[:, None] + across.offsets]
         if head.metric:  # To blend in a cell with no depth would invent an obstacle.
             cells[cells <= 0] = np.nan
@@ -39,7 +39,7 @@ class DenseDepth(Task):
     def kernels(self, memory: KernelMemory) -> DepthMapKernels:
         return DepthMapKernels(self.head, memory)
 
-    def pack(self, topic: ResultTopic, result: Result, ids: Sequence[int] = ()) -> bytes:
+    def pack(self, topic: ResultTopic, result: Result, ids: Sequence[int] = ()) -> Packed:
         assert result.detections.depth
         return pack_pixels(result.frame, result.detections.depth.values)
 

@@ -6,20 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from amr_trt.core.backend import Slot
-from amr_trt.core.cdr import copy_for_message, pack_pixels
-from amr_trt.core.frame import Frame
-from amr_trt.core.geometry import Placement
+from amr_trt.core.image import Bytes
 from amr_trt.core.instances import MAX_INSTANCES, InstanceMasks
-from amr_trt.core.kernels import (
-    BLOCK_THREADS,
-    EXAMPLE_FRAME,
-    EXAMPLE_PLACEMENT,
-    MAP_BLOCK,
-    ImageMemory,
-    KernelMemory,
-    KernelSource,
-    Launch,
-)
+from amr_trt.core.kernels import BLOCK_THREADS, KernelMemory, KernelSource, Launch
+from amr_trt.core.result_image import MAP_BLOCK, ResultImage
 from amr_trt.core.results import Detections, not_finite
 from amr_trt.core.task import Shapes
 from amr_trt.tasks.boxes.head import Head
@@ -50,8 +40,7 @@ class InstanceKernels(BoxKernels):
         self, head: Head, masks: InstanceHead, outputs: Shapes, memory: KernelMemory
     ) -> None:
         super().__init__(head, outputs, memory)
-        self._masks, self._image = masks, ImageMemory(memory)
-        self._placement: Placement | None = None
+        self._image, self._last = ResultImage(memory, np.uint8, masks.axes), (0, 0)
         self._map, mapped_map = memory.mapped(MAP_BLOCK.itemsize)
         host, answer = memory.mapped(_ANSWER.itemsize)
         self._totals, tables = host[:8].view(np.int32), host.view(_ANSWER)[0]
@@ -89,9 +78,8 @@ class InstanceKernels(BoxKernels):
 
     def prepare(self, slot: Slot) -> None:
         super().prepare(slot)
-        if (at := slot.placement) is not self._placement:
-            self._map.data[:] = self._image.map_block(at, self._masks.axes(at))
-            self._placement = at
+        if block := self._image.prepare(slot.frame, slot.placement):
+            self._map.data[:] = block
 
     def read(self, slot: Slot) -> Detections:
         found = super().read(slot)
@@ -100,20 +88,17 @@ class InstanceKernels(BoxKernels):
             raise not_finite()
         if len(found) > MAX_INSTANCES:
             found = Detections(found.rows[:MAX_INSTANCES], truncated=True)
-        found.instances = self._copied(len(found), cells, slot.frame, slot.placement)
+        self._last = len(found), cells
+        found.instances = self._copied(*self._last, self._image.take())
         return found
 
     def rehearse(self) -> None:
         super().rehearse()
-        example = self._copied(0, 0, EXAMPLE_FRAME, EXAMPLE_PLACEMENT)
-        pack_pixels(EXAMPLE_FRAME, example.numbered(example.extents))
+        if (painted := self._image.rehearse()) is not None:
+            example = self._copied(*self._last, painted)  # This warms memory of the likely size.
+            example.numbered(example.extents)
 
-    def _copied(self, count: int, cells: int, frame: Frame, at: Placement) -> InstanceMasks:
-        return InstanceMasks(
-            self._logits[:cells].copy(),
-            self._patches[:count].copy(),
-            self._extents[:count].copy(),
-            (at.image_width, at.image_height),
-            copy_for_message(frame, self._image.pixels(at)),
-            count,
-        )
+    def _copied(self, count: int, cells: int, painted: Bytes) -> InstanceMasks:
+        tables = self._patches[:count].copy(), self._extents[:count].copy()
+        height, width = painted.shape
+        return InstanceMasks(self._logits[:cells].copy(), *tables, (width, height), painted, count)

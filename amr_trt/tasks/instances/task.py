@@ -12,7 +12,7 @@ from amr_trt.core.image import Bytes
 from amr_trt.core.instances import MAX_INSTANCES
 from amr_trt.core.kernels import KernelMemory
 from amr_trt.core.results import Detections, Result, Selection
-from amr_trt.core.task import ResultTopic, Tensors
+from amr_trt.core.task import Packed, ResultTopic, Tensors
 from amr_trt.tasks.boxes.decode import select
 from amr_trt.tasks.boxes.task import Boxes
 from amr_trt.tasks.instances.comparison import InstanceTrial, instances_mismatch
@@ -39,7 +39,7 @@ class Instances(Boxes):
     def kernels(self, memory: KernelMemory) -> InstanceKernels:
         return InstanceKernels(self.head, self.masks, self._outputs, memory)
 
-    def pack(self, topic: ResultTopic, result: Result, ids: Sequence[int] = ()) -> bytes:
+    def pack(self, topic: ResultTopic, result: Result, ids: Sequence[int] = ()) -> Packed:
         if topic != _INSTANCES:
             return super().pack(topic, result, ids)
         found, frame = result.detections, result.frame

@@ -27,7 +27,7 @@ class PoseKernels(BoxKernels):
         host, points = memory.mapped(4 + 12 * MAX_DETECTIONS * poses.count)
         self._spoilt = host[:4].data.cast("f")
         self._points = host[4:].view(np.float32).reshape(MAX_DETECTIONS, poses.count, 3)
-        self._packer, self._example = packer, Detections(np.zeros((2, 6), np.float32))
+        self._packer, self._last = packer, Detections.of([], [], [])
         stride, step = poses.columns.steps(outputs)
         whole = {"KEYPOINTS": poses.count, "NUMBERS": poses.numbers, "STRIDE": stride, "STEP": step}
         width, height = poses.input_size
@@ -47,9 +47,9 @@ class PoseKernels(BoxKernels):
         if self._spoilt[0]:
             raise not_finite()
         found.keypoints = self._points[: len(found)].copy()
+        self._last = Detections(found.rows, keypoints=found.keypoints)
         return found
 
     def rehearse(self) -> None:
         super().rehearse()
-        self._example.keypoints = np.zeros_like(self._points[: len(self._example)])
-        self._packer.pack(EXAMPLE_FRAME, self._example, ())
+        self._packer.pack(EXAMPLE_FRAME, self._last, ())  # This warms memory of the likely size.

@@ -10,7 +10,7 @@ from amr_trt.core.geometry import Placement
 from amr_trt.core.image import Bytes
 from amr_trt.core.kernels import KernelMemory
 from amr_trt.core.results import Detections, Result, Selection, Tensor, not_finite
-from amr_trt.core.task import ResultTopic, Tensors
+from amr_trt.core.task import Packed, ResultTopic, Tensors
 from amr_trt.tasks.boxes.decode import select
 from amr_trt.tasks.boxes.messages import DETECTIONS
 from amr_trt.tasks.boxes.task import Boxes
@@ -44,7 +44,7 @@ class Poses(Boxes):
     def kernels(self, memory: KernelMemory) -> PoseKernels:
         return PoseKernels(self.head, self.poses, self._packer, self._outputs, memory)
 
-    def pack(self, topic: ResultTopic, result: Result, ids: Sequence[int] = ()) -> bytes:
+    def pack(self, topic: ResultTopic, result: Result, ids: Sequence[int] = ()) -> Packed:
         if topic == _KEYPOINTS:
             return self._packer.pack(result.frame, result.detections, ids)
         return super().pack(topic, result, ids)
