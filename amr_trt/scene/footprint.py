@@ -29,7 +29,8 @@ class Footprint:
 
     def pushed_out(self, places_m: Floats) -> Floats:
         """Each of those inside goes to just beyond the nearest point of the outline."""
-        near = np.flatnonzero(np.hypot(*places_m.T) < self.reach_m + _PADDING_M)
+        x, y = places_m.T
+        near = np.flatnonzero(x * x + y * y < (self.reach_m + _PADDING_M) ** 2)
         if not len(near):
             return places_m
         offsets = places_m[near, None] - self.corners_m

@@ -207,6 +207,8 @@ def test_a_lidars_drive_gives_the_same_marks(new_job, memory_m):
                 *THINGS[1 + step // 8 :],
             ]
             rig.twist = 0.8, 0.3
+            if step == 5:
+                rig.memory.forget(3, None)
             rig.run()
         assert_alike(*(np.column_stack([r.marks(), r.obstacles.recalls]) for r in rigs))
         names = "cell", "low_m", "high_m", "attached", "frame", "solid"

@@ -9,7 +9,7 @@ from amr_trt.core.image import Bytes
 from amr_trt.core.kernels import Download, KernelJob, KernelSource, Launch, Upload
 from amr_trt.scene import marks
 from amr_trt.scene.depth_kernels import views_of
-from amr_trt.scene.marks import MARK, MOST_MARKS, MarkKind
+from amr_trt.scene.marks import MARK, MOST_MARKS, MarkKind, Marks
 from amr_trt.scene.records import Floats, Ints, Recall
 from amr_trt.scene.sweeps import beams, filter, ground, obstacles
 from amr_trt.scene.sweeps.filter import FilterSetup, Standpoint, knot_scale
@@ -83,9 +83,9 @@ class SweepKernels:
     def __init__(self, job: KernelJob, setup: FilterSetup, map: SweptMap) -> None:
         self._job, self._map, scene = job, map, setup.scene
         self._most_cells = int(2 * scene.max_range_m / scene.resolution_m + 3) ** 2
-        self._earlier, earlier = job.mapped(2 * MOST_MARKS * MARK.itemsize)
+        self._cameras, cameras = job.mapped(MOST_MARKS * MARK.itemsize)
         tables = self._scratch(("Mark", MOST_MARKS), *[("Voxel", 2 * MOST_MARKS)] * 2)
-        self._fixed = [*self._scratch(("Given", 1), ("Grids", 1)), earlier, *tables]
+        self._fixed = [*self._scratch(("Given", 1), ("Grids", 1)), cameras, *tables]
         self._given_host, self._counts = (
             job.mapped(n)[0] for n in (_STRUCTS["Given"].itemsize, 16)
         )
@@ -113,9 +113,10 @@ class SweepKernels:
         self._describe(sweep, at)
         learns = at.pose is not None
         swept, cameras = len(memory.swept) * learns, len(memory.marks) * (learns and at.remembers)
-        theirs = self._earlier[swept * MARK.itemsize : (swept + cameras) * MARK.itemsize]
-        self._earlier[: swept * MARK.itemsize] = memory.swept[:swept].view(np.uint8)
+        theirs = self._cameras[: cameras * MARK.itemsize]
         theirs[:] = memory.marks[:cameras].view(np.uint8)
+        if learns and memory.swept is not self._in_kept:  # Whoever changes them makes a new array.
+            self._kept[: memory.swept.nbytes] = memory.swept.view(np.uint8)
         cell_places = 2 * min(count, self._most_cells) * learns
         self._give(swept=swept, cameras=cameras, cell_places=cell_places, count=count)
         self._job.run()
@@ -124,7 +125,8 @@ class SweepKernels:
         if cleared:
             memory.marks = theirs.view(MARK).compress(theirs.view(MARK)["kind"] >= 0)
         if at.pose is not None:
-            self._map.keep(self._kept[: kept * MARK.itemsize].copy().view(MARK), at.pose)
+            self._in_kept = self._kept[: kept * MARK.itemsize].copy().view(MARK)
+            self._map.keep(self._in_kept, at.pose)
         cells, known = self._shown[:shown], learns and kept <= MOST_MARKS
         recalled = (cells["place_m"], cells["recall"].copy()) if known else None
         return self._rows[:rows].copy(), recalled
@@ -160,6 +162,7 @@ class SweepKernels:
         if count > self._capacity:
             self._capacity = count = 1 << (count - 1).bit_length()
             cells = min(count, self._most_cells)
+            self._in_kept: Marks | None = None
             sizes = (each.itemsize * (cells + MOST_MARKS) for each in (MARK, _STRUCTS["Shown"]))
             (rows, self._kept, shown), results = zip(
                 *map(job.mapped, (16 * count, *sizes)), strict=True

@@ -7,7 +7,7 @@ struct alignas(16) Row { float x, y, z, height_m; };
 
 #define KERNEL(name)                                                                      \
   extern "C" __global__ void name(const Given* __restrict__ g, Grids* __restrict__ s,     \
-                                  Mark* earlier, Mark* old, Voxel* lefts, Voxel* firsts,  \
+                                  Mark* cameras, Mark* old, Voxel* lefts, Voxel* firsts,  \
                                   const unsigned char* __restrict__ bytes, Spot* spots,   \
                                   Voxel* voxels, Cell* cells, Row* rows, Mark* kept, Shown* shown)
 #define INDEX ((int)(blockIdx.x * blockDim.x + threadIdx.x))
@@ -276,7 +276,7 @@ __device__ Answer answer(const Given* g, const Grids* s, Place place, const Mark
 // A thread for each of the cameras' marks, which it changes where they lie.
 KERNEL(clear_cameras) {
   if (INDEX >= g->cameras) return;
-  Mark *theirs = earlier + g->swept + INDEX, mark = *theirs;
+  Mark *theirs = cameras + INDEX, mark = *theirs;
   const Place place(g, mark.place_m[0], mark.place_m[1]);
   if (mark.kind != THING || !place.within(g->asked_m)) return;
   const float low_m = mark.low_m - SLICE_M / 2, high_m = mark.high_m + SLICE_M / 2;
@@ -298,10 +298,11 @@ __device__ Cell* twin_of(const Given* g, Cell* cells, const Mark& mark) {
   return same ? cell : nullptr;
 }
 
-// The lidars' marks against the beams, and the new ones against their neighbours.
+// The lidars' marks, which lie where the last sweep left them, against the beams,
+// and the new ones against their neighbours.
 KERNEL(judge) {
   EACH(i, g->swept) {
-    Mark mark = earlier[i];
+    Mark mark = kept[i];
     const Cell* twin = twin_of(g, cells, mark);
     const Place place(g, mark.place_m[0], mark.place_m[1]);
     const bool asked = g->remembers && place.within(g->asked_m);

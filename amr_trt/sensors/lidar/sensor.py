@@ -67,5 +67,5 @@ def judge_sweep(sweep: Sweep, checks: Checks) -> Problem | None:
     if not checks.covered_s:
         return None
     with np.errstate(all="ignore"):
-        far = np.count_nonzero(np.linalg.norm(sweep.sample_m, axis=1) > _COVER_M)
+        far = np.count_nonzero(np.square(sweep.sample_m).sum(1) > _COVER_M**2)
     return _COVERED if far < max(_LEAST_SHARE * len(sweep.sample_m), _LEAST_RETURNS) else None
