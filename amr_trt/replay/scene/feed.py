@@ -29,6 +29,7 @@ _MOST_WAITING = 64  # In case the times of recording stand still.
 _BEFORE_NS = HELD_NS
 _MOST_REPEATS = 6  # A link that is sent more often is there in time for the first frame.
 _LATCHED_NS = 5 * 10**9  # A recorder can take this long to find /tf_static.
+_Held = deque[tuple[int, DepthImage | LidarReading]]  # With when each was recorded.
 
 
 @dataclass
@@ -37,7 +38,7 @@ class _FedCamera:
     recording: BagRecording
     topics: Topics
     numbers: Iterator[int] = field(default_factory=count)
-    depths: deque[tuple[int, DepthImage]] = field(default_factory=deque)
+    depths: _Held = field(default_factory=deque)
 
 
 class BagFeed:
@@ -55,7 +56,7 @@ class BagFeed:
         self.faults: dict[str, str] = {}
         self._waiting: deque[tuple[_FedCamera, Message]] = deque()
         self.lidars: dict[Topic, str] = {}  # The name of each one to read.
-        self._sweeps: deque[tuple[int, LidarReading]] = deque()
+        self._sweeps: _Held = deque()
         self.camera, self._cameras = camera, {camera: _FedCamera(camera, recording, topics)}
 
     def add(self, recording: BagRecording, topics: Topics, camera: str) -> None:
@@ -148,7 +149,7 @@ class BagFeed:
         tolerance_ms = self._perceiver.scene(camera.name).config.depth_tolerance_ms
         latest_ns = frame.stamp_ns + round(tolerance_ms * 1e6)
         while camera.depths and camera.depths[0][0] <= self._logged_ns + WAIT_NS:
-            depth = camera.depths[0][1].depth
+            depth = getattr(camera.depths[0][1], "depth", None)
             if isinstance(depth, Depth) and depth.stamp_ns > latest_ns:
                 return
             self._perceiver.observe(camera.depths.popleft()[1])

@@ -30,14 +30,19 @@ def record_snapshot(
     with ListeningNode() as listener, write_bag(path) as writer:
         node = listener.node
         waiting: dict[str, Any] = {}
-        listener.wait(_DISCOVERY_S)
-        topics = {
-            name: end.topic_type
-            for name, _ in node.get_topic_names_and_types()
-            for end in node.get_publishers_info_by_topic(name)
-            if (end.topic_type == TF or wanted(name, end.topic_type))
-            and end.node_name not in STAGES
-        }
+
+        def offered() -> dict[str, str]:
+            return {
+                name: end.topic_type
+                for name, _ in node.get_topic_names_and_types()
+                for end in node.get_publishers_info_by_topic(name)
+                if (end.topic_type == TF or wanted(name, end.topic_type))
+                and end.node_name not in STAGES
+            }
+
+        listener.wait(wait_s, lambda: {*offered().values()} - {TF})
+        listener.wait(_DISCOVERY_S if offered() else 0)  # For the rest of the robot.
+        topics = offered()
 
         def hear(name: str, message: bytes) -> None:
             if topics[name] == TF or name in waiting:

@@ -45,7 +45,7 @@ class McapFile(BlockStorage):
             summary = SeekingReader(file).get_summary() if sound else None
             if summary and summary.statistics:
                 self._declared = summary.statistics.message_count
-            if summary and summary.chunk_indexes and summary.statistics:
+            if summary and summary.statistics and (summary.chunk_indexes or not self._declared):
                 self._types = {number: schema.name for number, schema in summary.schemas.items()}
                 for channel in summary.channels.values():
                     self._add(channel)
