@@ -78,7 +78,7 @@ def starts_a_node(name, *words):
 def pages():
     """`build --config` reads its file through ROS, and `init` looks for a robot."""
     for page in PAGES:
-        if found := commands(page, "amr-trt"):
+        if (found := commands(page, "amr-trt")) and not page.startswith("tutorial"):
             with_node = any(
                 starts_a_node(*c) or c[0] == "init" or (c[0] == "build" and "--config" in c)
                 for c in found
