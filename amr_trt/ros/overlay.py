@@ -47,7 +47,7 @@ OVERLAY_OPTIONS = options_of(OverlayConfig)
 
 
 @dataclass
-class _Kept:
+class _KeptFrame:
     frame: Frame
     shown: _Shown | None = None
 
@@ -75,7 +75,7 @@ class Overlay:
         self._period_ns, self._due_ns = round(1e9 / config.overlay_rate_hz), 0
         self._lock = threading.Lock()  # For the rest.
         self._shown: _Shown | None = None  # The last result.
-        self._kept: list[_Kept] = []
+        self._kept: list[_KeptFrame] = []
         self._known_ns = 0  # Of the last frame that was drawn with its people known.
 
     def show(self, result: Result, ids: Sequence[int]) -> None:
@@ -90,7 +90,7 @@ class Overlay:
             with self._lock:
                 self._kept = []
         elif (self.masking or not self._kept) and (not self._painting or self._painting.done()):
-            kept = _Kept(frame.kept())
+            kept = _KeptFrame(frame.kept())
             with self._lock:
                 self._kept = [*self._kept, kept][-_MOST_KEPT:]
                 self._start()
