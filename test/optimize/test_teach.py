@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import pytest
 import yaml
+from PIL import Image
 
 import amr_trt
 from amr_trt.cli.main import main
@@ -115,6 +116,24 @@ def test_wrong_masks_are_refused(site, teach, tmp_path, change, message):
         cv2.imwrite(str(path), change(cv2.imread(str(path), 0)))
     code, _, error = teach(site, "--frames", 2)
     assert code == 2 and message in error and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("kind", ["numbers", "16 bits", "palette", "clear"])
+def test_only_the_floor_of_a_mask_is_taught_as_floor(tmp_path, kind):
+    """White is not labelled among class numbers, even in the mask that has no floor."""
+    truths = np.array([[[0, 1, 255]], [[0, 0, 255]]], np.uint8)
+    for name in ("images", "masks"):
+        (tmp_path / name).mkdir()
+    for number, truth in enumerate(truths):
+        mask = Image.fromarray(truth.astype("u2" if kind == "16 bits" else "u1"))
+        if kind == "palette":
+            mask.putpalette([0, 0, 0, 128, 0, 0] + [224, 224, 192] * 254)
+        elif kind == "clear":
+            mask = Image.fromarray(np.uint8(255) * np.dstack([truth < 256] * 3 + [truth == 1]))
+        mask.save(tmp_path / f"masks/{number}.png")
+        cv2.imwrite(str(tmp_path / f"images/{number}.png"), truth)
+    labels = np.array([each.labels for each in read_examples(tmp_path, TeachSettings(), silent)])
+    assert ((labels == FLOOR) == (truths == 1)).all() and (labels[truths == 0] == OTHER).all()
 
 
 def test_labels_that_cannot_be_learnt_give_a_model_that_the_nodes_refuse(site, teach):

@@ -37,6 +37,7 @@ from amr_trt.sources.stills import is_picture
 OTHER, FLOOR, UNKNOWN = 0, 1, 2
 
 _MOST_GREY = 0.05  # Of a mask, for soft edges and JPEG's noise.
+_UNLABELLED, _MOST_CLASSES = 255, 32  # Darker values are class numbers, and no colour.
 _KEPT_SIDE_PX = 960  # Enough for a close-up of a third of the picture.
 _POINTS, _TRIES, _NEAR_M = 12_000, 256, 5.0
 _USUAL_PITCH_RAD, _CONE_DEG, _POSED_CONE_DEG = math.radians(20), 45.0, 15.0
@@ -105,8 +106,10 @@ def _from_masks(folder: Path, settings: TeachSettings) -> Iterator[FloorExample]
         log.warning("%d pictures or masks have no partner, such as %s.", len(missed), missed[0])
     if len(stems) > settings.frames:
         log.info("Using %d of %d pictures. `--frames` sets that.", settings.frames, len(stems))
-    for stem in (stems[at] for at in spread(0, len(stems), settings.frames)):
-        bgr, labels = read_image(images[stem]).to_bgr(), _read_mask(masks[stem])
+    stems = [stems[at] for at in spread(0, len(stems), settings.frames)]
+    ink, upright = _floor_ink([masks[stem] for stem in stems]), settings.rotation == AUTO
+    for stem in stems:
+        bgr, labels = read_image(images[stem], upright).to_bgr(), _read_mask(masks[stem], ink)
         if bgr.shape[:2] != labels.shape:
             raise UserError(
                 f"{masks[stem]} is {labels.shape[1]}x{labels.shape[0]}, and its picture is "
@@ -123,13 +126,39 @@ def _by_stem(folder: Path) -> dict[str, Path]:
     return found
 
 
-def _read_mask(path: Path) -> NDArray[Any]:
-    """Black, and one other colour for floor. That may be as dark as the class number 1."""
-    pixels = read_image(path).to_bgr().astype(np.int16)
-    brightest = pixels.reshape(-1, 3)[pixels.sum(2).argmax()]
-    near = brightest.max() / 4
-    other, floor = pixels.max(2) <= near, np.abs(pixels - brightest).max(2) <= near
-    if np.mean(~other & ~floor) > _MOST_GREY:
+def _mask_pixels(path: Path) -> NDArray[np.int16]:
+    """Three planes. A palette of colours gives its class numbers, and what is clear is black."""
+    from PIL import Image
+
+    try:
+        with Image.open(path) as file:
+            stored, rgba = np.asarray(file), np.asarray(file.convert("RGBA"))
+            coloured = (rgba[..., :3] != rgba[..., :1]).any()
+            if file.mode == "P" and coloured:
+                return np.dstack([stored.astype(np.int16)] * 3)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UserError(f"Cannot read the mask {path}: {error}. Export it again.") from None
+    return rgba[..., :3].astype(np.int16) * (rgba[..., 3:] > 127)
+
+
+def _floor_ink(paths: list[Path]) -> NDArray[np.int16]:
+    """The floor's one colour in all the masks, since any one of them may show no floor."""
+    inks = []
+    for path in paths:
+        pixels = _mask_pixels(path).reshape(-1, 3)
+        if 0 < pixels[(pixels != _UNLABELLED).any(1)].max(initial=0) < _MOST_CLASSES:
+            return np.ones(3, np.int16)
+        if pixels.any():
+            inks.append(pixels[pixels.sum(1).argmax()].copy())
+    return max(inks, key=np.sum, default=np.ones(3, np.int16))
+
+
+def _read_mask(path: Path, ink: NDArray[np.int16]) -> NDArray[Any]:
+    """Among class numbers, white is not labelled, as for `eval`."""
+    pixels, near = _mask_pixels(path), ink.max() / 4
+    other, floor = pixels.max(2) <= near, np.abs(pixels - ink).max(2) <= near
+    unlabelled = (pixels == _UNLABELLED).all(2) & (ink.max() == 1)
+    if np.mean(~other & ~floor & ~unlabelled) > _MOST_GREY:
         raise UserError(f"{path} has several classes. Make the floor white, and all else black.")
     return np.select([other, floor], [OTHER, FLOOR], UNKNOWN)
 
