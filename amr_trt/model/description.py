@@ -124,3 +124,6 @@ class Model:
         chosen = frozenset(i for i, label in enumerate(self.labels) if label in wanted)
         own = tuple((i, scores[label]) for i, label in enumerate(self.labels) if label in scores)
         return Selection(chosen_score(score, self.takes_prompts), iou, chosen or None, own, queries)
+
+
+Choices = Mapping[str, tuple[Model, Selection]]  # What each of a robot's models is to be, by name.

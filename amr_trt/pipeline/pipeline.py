@@ -18,7 +18,7 @@ from amr_trt.core.results import Selection
 from amr_trt.core.sensor import CameraConfig, Sensor
 from amr_trt.core.task import PeopleFinder
 from amr_trt.engines.plans import BuildGuard, describe_tuning, never_build
-from amr_trt.model.description import Model
+from amr_trt.model.description import Choices, Model
 from amr_trt.model.trust import Trust
 from amr_trt.pipeline.backends import load_for, open_backend
 from amr_trt.pipeline.buffers import BufferPool
@@ -79,24 +79,23 @@ class Pipeline(ExitStack):
         )
 
     def select(
-        self,
-        wanted: Mapping[str, Mapping[str, Any]],
-        approve: Callable[[str, Model, Selection], None],
+        self, wanted: Mapping[str, Mapping[str, Any]], approve: Callable[[Choices], None]
     ) -> None:
         """Each model's `SELECTION_OPTIONS`, from its next frame. All apply, or none.
 
-        `approve` raises `UserError` if the model with that name may not become this one.
+        `approve` raises `UserError` if the models may not become these, taken together.
         """
         with self.selecting:
-            changes = []
+            changes, choices = [], {}
             for name, lane in self.lanes.items():
                 settings = replace(lane.config, **wanted[name])
                 models = {variant: variant.model for variant in lane.variants.values()}
                 if settings.prompts != lane.config.prompts:
                     models = {v: self._prompted(v.model, settings.prompts) for v in models}
                 selection = _selection(model := models[lane.configured], settings)
-                approve(name, model, selection)
+                choices[name] = model, selection
                 changes.append((lane, settings, models, selection))
+            approve(choices)
             for lane, settings, models, selection in changes:
                 lane.config = replace(lane.config, prompts=settings.prompts, score=settings.score)
                 self.scheduler.select(lane, models, selection)

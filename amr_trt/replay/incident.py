@@ -4,8 +4,9 @@ import json
 import logging
 import math
 import os
+import shlex
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,8 +15,9 @@ from typing import Any
 from amr_trt.core.cdr import unpack_header
 from amr_trt.core.errors import FrameError, UserError
 from amr_trt.core.files import shipped_folder
-from amr_trt.core.options import Option, check_section, read_yaml
+from amr_trt.core.options import AUTO, Option, check_section, read_yaml
 from amr_trt.core.results import Named, Thresholds, threshold
+from amr_trt.model.description import chosen_score
 from amr_trt.model.load import load_model, locate, takes_prompts
 from amr_trt.model.manifest import is_manifest
 from amr_trt.replay.golden import StoredFrame
@@ -26,7 +28,7 @@ from amr_trt.replay.tolerances import Tolerances
 from amr_trt.sensors.camera.messages import IMAGE, unpack_image
 from amr_trt.sensors.lidar.config import LIDAR_OPTIONS
 from amr_trt.sources.bags.bag import Bag
-from amr_trt.sources.bags.incidents import Setup, is_masked, read_setups
+from amr_trt.sources.bags.incidents import JOINT_SCENE, Setup, is_masked, read_setups
 from amr_trt.sources.bags.message import Message, fields_of
 from amr_trt.sources.bags.writer import output_types
 from amr_trt.sources.recording import open_recording
@@ -41,6 +43,10 @@ _TAKEN |= {"model", "precision", "optimization_level", "fp32_layers", "strongly_
 _TAKEN |= {"class_scores", "prompts", "backend", *REPLAY_OPTIONS} - {"calibration"}
 _PLACING = ("detections_3d", "obstacles", "speed_limit")
 _MASKED = "People are masked in this incident, so a replay cannot see what the robot saw."
+_JOINT = (
+    "Several models fed the robot's 3D boxes, obstacles and speed limit. This replay runs one, and "
+    "does not repeat those. For that, add `--config` with the robot's parameter file."
+)
 
 log = logging.getLogger(__name__)
 
@@ -77,14 +83,17 @@ def with_recorded(
     if "model" in given and len(fitting) > 1:
         with suppress(UserError):  # The run will say what is wrong with it.
             sha256 = load_model(given["model"]).sha256
-    setup = _running(sha256, fitting)
+    setup = _running(sha256, given.get("prompts", ()), fitting)
     recorded = {
         key: options[key].check(value, f"{path}: its `{key}`")
         for key, value in setup.settings.items()
         if key in _TAKEN and key not in given
     }
-    if "model" in given and not takes_prompts(given["model"]):
+    prompted = bool(setup.settings.get("prompts"))
+    if "model" in given and takes_prompts(given["model"]) != prompted:
         recorded.pop("prompts", None)
+        if recorded.get("score") == chosen_score(AUTO, prompted):  # It has its own default.
+            del recorded["score"]
     if recorded.get("backend") != "cpu":  # This machine may have no GPU.
         recorded.pop("backend", None)
     if "people_stale_s" in recorded:  # A gap that the robot never had is no fault.
@@ -99,7 +108,9 @@ def with_recorded(
     log.info("Replaying %s with the robot's settings.", setup.settings["topic"])
     for other in (other for other in setups if other is not setup):
         topic, model = other.settings["topic"], other.settings.get("model")
-        log.info("The incident also holds `--topic %s --model %s`.", topic, model)
+        flags = ["--topic", str(topic), "--model", str(model)]
+        flags += ["--prompts", *prompts] if (prompts := _prompts(other)) else []
+        log.info("The incident also holds `%s`.", shlex.join(flags))
     if setup.settings.get("plugins") and "plugins" not in given:
         log.warning("The robot ran with `plugins`. An incident loads none, so give `--plugins`.")
     return {**recorded, **given}
@@ -126,8 +137,16 @@ def _on(topic: str, setups: list[Setup]) -> list[Setup]:
     return [setup for name, setup in named if name == (topic.strip("/") or named[0][0])]
 
 
-def _running(sha256: str, setups: list[Setup]) -> Setup:
-    return next((setup for setup in setups if setup.sha256.get("model") == sha256), setups[0])
+def _running(sha256: str, prompts: Sequence[str], setups: list[Setup]) -> Setup:
+    """Two models may have the same weights, and differ in their prompts."""
+    alike = [setup for setup in setups if setup.sha256.get("model") == sha256]
+    alike = alike or [setup for setup in setups if prompts and _prompts(setup)] or setups
+    return next((setup for setup in alike if _prompts(setup) == [*prompts]), alike[0])
+
+
+def _prompts(setup: Setup) -> list[str]:
+    stored = setup.settings.get("prompts")
+    return [*map(str, stored)] if isinstance(stored, list) else []
 
 
 def _drop_unusable(
@@ -222,7 +241,8 @@ def compare_with_robot(path: Path, run: Mapping[str, Any], out: Path) -> Likenes
         return None
     if is_masked(path):
         return Likeness(None, 0, 0, f"{_MASKED} Nothing was compared with the robot's results.")
-    setup, bag = _running(run["model"]["sha256"], setups), Bag(path)
+    prompts = run["settings"].get("prompts", [])
+    setup, bag = _running(run["model"]["sha256"], prompts, setups), Bag(path)
     topics = {setup.detections: DETECTIONS, **dict.fromkeys(map(str, setup.masks.values()), IMAGE)}
     published: defaultdict[tuple[str, int], deque[Message]] = defaultdict(deque)
     for message in bag.messages(t for t in bag.counts if topics.get(t.name) == t.type):
@@ -255,6 +275,10 @@ def compare_with_robot(path: Path, run: Mapping[str, Any], out: Path) -> Likenes
         text = f"Reproduced: all {len(alike)} frames compared give the robot's results."
     if setup.sha256.get("model") != run["model"]["sha256"]:
         text += f" The robot ran another model, {setup.settings.get('model')}."
+    elif _prompts(setup) != prompts:
+        text += f" The robot had other prompts: {', '.join(_prompts(setup))}."
+    if any(each.settings.get(JOINT_SCENE) for each in setups):
+        text += f" {_JOINT}"
     if setup.earlier_ns:
         text += (
             f" Its model or settings changed after the first {len(setup.earlier_ns)} frames, which "

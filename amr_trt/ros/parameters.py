@@ -46,7 +46,7 @@ class Parameters:
                 descriptor = ParameterDescriptor(
                     description=option.help, dynamic_typing=True, read_only=short in fixed
                 )
-                value = shown(key, self.values.get(key))
+                value = self._told(key, self.values.get(key))
                 self.node.declare_parameter(key, value, descriptor, ignore_override=True)
         self._at_start = list(self.values.values())
 
@@ -92,9 +92,13 @@ class Parameters:
         """rclpy stores and announces what `changes` holds after this."""
         self.values = values
         for place, change in enumerate(changes):
-            value = shown(change.name, _plain(change))
+            value = self._told(change.name, _plain(change))
             if change.name in self.options and value != _plain(change):
                 changes[place] = Parameter(change.name, value=value)
+
+    def _told(self, key: str, value: Any) -> Any:
+        """What ROS stores and announces."""
+        return shown(key, value)
 
     def _refuse_code(self, key: str, value: Any) -> None:
         """A node whose parameters can name code raises `UserError` for those that do."""

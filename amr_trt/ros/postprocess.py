@@ -12,15 +12,16 @@ from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from rclpy.node import Node
+from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.health import CAMERA, LIDAR, Fault, Health, Problem
 from amr_trt.core.observers import Observers
-from amr_trt.core.options import Option
+from amr_trt.core.options import AUTO, Option
 from amr_trt.core.results import MAX_CANDIDATES, MAX_DETECTIONS, Result, Selection
 from amr_trt.core.task import ResultTopic, Task
-from amr_trt.model.description import Model
+from amr_trt.model.description import Choices, Model
 from amr_trt.pipeline.config import SELECTION_OPTIONS, PipelineConfig
 from amr_trt.pipeline.health.feed import Feed
 from amr_trt.pipeline.pipeline import Pipeline
@@ -52,12 +53,12 @@ class PostprocessNode(StageNode):
     stage, speaks_for = "postprocess", LIDAR
 
     def __init__(self, move: Move, **options: Any) -> None:
+        self._pipeline: Pipeline | None = None  # rclpy reads parameters while it starts.
         super().__init__(move, **options)
         self.outlets: dict[tuple[str, str], Outlet] = {}  # By camera and model.
         self.overlays: dict[tuple[str, str], Overlay] = {}
         self.scenes: Scenes | None = None
         self._tags: Mapping[str, TagTopics] = {}
-        self._pipeline: Pipeline | None = None
         self._numeric = False
         self._targets: dict[tuple[str, str], Callable[[Result], None]] = {}
 
@@ -105,24 +106,42 @@ class PostprocessNode(StageNode):
                     overlay.mask(result.frame, result.people)
         self.overlays[key].keep(result.frame)
 
-    def approve(self, name: str, model: Model, selection: Selection) -> None:
-        """Raises `UserError` if a scene that the model of that `name` feeds cannot use these.
+    def get_parameter(self, name: str) -> Parameter:
+        """A `score` reads as the number in force, which by default depends on the model."""
+        stored = super().get_parameter(name)
+        if (score := self.score_in_force(name)) is None:
+            return stored
+        is_shared = stored.value is None and score == super().get_parameter("score").value
+        return stored if is_shared else Parameter(name, value=score)
 
-        So it does if those who read class numbers would take one class for another.
-        """
-        running = self._pipeline.lanes[name].model if self._pipeline else model
-        if self._numeric and model.labels != running.labels:
-            raise UserError(
-                f"{model.name} numbers its classes otherwise than the model that runs, and with "
-                "`numeric_class_id` no subscriber could tell. Set `model` or `prompts` and restart."
-            )
-        if self.scenes:
-            self.scenes.check(name, model, selection)
+    def score_in_force(self, key: str) -> float | None:
+        """None unless that parameter is the `score` of one model that is loaded."""
+        model, _, short = key.rpartition(".")
+        lanes = pipeline.lanes if (pipeline := self._pipeline) else {}
+        return lanes[model].selection.score if short == "score" and model in lanes else None
+
+    def approve(self, name: str, model: Model, selection: Selection) -> None:
+        """Raises `UserError` if the model of that `name` may not become this one."""
+        self._approve_all({name: (model, selection)})
 
     def select(self, wanted: Mapping[str, Mapping[str, Any]]) -> None:
         """Each model's thresholds, classes and prompts, from its next frame."""
         assert self._pipeline
-        self._pipeline.select(wanted, self.approve)
+        self._pipeline.select(wanted, self._approve_all)
+
+    def _approve_all(self, changes: Choices) -> None:
+        """The scenes must be able to use them, and a class's number must keep its meaning."""
+        lanes = self._pipeline.lanes if self._pipeline else {}
+        running = {name: (lane.model, lane.selection) for name, lane in lanes.items()}
+        for name, (model, _) in changes.items():
+            if self._numeric and name in lanes and model.labels != lanes[name].model.labels:
+                raise UserError(
+                    f"{model.name} numbers its classes otherwise than the model that runs, and "
+                    "with `numeric_class_id` no subscriber could tell. Set `model` or `prompts` "
+                    "and restart."
+                )
+        if self.scenes:
+            self.scenes.check({**running, **changes})
 
     def _open_overlay(
         self, stack: ExitStack, key: tuple[str, str], task: Task, search: PeopleSearch | None
@@ -217,6 +236,13 @@ class PostprocessParameters(Parameters):
         self.declare(SCENE_PARAMETERS | TAG_OPTIONS, cameras)
         self._lidars = self.declare_names("lidars")
         self.declare(LIDAR_OPTIONS, self._lidars)
+
+    def _told(self, key: str, value: Any) -> Any:
+        """Programs read a `score` as a number."""
+        if value != AUTO or key.rpartition(".")[2] != "score":
+            return super()._told(key, value)
+        node = self.node
+        return (isinstance(node, PostprocessNode) and node.score_in_force(key)) or Selection.score
 
     def selections(self, values: dict[str, Any]) -> dict[str, dict[str, Any]]:
         """By model. `values` are the node's, as they are or as they would be."""

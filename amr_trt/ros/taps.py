@@ -31,7 +31,7 @@ from amr_trt.sensors.camera.messages import (
 )
 from amr_trt.sensors.lidar.config import lidar_keys
 from amr_trt.sensors.lidar.messages import LASER_SCAN, MOST_BYTES
-from amr_trt.sources.bags.incidents import Setup
+from amr_trt.sources.bags.incidents import JOINT_SCENE, Setup
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.bags.ring import Entry, Ring
 from amr_trt.tasks.boxes.masking import PeopleSearch
@@ -184,7 +184,7 @@ class Taps:
                     ]
                 if len(placing) > 1 or scene.scene.depth_model:  # One model cannot repeat these.
                     settings |= dict.fromkeys(("detections_3d", "obstacles", "speed_limit"), False)
-                    settings |= {"depth": False, "depth_topic": ""}
+                    settings |= {"depth": False, "depth_topic": "", JOINT_SCENE: True}
                 names = ("", settings.pop("floor_model"))
                 if scene.scene.free_space:
                     used["floor_model"] = next(each for each in lanes if each.config.name in names)

@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from amr_trt.core.errors import FrameError, UserError, suggest
-from amr_trt.core.results import Result, Selection
-from amr_trt.model.description import Model
+from amr_trt.core.results import Result
+from amr_trt.model.description import Choices
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.records import Flags
 
@@ -49,10 +49,15 @@ class Vocabulary:
         self._lack = ""
         self.findable: frozenset[str] = frozenset()
 
-    def check(self, name: str, model: Model, selection: Selection) -> None:
-        """At start-up, and before a model or its labels change."""
-        offer = _offer(model.labels, selection.classes)
-        if lack := self._boxless(model.task.has_boxes) or self._lacks(self._offers | {name: offer}):
+    def check(self, name: str, choices: Choices) -> None:
+        """At start-up, and before a change. A detector that `choices` lacks stays as it is."""
+        model, selection = choices[name]
+        offers = {
+            each: _offer(other.labels, kept.classes)
+            for each, (other, kept) in choices.items()
+            if each in self._detectors
+        }
+        if lack := self._boxless(model.task.has_boxes) or self._lacks(self._offers | offers):
             raise UserError(lack)
         if name not in self._offers:
             self.note(name, model.labels, selection.classes)

@@ -18,8 +18,7 @@ from amr_trt.core.health import Fault, Problem
 from amr_trt.core.kernels import KernelJob
 from amr_trt.core.observers import Observers
 from amr_trt.core.results import Detections, Result, Selection
-from amr_trt.model.description import Model
-from amr_trt.scene import labels
+from amr_trt.model.description import Choices
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import WAIT_NS, Depth
 from amr_trt.scene.events import (
@@ -76,7 +75,7 @@ class _RouteState:
         default_factory=lambda: deque(maxlen=_MOST_WAITING)
     )
     fresh_m: float = 0.0  # The odometer at the last picture that was new.
-    best_person: float = 0.0
+    best_scores: dict[str, float] = field(default_factory=dict)  # By `_kind`.
     # The last result's blindness, and when the last had none. It is replaced whole.
     state: tuple[Problem | None, float] | None = None
 
@@ -263,19 +262,21 @@ class Perceiver:
         scene = self._cameras[camera].scene
         return scene.finds_floor(model) or scene.places(model) or scene.gives_depth(model)
 
-    def check(self, camera: str, name: str, model: Model, selection: Selection) -> None:
+    def check(self, camera: str, name: str, choices: Choices) -> None:
         """Refuses the settings on which each of this model's frames would fail."""
-        self._cameras[camera].scene.check(name, model, selection)
+        self._cameras[camera].scene.check(name, choices)
 
-    def check_score(self, camera: str, model: str, old: float, new: float) -> None:
-        """Refuses a change that would hide every person from a scene that relies on them."""
+    def check_score(
+        self, camera: str, model: str, old: float, new: float, label: str = "person"
+    ) -> None:
+        """Refuses a change that would hide all that has a label by which a scene slows."""
         own = self._cameras[camera]
-        seen = own.routes[model].best_person
+        seen = own.routes[model].best_scores.get(kind := _kind(own.scene.config, label))
         best = max(seen, _SCORES[0]) if seen else _SCORES[1]
         if own.scene.places(model) and new > old and new >= best:
             raise UserError(
-                f"A `score` of {new:g} would hide every person from the scene. While it is on, "
-                f"keep `score` below {best:.2f}, which is about the best that a person gets."
+                f"A `score` of {new:g} would hide every {kind} from the scene. While it is on, "
+                f"keep `score` below {best:.2f}, which is about the best that one gets."
             )
 
     def speed_percent(self, camera: str) -> float:
@@ -365,8 +366,10 @@ class Perceiver:
     def _mind_people(self, camera: _CameraState, sighting: Sighting, outputs: Outputs) -> None:
         config, result = camera.scene.config, sighting.result
         route = camera.routes[result.model]
-        scores = result.detections.scores[labels.among(result, config.people_classes)]
-        route.best_person = float(scores.max(initial=route.best_person))
+        found, best = result.detections, route.best_scores
+        for number, score in zip(found.classes.tolist(), found.scores.tolist(), strict=True):
+            if score > best.get(kind := _kind(config, result.labels[number]), 0.0):
+                best[kind] = score
         if not config.speed_limit:
             return
         if config.ignore_rear_when_forward:
@@ -404,6 +407,10 @@ def _newest_ready(
                 route.waiting.popleft()
             return sighting, ids
     return None
+
+
+def _kind(config: SceneConfig, label: str) -> str:
+    return "person" if label in config.people_classes else label
 
 
 def _is_frozen(camera: _CameraState, repeated_s: float | None, fresh_m: float) -> bool:

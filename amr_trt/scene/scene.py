@@ -12,8 +12,8 @@ from amr_trt.core.errors import FrameError, UserError, suggest
 from amr_trt.core.frame import Frame
 from amr_trt.core.health import Fault, Problem
 from amr_trt.core.kernels import KernelJob
-from amr_trt.core.results import Detections, Result, Selection
-from amr_trt.model.description import Model
+from amr_trt.core.results import Detections, Result
+from amr_trt.model.description import Choices
 from amr_trt.scene import labels, people
 from amr_trt.scene.bodies import Found
 from amr_trt.scene.config import SceneConfig
@@ -127,14 +127,15 @@ class Scene:
     def gives_depth(self, name: str) -> bool:
         return self.config.places_objects and name == self._depth_model
 
-    def check(self, name: str, model: Model, selection: Selection) -> None:
+    def check(self, name: str, choices: Choices) -> None:
         """Refuses at start-up the settings on which each of this model's frames would fail."""
+        model, _ = choices[name]
         try:
             if self.finds_floor(name):
                 heads = [label for head in model.task.mask_labels.values() for label in head]
                 floor_labels(heads, self.config.floor_classes)
             if self.places(name):
-                self.vocabulary.check(name, model, selection)
+                self.vocabulary.check(name, choices)
             if self.gives_depth(name) and not model.task.has_metric_depth:
                 raise UserError(
                     f"`depth_model` means {model.name}, which gives no depth in metres. Name a "

@@ -69,7 +69,7 @@ def test_labels_are_checked_across_the_detectors():
 
     def check(name, *labels, classes=None):
         model = SimpleNamespace(labels=labels, task=SimpleNamespace(has_boxes=True))
-        scene.check(name, model, Selection(classes=classes))
+        scene.check(name, {name: (model, Selection(classes=classes))})
 
     check("people", "person")
     check("trucks", "forklift", "person")

@@ -150,9 +150,11 @@ class SceneRunner(FrameRunner):
         self._has_lidars = bool(shared.sweeps.lidars) and self._model in self._scene.detectors
         self._has_lidars |= settings.draw_lidar
         self._check_detector(bool(floor) or settings.config.track)
-        self._perceiver.check(self._name, self._model, pipeline.model, self.lane.selection)
+        choices = {self._model: (pipeline.model, self.lane.selection)}
+        self._perceiver.check(self._name, self._model, choices)
         if floor:
-            self._perceiver.check(self._name, _FLOOR, floor.model, floor.lanes[""].selection)
+            choices = {_FLOOR: (floor.model, floor.lanes[""].selection)}
+            self._perceiver.check(self._name, _FLOOR, choices)
             self._masks_from = floor.model.task
 
     def begin(self, frame: Frame) -> None:

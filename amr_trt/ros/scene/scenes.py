@@ -18,8 +18,8 @@ from rclpy.node import Node
 from amr_trt.core.errors import UserError
 from amr_trt.core.frame import Frame
 from amr_trt.core.options import AUTO
-from amr_trt.core.results import Result, Selection, threshold
-from amr_trt.model.description import Model
+from amr_trt.core.results import Result, threshold
+from amr_trt.model.description import Choices
 from amr_trt.pipeline.health.camera import Sight
 from amr_trt.pipeline.health.feed import Feed
 from amr_trt.pipeline.pipeline import Pipeline
@@ -110,11 +110,10 @@ class Scenes:
             lidar.stop()
         self.robot.worker.pause()
 
-    def check(self, name: str, model: Model, selection: Selection) -> None:
-        """Whether the scenes that the model of that `name` feeds can work with these."""
-        for (_, fed_by), route in self.routes.items():
-            if fed_by == name:
-                route.check(model, selection)
+    def check(self, choices: Choices) -> None:
+        """Whether every scene can work with these, which has all the models."""
+        for route in self.routes.values():
+            route.check(choices)
 
 
 class SceneRoute:
@@ -135,18 +134,18 @@ class SceneRoute:
                 f"`floor_model` means {lane.model.name}, which gives no masks. It loads no model: "
                 "list a segmentation model in the inference node's `models`, and give that name."
             )
-        self.check(lane.model, lane.selection)
+        self.check({self._model: (lane.model, lane.selection)})
         self.tracks = config.track and task.has_boxes
 
-    def check(self, model: Model, selection: Selection) -> None:
-        self._perceiver.check(*self._names, model, selection)
+    def check(self, choices: Choices) -> None:
+        self._perceiver.check(*self._names, choices)
+        model, selection = choices[self._model]
         old = self._lane.selection.by_label(self._lane.model.labels)
         new = selection.by_label(model.labels)
-        for label in self._perceiver.scene(self._camera).config.people_classes:
-            if label not in model.labels:
-                continue
-            scores = threshold(old, label), threshold(new, label)
-            self._perceiver.check_score(*self._names, *scores)
+        for label in self._perceiver.scene(self._camera).config.slowing:
+            if label in model.labels:
+                scores = threshold(old, label), threshold(new, label)
+                self._perceiver.check_score(*self._names, *scores, label)
 
     def publish(self, result: Result) -> None:
         """Boxes that get tracks go out from the perceiver's thread, and all else from here."""

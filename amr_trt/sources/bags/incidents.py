@@ -53,6 +53,7 @@ class Setup:
     thinned_s: float = 0.0  # The most that thinning added to the time between two frames.
 
 
+JOINT_SCENE = "joint_scene"  # Among the `settings`, if several detectors or a depth model fed it.
 _KEYS = {
     **dict.fromkeys(("camera", "detections"), Option(str, None)),
     **dict.fromkeys(("settings", "sha256", "masks"), Option(dict, None)),
