@@ -94,8 +94,9 @@ def about_objects(comparison: Comparison) -> Iterator[str]:
         if percent > limit:
             ranked = sorted(classes.items(), key=lambda item: -item[1].kinds[kind])
             names = [f"{name} {t.kinds[kind]:,}" for name, t in ranked if t.kinds[kind]]
+            shown = f"{percent:.3g}" if percent < 100 else f"{percent:,.0f}"
             yield (
-                f"{counted(total.kinds[kind], 'object')} {kind}: {percent:.3g}%, over the limit of "
+                f"{counted(total.kinds[kind], 'object')} {kind}: {shown}%, over the limit of "
                 f"{limit:g}% ({detail or some(names)})."
             )
 

@@ -13,7 +13,7 @@ from typing import Any
 from amr_trt.core.errors import UserError, suggest
 from amr_trt.core.options import Option, check_section, read_yaml
 from amr_trt.core.output import current, tidy, writing_to
-from amr_trt.model.load import DEFAULT_MODEL
+from amr_trt.model.load import DEFAULT_MODEL, takes_prompts
 from amr_trt.pipeline import config
 from amr_trt.replay.candidate import names_a_model, with_candidate
 from amr_trt.replay.incident import with_recorded
@@ -66,9 +66,11 @@ def make_job(
     candidate = given.pop("model", "")
     prompts = given.pop("prompts", ()) if candidate else ()
     unused = () if is_bag(path) else ("topic", "camera_info_topic", "depth_topic")
-    jobs = []
-    for part in parts:
+    jobs, prompted = [], [takes_prompts(part.settings.get("model", "")) for part in parts]
+    for part, takes in zip(parts, prompted, strict=True):
         own = {key: value for key, value in part.settings.items() if key not in unused} | given
+        if any(prompted) and not takes:  # They are meant for another of its models.
+            own["prompts"] = part.settings.get("prompts", ())
         place = "-".join(filter(None, (part.camera, part.model)))
         jobs.append(_job(place, path, golden, part._replace(settings=own)))
     job = replace(jobs[0], name=name, parts=tuple(jobs) if len(jobs) > 1 else ())
@@ -119,9 +121,14 @@ def read_jobs(path: Path, overrides: Mapping[str, Any], only: tuple[str, ...] = 
         bag, golden = (_path(values[key], folder, f"{where}: `{key}`") for key in ("bag", "golden"))
         name = values["name"] or bag.stem[-60:].lstrip(".")
         stated = {key: values[key] for key in (*suite["defaults"], *entry)}
-        if entry.get("config") and "model" not in entry:  # The default is for the other bags.
-            stated = {k: v for k, v in stated.items() if k not in ("model", "floor_model")}
-        settings = {**_anchored(stated, folder), **overrides}
+        settings = _anchored(stated, folder)
+        # The default model, and what belongs to it, is for the other bags.
+        if entry.get("config"):
+            for key in {"model", "floor_model", "prompts"} - entry.keys():
+                settings.pop(key, None)
+        elif "model" in entry and "prompts" not in entry and not takes_prompts(settings["model"]):
+            settings.pop("prompts", None)
+        settings |= overrides
         if candidate and not (settings.get("config") or names_a_model(candidate)):
             settings.setdefault("model", DEFAULT_MODEL if _is_default(golden) else candidate)
         try:

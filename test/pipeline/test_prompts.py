@@ -65,6 +65,7 @@ def test_it_finds_what_is_named(owl, backend, prompts, labels):
     [
         ([], "`prompts` is empty"),
         *(([bad], "expected a name") for bad in ("", " ", "=red", "red=", "📦", "re\0d")),
+        *(([bad], "on its own") for bad in ("red,green", "red; navy", "a=red b=green")),
         (["托盘"], "only English"),
         (["one=red", "two=RED"], "`one` means the same"),
         (["redredredredred"], "takes 15 tokens, and the model reads 14"),

@@ -9,6 +9,7 @@ from amr_trt.replay.scene.stored import StoredScene
 from amr_trt.replay.suite import make_job, read_jobs
 from replay import drives
 from support.bags import START_NS, write_bag
+from support.owl import tiny_owl
 from support.scenes import Thing
 
 PARTS = ["front-boxes", "front-floor", "rear-boxes"]
@@ -164,6 +165,24 @@ def test_every_parameter_of_the_nodes_may_be_in_it(drive):
     (path := drive.folder / "all.yaml").write_text(yaml.safe_dump(sections))
     job, plain = (make_job("", drive.pictures, None, s) for s in ({"config": str(path)}, {}))
     assert (job.config, job.scene.config) == (plain.config, plain.scene.config)
+
+
+def test_prompts_go_only_to_the_models_that_they_are_for(drive):
+    def prompts(job):
+        return [part.config.models[0].prompts for part in job.each.values()]
+
+    owl = {"models": ["owl", "boxes", "floor"], "owl.model": tiny_owl(drive.folder)}
+    cameras = {"cameras": ["front", "rear"], "front.models": ["owl", "boxes", "floor"]}
+    config = write_config(
+        drive, inference=owl, preprocess=cameras, postprocess={"owl.prompts": ["red"]}
+    )
+    job = make_job("", drive.folder / "drive", None, {"config": str(config), "prompts": ("navy",)})
+    assert prompts(job) == [("navy",), (), (), ()]
+    own = {"config": "robot.yaml"}, {"model": "colours.yaml"}, {}
+    bags = [{"name": f"{n}", "bag": "drive", "golden": f"{n}", **k} for n, k in enumerate(own)]
+    suite = {"version": 1, "defaults": {"model": "owl.yaml", "prompts": ["green"]}, "bags": bags}
+    (file := drive.folder / "suite.yaml").write_text(yaml.safe_dump(suite))
+    assert [prompts(job)[0] for job in read_jobs(file, {})] == [("red",), (), ("green",)]
 
 
 def test_a_suite_tries_a_model_only_where_its_task_is(drive, robot):

@@ -275,8 +275,8 @@ class SceneRunner(FrameRunner):
         boxes_placed |= config.obstacles and not config.depth
         if not (model.task.has_boxes or self._settings.models) and (needs_boxes or boxes_placed):
             raise UserError(
-                f"{model.name} gives masks, and these settings need a detector as `model`. "
-                "Give the segmentation model as `floor_model`."
+                f"{model.name} gives no boxes, and these settings need a detector as `model`. "
+                "Give a segmentation model as `floor_model`, and a depth model in a `config`."
             )
 
 

@@ -53,6 +53,11 @@ def parse_prompts(prompts: Sequence[str]) -> dict[str, str]:
         found = f"`prompts` has {prompt[:60]!r}"
         if len(prompt) > MAX_LETTERS:
             raise UserError(f"{found}…, which is over {MAX_LETTERS} letters. Use a few words.")
+        if "," in prompt or ";" in prompt or prompt.count("=") > 1:
+            raise UserError(
+                f"{found}, which would be read as one name. Give each prompt on its own, as in "
+                "`--prompts forklift person`."
+            )
         label, equals, text = (" ".join(part.split()) for part in prompt.partition("="))
         # The model reads no capitals, and knows `pallet_jack` only as two words.
         text = " ".join((text if equals else label).replace("_", " ").lower().split())
