@@ -9,7 +9,7 @@ import numpy as np
 
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.feet import wrapped
-from amr_trt.scene.odometer import into, out_of
+from amr_trt.scene.odometer import out_of
 from amr_trt.scene.records import Floats
 from amr_trt.scene.sight import Sight
 from amr_trt.scene.tracking.matching import assign
@@ -115,14 +115,14 @@ class Bodies:
             return []
         polar = self._polar(pose)
         known = dict(zip(*self._match(polar, founds, now_s), strict=True))
-        olds, seen = self.all, []
+        olds, seen, ((cos, _, from_x), (sin, _, from_y), _) = self.all, [], pose.tolist()
         for number, found in enumerate(founds):
             old = olds[known[number]] if number in known else None
             bearing_rad, distance_m, radius_m = _placed(
                 found, old, polar[known[number]] if old and (old.ranged or not old.moves) else None
             )
-            direction = np.array([math.cos(bearing_rad), math.sin(bearing_rad)])
-            place_m = into(pose, distance_m * direction)
+            x, y = distance_m * math.cos(bearing_rad), distance_m * math.sin(bearing_rad)
+            place_m = np.array([from_x + cos * x - sin * y, from_y + sin * x + cos * y])
             body = old or self.add(found, place_m, radius_m)
             body.place_m, body.radius_m = place_m, radius_m
             body.farthest_m = found.distance_m * found.cut
@@ -239,5 +239,5 @@ def _placed(found: Found, old: Body | None, was: Floats | None) -> tuple[float, 
 
 def _depth_passes(sight: Sight, bodies: Sequence[Body], places_m: Floats) -> list[bool]:
     low_m, high_m = np.array([(0.1, max(body.height_m, 0.3)) for body in bodies]).T
-    gone: list[bool] = sight.emptiness(places_m, low_m, high_m, np.ones(1, bool)).gone.tolist()
+    gone: list[bool] = sight.shows_gone(places_m, low_m, high_m).tolist()
     return gone

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from amr_trt.scene.depth import metres
-from amr_trt.scene.ground import Ground, follow_ground, noise_m, stretches
+from amr_trt.scene.ground import Ground, floor_starts, follow_ground, noise_m, stretches
 from amr_trt.scene.marks import MARK, MarkKind, Marks, spans
 from amr_trt.scene.odometer import into
 from amr_trt.scene.records import Flags, Floats, Ints
@@ -71,6 +71,7 @@ class Rays:
         self.count = int(np.count_nonzero(self.inside))
         self.hole_rows = max(int(_HOLE_SHARE * len(self.inside)), 3)
         self.first_rows = self.inside.argmax(0)
+        self.floor_starts = floor_starts(self.crossings_m, self.first_rows)
         self.last_rows = len(self.inside) - 1 - self.inside[::-1].argmax(0)
         self.columns = np.rint(view.bearings_rad / self.across_rad).astype(np.intp) + half
 

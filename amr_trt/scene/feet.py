@@ -44,7 +44,7 @@ class Feet:
 
     @property
     def centres_m(self) -> Floats:
-        directions = np.stack([np.cos(self.bearings_rad), np.sin(self.bearings_rad)], -1)
+        directions = np.array([np.cos(self.bearings_rad), np.sin(self.bearings_rad)]).T
         centres: Floats = directions * self.distances_m[:, None]
         return centres
 
@@ -57,12 +57,12 @@ def find_feet(view: View, boxes: Floats, masks: InstanceMasks | None = None) -> 
     with np.errstate(all="ignore"):
         floor = rays[..., :2] * np.where(rays[..., 2:] < 0, -view.height_m / rays[..., 2:], np.nan)
         foot, edge = floor[:, 5], floor[:, 3] - floor[:, 2]
-        middle = np.arctan2(rays[:, 5, 1], rays[:, 5, 0])
-        turns = wrapped(np.arctan2(rays[:, :4, 1], rays[:, :4, 0]) - middle[:, None])
+        angles = np.arctan2(rays[..., 1], rays[..., 0])
+        middle, turns = angles[:, 5], wrapped(angles - angles[:, 5:])
         # A pitched camera makes uprights lean, so the object is only as wide as the inner corners.
         left, right = np.fmin(turns[:, 0], turns[:, 3]), np.fmax(turns[:, 1], turns[:, 2])
         bearings = middle + (left + right) / 2
-        halves = np.clip((left - right) / 2, _MIN_HALF_RAD, 1.0)
+        halves = np.minimum(np.maximum((left - right) / 2, _MIN_HALF_RAD), 1.0)
         # The circle between those bearings that touches the box's bottom edge.
         normal = np.arctan2(-edge[:, 0], edge[:, 1])
         to_edge_m = foot[:, 0] * np.cos(normal) + foot[:, 1] * np.sin(normal)
@@ -79,9 +79,10 @@ def find_feet(view: View, boxes: Floats, masks: InstanceMasks | None = None) -> 
         # What is wider than tall may have corners, which reach nearer than a circle: at most to
         # the box's bottom edge. A box does not tell which, so take the middle.
         squat = 2 * radii_m > heights_m
-        least_m = to_edge_m / np.cos(np.maximum(np.abs(wrapped(bearings - normal)) - halves, 0))
-        corner_m = np.clip(distances_m - radii_m - least_m, 0, radii_m)
-        radii_m += np.where(squat & fitted, corner_m / 2, 0)
+        if (cornered := squat & fitted).any():
+            aside = np.maximum(np.abs(wrapped(bearings - normal)) - halves, 0)
+            corner_m = np.maximum(distances_m - radii_m - to_edge_m / np.cos(aside), 0)
+            radii_m += np.where(cornered, np.minimum(corner_m, radii_m) / 2, 0)
         if masks is not None:
             contacts_m = [_contact_m(view, masks, row, box) for row, box in enumerate(boxes)]
             shifts_m = np.nan_to_num(contacts_m - (distances_m - radii_m))

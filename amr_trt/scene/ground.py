@@ -174,11 +174,18 @@ def _side_by_side(runs: Ints, columns: Ints) -> list[Ints]:
     return np.split(runs, np.flatnonzero(np.diff(columns[runs]) > 3) + 1) if len(runs) else []
 
 
-def starts_lower(z_m: Floats, crossings_m: Floats, first_rows: Ints) -> Flags:
+def floor_starts(crossings_m: Floats, first_rows: Ints) -> Ints:
+    """2 x bearings: the flat index of each one's nearest floor, and of that a little farther on."""
+    last = len(crossings_m) - 1
+    rows = np.minimum(first_rows + 1, last)
+    farther = np.minimum(np.searchsorted(crossings_m, crossings_m[rows] + 0.6), last)
+    starts: Ints = np.array([rows, farther]) * len(rows) + np.arange(len(rows))
+    return starts
+
+
+def starts_lower(z_m: Floats, starts: Ints) -> Flags:
     """The bearings whose nearest floor is level, and a step down. A ramp would slope on."""
-    columns, rows = np.arange(z_m.shape[1]), np.minimum(first_rows + 1, len(z_m) - 1)
-    farther = np.searchsorted(crossings_m, crossings_m[rows] + 0.6).clip(max=len(z_m) - 1)
-    near_m, far_m = z_m[rows, columns], z_m[farther, columns]
+    near_m, far_m = z_m.take(starts)
     lower: Flags = (near_m < -_LOWER_M) & (near_m > -3 * _LOWER_M) & (np.abs(near_m - far_m) < 0.02)
     if not lower.any():
         return lower
@@ -193,14 +200,14 @@ def scale_error(
 
     A ramp or a pitching robot tilts the plane, and leaves its height under the camera as it is.
     """
-    picked = np.s_[: int(np.searchsorted(slopes, -_STEEP / 2)) : 2, ::4]
-    known = np.isfinite(z_m[picked])
-    if np.count_nonzero(known) <= max(0.3 * np.count_nonzero(inside[picked]), 8):
+    picked = np.s_[: int(slopes.searchsorted(-_STEEP / 2)) : 2, ::4]
+    known, least_m = np.isfinite(z_m[picked]), min(_LOWER_M, 0.3 * camera_m)
+    count = np.count_nonzero(known)
+    if np.count_nonzero(np.abs(z_m[picked]) < 0.6 * least_m) > 0.02 * count:
+        return None
+    if count <= max(0.3 * np.count_nonzero(inside[picked]), 8):
         return None
     range_m, seen_m = ranges_m[picked][known], z_m[picked][known]
-    least_m = min(_LOWER_M, 0.3 * camera_m)
-    if np.count_nonzero(np.abs(seen_m) < 0.6 * least_m) > 0.02 * len(seen_m):
-        return None
     # They are in the order of their rows, so these are the nearest quarter and the next.
     quarters = np.stack([range_m, seen_m])[:, : len(seen_m) // 4 * 2].reshape(2, 2, -1)
     (near_m, far_m), (near_z_m, far_z_m) = np.median(quarters, 2).tolist()

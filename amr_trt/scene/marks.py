@@ -1,6 +1,5 @@
 """What depth or a lidar has shown to be in the way, kept as upright spans in cells of the floor."""
 
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,9 @@ TALL_M = 0.6
 HALF, BITS = 2**26, 27  # Cells from the origin, which is 3,000 km at the usual size.
 
 
-class MarkKind(IntEnum):
+class MarkKind:
+    """No enum, with which NumPy takes ten times as long to compare."""
+
     THING = 0
     DROP = 1  # The edge of one.
     TOO_NEAR = 2  # Its range is a guess.
@@ -55,7 +56,7 @@ def centres_of(cells: Ints, cell_m: float) -> Floats:
 
 
 def spans(
-    places_m: Floats, heights_m: Floats, cell_m: float, kind: MarkKind, tops: Flags | None
+    places_m: Floats, heights_m: Floats, cell_m: float, kind: int, tops: Flags | None
 ) -> Marks:
     """Points to marks, sorted by cell and height. What hangs above a gap is a mark of its own.
 
@@ -152,5 +153,6 @@ def covered(old: Marks, new: Marks, at: Ints) -> Flags:
 
 
 def _keys(cells: Ints, heights_m: Floats) -> Ints:
-    keys: Ints = cells * BANDS + (heights_m / BAND_M).astype(np.int64).clip(0, BANDS - 4)
+    bands = np.minimum(np.maximum((heights_m / BAND_M).astype(np.int64), 0), BANDS - 4)
+    keys: Ints = cells * BANDS + bands
     return keys

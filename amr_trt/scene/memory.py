@@ -102,24 +102,21 @@ class Memory:
     def recall(self, look: Look, reach_m: float) -> tuple[Floats, Ints]:
         """The centres of this camera's cells in its level frame, and how each is known."""
         marks = self.marks.compress(self.marks["camera"] == look.camera)
-        old = np.where(marks["owner"] == NOBODY, Recall.REMEMBERED, Recall.UNSURE)
-        cells, ways = [marks["cell"]], [np.where(marks["frame"] == look.frame, Recall.SEEN, old)]
-        for body in self.bodies.all:
-            if body.camera == look.camera and body.marked and not body.vacated:
-                cells.append(
-                    cells_of(body.place_m + _disc(body.radius_m, self.cell_m), self.cell_m)
-                )
-                way = Recall.REMEMBERED if body.best_score >= _SURE_SCORE else Recall.UNSURE
-                ways.append(
-                    np.full(len(cells[-1]), Recall.SEEN if body.frame == look.frame else way)
-                )
+        old = np.where(marks["owner"] == NOBODY, Recall.REMEMBERED.value, Recall.UNSURE.value)
+        keys = marks["cell"] * 4 + np.where(marks["frame"] == look.frame, Recall.SEEN.value, old)
+        bodies = [b for b in self.bodies.all if b.camera == look.camera and b.marked]
+        if bodies := [body for body in bodies if not body.vacated]:
+            discs_m = [body.place_m + _disc(body.radius_m, self.cell_m) for body in bodies]
+            ways = np.array([_recall_of(body, look).value for body in bodies])
+            ways = ways.repeat([len(disc_m) for disc_m in discs_m])
+            keys = np.concatenate([keys, cells_of(np.concatenate(discs_m), self.cell_m) * 4 + ways])
         # Of a cell's marks, the one that is known best counts.
-        keys = np.sort(np.concatenate(cells) * 4 + np.concatenate(ways))
+        keys.sort()
         best = np.ones(len(keys), bool)
         best[1:] = keys[1:] >> 2 > keys[:-1] >> 2
         places_m = out_of(look.pose, centres_of((keys := keys[best]) >> 2, self.cell_m))
         near = np.hypot(*places_m.T) <= reach_m
-        return places_m[near], keys[near] % 4
+        return places_m.compress(near, 0), keys[near] & 3
 
     def is_walled_in(self, look: Look) -> bool:
         """Whether something that is remembered stands close before the camera, across its view."""
@@ -138,7 +135,7 @@ class Memory:
         near = tall & (ranges_m < _NEAR_M)
         return bool(_shaded(view, level_m[near], radius_m[near]).mean() > 0.5)
 
-    def explains(self, look: Look, kind: MarkKind, within_m: float) -> Flags:
+    def explains(self, look: Look, kind: int, within_m: float) -> Flags:
         """For each of the view's bearings, whether a mark of that kind lies so near on it."""
         places_m = out_of(look.pose, self.marks["place_m"][self.marks["kind"] == kind])
         places_m = places_m[np.hypot(*places_m.T) < within_m]
@@ -356,6 +353,12 @@ class Memory:
             apart_m = np.hypot(*(marks["place_m"][owned[own]] - places_of(movers)[owner]).T)
             going[owned[own]] = apart_m > radii_m[owner] + _FROM_OWNER_M
         self.marks = marks.compress(~going)
+
+
+def _recall_of(body: Body, look: Look) -> Recall:
+    if body.frame == look.frame:
+        return Recall.SEEN
+    return Recall.REMEMBERED if body.best_score >= _SURE_SCORE else Recall.UNSURE
 
 
 def _shaded(view: View, places_m: Floats, radii_m: Floats) -> Flags:

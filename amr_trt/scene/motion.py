@@ -15,6 +15,7 @@ from amr_trt.scene.mounted_camera import MountedCamera
 from amr_trt.scene.records import Flags, Floats, Ints
 from amr_trt.scene.tracking.config import TrackConfig
 from amr_trt.scene.tracking.matching import assign
+from amr_trt.scene.tracking.motion import STILL
 from amr_trt.scene.tracking.tracker import NO_ID, Tracker
 from amr_trt.scene.transforms import moved
 
@@ -73,6 +74,8 @@ class MovingTracker:
 
 def _homography(lens: Lens, before: Floats, after: Floats) -> NDArray[np.float64] | None:
     """Old pixels to new, from two poses of the optical frame. It is fitted, for distortion."""
+    if before.tolist() == after.tolist():
+        return STILL
     pixels, points = _landmarks(lens)
     now = lens.pixels(moved(np.linalg.inv(after) @ before, points))
     kept = np.isfinite(now[:, 0])

@@ -48,6 +48,7 @@ class ObstacleMap:
         self._directions = on_bearings(bearings, np.ones(len(bearings)))
         self._ring_m = self._for_sensor(_RING)
         outline_m = out_of(self._base_from_level, footprint.corners_m)[:, 0]
+        self._on_robot_m = footprint.reach_m + math.hypot(*self._base_from_level[:2, 2]) + 0.1
         self.behind_m, self.ahead_m = max(-outline_m.min(), 0), max(outline_m.max(), 0)
 
     def read(self, depth: Depth, look: Look, kernels: DepthKernels | None) -> Sight:
@@ -93,7 +94,7 @@ class ObstacleMap:
             edges_rad = sight.unseen_edges_rad[unknown][::8]  # It may be right before the wheels.
             points_m = np.vstack([points_m, on_bearings(edges_rad, np.array([TOO_NEAR_M]))])
             recalls = np.append(recalls, np.full(len(edges_rad), Recall.SEEN))
-        shows = clear_m.any() or (recalls == Recall.SEEN).any() or self._faces_drop
+        shows = clear_m.any() or Recall.SEEN.value in recalls or self._faces_drop
         if not (shows or (sight and sight.walled) or memory.is_walled_in(look)):
             raise Blindness(
                 Fault.NO_VIEW,
@@ -112,10 +113,11 @@ class ObstacleMap:
             np.maximum.at(clear_m, view.bearing_index(bearings_rad), reach_m * within)
 
         lengths_m = clear_m.repeat(2)
-        ends_m = (self._directions * lengths_m[:, None])[lengths_m > 0]
-        in_base_m = into(self._base_from_level, points_m)
-        outside_m = self._footprint.pushed_out(in_base_m)
-        points_m = self._for_sensor(out_of(self._base_from_level, outside_m))
+        ends_m = (self._directions * lengths_m[:, None]).compress(lengths_m > 0, 0)
+        if (np.hypot(points_m[:, 0], points_m[:, 1]) < self._on_robot_m).any():
+            outside_m = self._footprint.pushed_out(into(self._base_from_level, points_m))
+            points_m = out_of(self._base_from_level, outside_m)
+        points_m = self._for_sensor(points_m)
         # With a pose from parameters, TF may not know the optical frame.
         frame_id = view.level.child if config.camera_xyz_m else view.frame_id
         return Obstacles(frame_id, points_m, recalls, self._for_sensor(ends_m), self._ring_m)

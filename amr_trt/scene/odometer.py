@@ -67,9 +67,8 @@ class Odometer:
         newest = step_s >= 0 or step_s < -_CLOCK_JUMP_S
         span_s = min(max(step_s, -_LONGEST_STEP_S), _LONGEST_STEP_S)
         expected = self.pose.copy()
-        expected[:2, 2] += self._velocity_mps * span_s * (abs(step_s) < _LONGEST_STEP_S)
-        was = np.linalg.inv(self._correction) @ expected
-        if jumped(self.pose, pose, abs(span_s)) or _was_reset(was, flat):
+        expected[:2, 2] += self._velocity_mps * (span_s * (abs(step_s) < _LONGEST_STEP_S))
+        if jumped(self.pose, pose, abs(span_s)) or _was_reset(self._correction, expected, pose):
             pose = expected
             self._velocity_mps = np.zeros(2)
             if newest:
@@ -103,8 +102,10 @@ def out_of(pose: Floats, places_m: Floats) -> Floats:
 
 
 def _between(one: Floats, other: Floats) -> tuple[float, float]:
-    turn = one[:2, :2].T @ other[:2, :2]
-    return math.dist(one[:2, 2], other[:2, 2]), abs(math.atan2(turn[1, 0], turn[0, 0]))
+    (cos, _, x), (sin, _, y), _ = one.tolist()
+    (to_cos, _, to_x), (to_sin, _, to_y), _ = other.tolist()
+    turn_rad = math.atan2(cos * to_sin - sin * to_cos, cos * to_cos + sin * to_sin)
+    return math.hypot(to_x - x, to_y - y), abs(turn_rad)
 
 
 def jumped(before: Floats, pose: Floats, step_s: float) -> bool:
@@ -114,7 +115,7 @@ def jumped(before: Floats, pose: Floats, step_s: float) -> bool:
     )
 
 
-def _was_reset(expected: Floats, odometry: Floats) -> bool:
+def _was_reset(origin: Floats, expected: Floats, pose: Floats) -> bool:
     """However short the way was, a reset brings odometry suddenly nearer to its origin."""
-    (was_m, _), (now_m, now_rad) = (_between(np.eye(3), pose) for pose in (expected, odometry))
+    (was_m, _), (now_m, now_rad) = _between(origin, expected), _between(origin, pose)
     return now_m < _ORIGIN_M and now_rad < _ORIGIN_RAD and was_m > now_m + _ORIGIN_M

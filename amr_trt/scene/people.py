@@ -5,11 +5,8 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 
-import numpy as np
-
 from amr_trt.core.errors import FrameError
 from amr_trt.core.results import Result
-from amr_trt.scene import labels
 from amr_trt.scene.bodies import near_m, places_of
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.following import Walker
@@ -43,11 +40,13 @@ def slowest(config: SceneConfig, things: Iterable[Near]) -> Near:
 
 def in_view(config: SceneConfig, result: Result, places: Places) -> list[Near]:
     """One who has no range, or whose foot is out of view and no lidar ranges, counts as nearest."""
-    slows = labels.among(result, config.slowing) & ~places.feet.own
     cut = places.feet.cut if places.by_lidar is None else places.feet.cut & ~places.by_lidar
-    ranges_m = np.where(cut, 0, np.nan_to_num(places.ranges_m))[slows].tolist()
-    names = [result.labels[number] for number in result.detections.classes[slows].tolist()]
-    return [*zip(ranges_m, names, strict=True)]
+    columns = result.detections.classes, places.ranges_m, cut, places.feet.own
+    return [
+        (0.0 if is_cut or math.isnan(range_m) else range_m, label)
+        for number, range_m, is_cut, own in zip(*(each.tolist() for each in columns), strict=True)
+        if (label := result.labels[number]) in config.slowing and not own
+    ]
 
 
 def followed(walkers: list[Walker], pose: Floats, behind_m: float, driven_m: float) -> list[Near]:

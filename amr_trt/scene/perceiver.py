@@ -6,7 +6,7 @@ The nodes publish what it gives, and replay stores that. It knows no ROS and no 
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
@@ -62,6 +62,15 @@ class CameraSetup:
     loops: bool = False  # It is a video file, which is meant to start again.
 
 
+@dataclass(slots=True)
+class _Pending:
+    """A result that has yet to be tracked, or measured."""
+
+    sighting: Sighting
+    give_up_s: float
+    ids: Ints | None = None
+
+
 @dataclass
 class _RouteState:
     """One model on one camera. The first four belong to the model's thread."""
@@ -71,9 +80,7 @@ class _RouteState:
     selection: Selection | None = None
     labels: tuple[str, ...] = ()  # Of the last result.
     tracked_as: object = None
-    waiting: deque[tuple[Sighting, Ints | None, float]] = field(
-        default_factory=lambda: deque(maxlen=_MOST_WAITING)
-    )
+    waiting: deque[_Pending] = field(default_factory=lambda: deque(maxlen=_MOST_WAITING))
     fresh_m: float = 0.0  # The odometer at the last picture that was new.
     best_scores: dict[str, float] = field(default_factory=dict)  # By `_kind`.
     # The last result's blindness, and when the last had none. It is replaced whole.
@@ -93,16 +100,18 @@ class _CameraState:
         self.limits = {model: PeopleLimit(setup.scene) for model in scene.detectors}
         self.depth_repeats, self.fresh_depth_m, self.bad_depth = Repeats(), 0.0, ""
         self.measured_s = -math.inf
+        self.untracked: deque[_Pending] = deque()
         self._judged: tuple[tuple[int, int] | None, Problem | None] = None, None
 
-    def ready(self, now_s: float) -> list[tuple[Sighting, Ints | None]]:
+    def ready(self, now_s: float) -> list[_Pending]:
         """Each model's result to measure. Of several detectors', the newest comes last, and
         updates the memory for all."""
         scene, routes = self.scene, self.routes.values()
         ready = [each for route in routes if (each := _newest_ready(scene, route, now_s))]
         if len(scene.detectors) > 1:
-            ready.sort(key=lambda each: each[0].result.frame.stamp_ns)
-            if placed := [each.result for each, _ in ready if scene.places(each.result.model)]:
+            ready.sort(key=lambda each: each.sighting.result.frame.stamp_ns)
+            results = (each.sighting.result for each in ready)
+            if placed := [result for result in results if scene.places(result.model)]:
                 scene.leads(placed[-1])
         return ready
 
@@ -125,7 +134,8 @@ class _CameraState:
 class Perceiver:
     """`clock` gives seconds that never stand still. TF goes to `transforms`, from any thread.
 
-    `outputs` tells of each output as soon as that is made, on the thread that observes.
+    `outputs` tells of each output as soon as that is made, on the thread that observes. `measured`
+    tells of a camera's `Outputs` even sooner, while they still lack their `objects`.
     """
 
     def __init__(
@@ -136,6 +146,7 @@ class Perceiver:
     ) -> None:
         self.transforms, self._clock = TransformBuffer(), clock
         self.outputs: Observers[[Output]] = Observers()
+        self.measured: Observers[[Outputs]] = Observers()
         self._memories: dict[object, Memory] = {}
         self._lidars = Lidars(lidars or {}, self.transforms, self._memory_for)
         self._cameras: dict[str, _CameraState] = {}
@@ -171,14 +182,20 @@ class Perceiver:
                 self._add_depth(self._cameras[event.camera], event.depth)
             elif isinstance(event, LidarReading):
                 self._lidars.add(event, self._clock())
-            elif tracked := self._track(event):
-                outputs.append(self._tell(tracked))
+            else:
+                self._admit(camera := self._cameras[event.result.camera], event)
+                if not camera.scene.hurries:
+                    outputs += self._track_all(camera)
         now_s = self._clock()
         outputs += map(self._tell, self._lidars.measure(now_s))
         for camera in self._cameras.values():
-            outputs += (self._tell(self._measure(camera, *each)) for each in camera.ready(now_s))
+            for pending in camera.ready(now_s):
+                self.measured.notify(measured := self._measure(camera, pending))
+                outputs += self._track_all(camera)
+                outputs.append(self._tell(camera.scene.describe(measured, pending.ids)))
+            outputs += self._track_all(camera)
             for route in (route for route in camera.routes.values() if route.waiting):
-                camera.judge(route.waiting[-1][0])  # While its depth is on the way.
+                camera.judge(route.waiting[-1].sighting)  # While its depth is on the way.
         if all(now_s - camera.measured_s > GAP_S for camera in self._cameras.values()):
             for camera in self._cameras.values():
                 camera.scene.follow_odometry()
@@ -309,27 +326,26 @@ class Perceiver:
         camera.bad_depth = ""
         camera.scene.add_depth(depth)
 
-    def _track(self, sighting: Sighting) -> Tracked | None:
-        result = sighting.result
-        scene = self._cameras[result.camera].scene
-        route = self._cameras[result.camera].routes[result.model]
+    def _admit(self, camera: _CameraState, sighting: Sighting) -> None:
+        scene, result = camera.scene, sighting.result
         scene.follow_clock(result.frame)
+        camera.untracked.append(pending := _Pending(sighting, self._clock() + WAIT_NS / 1e9))
         if sighting.reused_ns is not None:  # It holds nothing new, so it is never measured.
-            predicted, known = scene.predict(result.model, result.frame)
-            return Tracked(replace(result, detections=predicted), known, sighting.reused_ns)
-        if route.tracked_as not in (None, meaning := (sighting.classes, result.labels)):
-            scene.end_tracks(result.model)
-        route.tracked_as, ids = meaning, scene.track(result)
+            return
         if scene.gives_depth(result.model) and (depth := result.detections.depth):
             scene.add_depth(Depth(depth.values, result.frame.stamp_ns, result.frame.frame_id))
         if scene.places(result.model):
             scene.vocabulary.note(result.model, result.labels, sighting.classes)
         if scene.finds_floor(result.model) or scene.places(result.model):
-            route.waiting.append((sighting, ids, self._clock() + WAIT_NS / 1e9))
-        return None if ids is None else Tracked(result, ids, 0)
+            camera.routes[result.model].waiting.append(pending)
 
-    def _measure(self, camera: _CameraState, sighting: Sighting, ids: Ints | None) -> Outputs:
-        scene, result = camera.scene, sighting.result
+    def _track_all(self, camera: _CameraState) -> Iterator[Output]:
+        while camera.untracked:
+            if tracked := _track(camera, camera.untracked.popleft()):
+                yield self._tell(tracked)
+
+    def _measure(self, camera: _CameraState, pending: _Pending) -> Outputs:
+        scene, sighting, result = camera.scene, pending.sighting, pending.sighting.result
         route = camera.routes[result.model]
         doubt = judge_age(sighting.age_s, camera.checks)
         doubt = doubt or camera.judge(sighting)
@@ -340,7 +356,7 @@ class Perceiver:
             outputs = scene.refuse(result, wrong)
         else:
             judge_depth = partial(self._judge_depth, camera)
-            outputs = scene.process(result, ids, doubt, judge_depth, sighting.floor)
+            outputs = scene.process(result, pending.ids, doubt, judge_depth, sighting.floor)
         if sighting.repeated_s is None or (doubt and doubt is not REPEATING):
             route.fresh_m = scene.memory.odometer.driven_m
         if camera.bad_depth and outputs.problems and scene.places(result.model):
@@ -397,15 +413,25 @@ class Perceiver:
         outputs.speed_percent = camera.limit(sighting.at_s)[0]
 
 
-def _newest_ready(
-    scene: Scene, route: _RouteState, now_s: float
-) -> tuple[Sighting, Ints | None] | None:
+def _track(camera: _CameraState, pending: _Pending) -> Tracked | None:
+    scene, sighting, result = camera.scene, pending.sighting, pending.sighting.result
+    if sighting.reused_ns is not None:
+        predicted, known = scene.predict(result.model, result.frame)
+        return Tracked(replace(result, detections=predicted), known, sighting.reused_ns)
+    route = camera.routes[result.model]
+    if route.tracked_as not in (None, meaning := (sighting.classes, result.labels)):
+        scene.end_tracks(result.model)
+    route.tracked_as, pending.ids = meaning, scene.track(result)
+    return None if pending.ids is None else Tracked(result, pending.ids, 0)
+
+
+def _newest_ready(scene: Scene, route: _RouteState, now_s: float) -> _Pending | None:
     """It leaves the queue, with all that are older."""
-    for number, (sighting, ids, give_up_s) in reversed([*enumerate(route.waiting)]):
-        if now_s >= give_up_s or not scene.awaits(sighting.result):
+    for number, pending in reversed([*enumerate(route.waiting)]):
+        if now_s >= pending.give_up_s or not scene.awaits(pending.sighting.result):
             for _ in range(number + 1):
                 route.waiting.popleft()
-            return sighting, ids
+            return pending
     return None
 
 

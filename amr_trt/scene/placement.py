@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -19,13 +20,15 @@ from amr_trt.scene.transforms import moved
 from amr_trt.scene.view import View
 
 _SIDE = 16  # Depth is sampled on a grid of this many points a side, in each box.
-_SHARES = (np.stack(np.meshgrid(*[np.arange(_SIDE)] * 2), -1).reshape(-1, 2) + 0.5) / _SIDE
-_WEIGHTS = np.sin(np.pi * _SHARES).prod(1).astype(np.float32)  # The middle is likeliest the object.
+_SHARES = (np.arange(_SIDE) + 0.5) / _SIDE
+# The middle is likeliest the object.
+_WEIGHTS = np.outer(*[np.sin(np.pi * _SHARES)] * 2).ravel().astype(np.float32)
 _WEIGHTS /= _WEIGHTS.sum()
 # With less depth than this, what is left may be only the background around the object.
 _MIN_COVER = 0.4
 _ANCHOR_SHARE = 0.4  # Under a half, as more shows behind a chair or a person than in front.
 _TRIM = 0.03
+_UNKNOWN_M = np.float32(1e9)  # It sorts last, as NaN does, but several times as fast.
 USUAL_DEPTH_M = 0.5
 
 
@@ -42,6 +45,7 @@ class Places:
     tops_m: Floats
     bounds_m: Floats
     by_lidar: Flags | None = None
+    surfaces: "_Surfaces | None" = None
 
     @property
     def kinds(self) -> Flags | Ints:
@@ -54,29 +58,34 @@ class Places:
         return [("none", "ground", "depth", "lidar")[source] for source in ranged.tolist()]
 
 
-def place(view: View, found: Detections, depth: Depth | None, pose: Floats | None) -> Places:
-    """`pose` takes the level frame to that of the bounds. With None, they are left NaN."""
+def place(view: View, found: Detections, depth: Depth | None) -> Places:
+    """The bounds are NaN until `add_bounds`."""
     boxes = found.boxes.astype(float)
     feet = find_feet(view, boxes, found.instances)
     ranges_m = np.where(feet.cut, np.nan, feet.ranges_m)
-    bounds_m = np.full((len(boxes), 2, 3), np.nan)
-    by_depth, tops_m = np.zeros(len(boxes), bool), feet.heights_m.copy()
-    if pose is not None:
-        halves = np.stack([feet.radii_m, feet.radii_m, feet.heights_m / 2], -1)
-        centres = moved(pose, np.concatenate([feet.centres_m, halves[:, 2:]], 1))
-        bounds_m[:, 0], bounds_m[:, 1] = centres - halves, centres + halves
+    by_depth, tops_m, surfaces = np.zeros(len(boxes), bool), feet.heights_m.copy(), None
     if depth is not None and len(boxes):
-        surfaces = _find_surfaces(view, boxes, found.instances, depth, pose)
+        surfaces = _find_surfaces(view, boxes, found.instances, depth)
         # Nothing stands beyond its own foot: there, depth saw through glass or past a thin thing.
         beyond = surfaces.ranges_m > 1.25 * feet.distances_m + 0.3
         by_depth = np.isfinite(surfaces.ranges_m) & ~beyond
         ranges_m[by_depth] = surfaces.ranges_m[by_depth]
         tops_m[by_depth] = surfaces.tops_m[by_depth]
-        if surfaces.bounds_m is not None:
-            bounds_m[by_depth] = surfaces.bounds_m[by_depth]
     ranges_m[feet.own], by_depth[feet.own] = np.nan, False
-    bounds_m[np.isnan(ranges_m)] = np.nan
-    return Places(feet, by_depth, ranges_m, tops_m, bounds_m)
+    bounds_m = np.full((len(boxes), 2, 3), np.nan)
+    return Places(feet, by_depth, ranges_m, tops_m, bounds_m, surfaces=surfaces)
+
+
+def add_bounds(places: Places, pose: Floats) -> None:
+    """`pose` takes the level frame to that of the bounds."""
+    feet, by_depth = places.feet, places.by_depth
+    if (by_foot := np.isfinite(places.ranges_m) & ~by_depth).any():
+        halves = np.array([feet.radii_m, feet.radii_m, feet.heights_m / 2]).T
+        centres = moved(pose, np.concatenate([feet.centres_m, halves[:, 2:]], 1))
+        places.bounds_m[by_foot, 0] = (centres - halves)[by_foot]
+        places.bounds_m[by_foot, 1] = (centres + halves)[by_foot]
+    if places.surfaces and by_depth.any():
+        places.bounds_m[by_depth] = places.surfaces.bounds_m(pose)[by_depth]
 
 
 def founds_of(result: Result, places: Places, config: SceneConfig) -> list[Found]:
@@ -92,22 +101,22 @@ def founds_of(result: Result, places: Places, config: SceneConfig) -> list[Found
     sines = np.where(ranged, np.sin(feet.half_angles_rad), feet.radii_m / feet.distances_m)
     sines = np.minimum(sines, 0.95)
     wanted = ~feet.own & (marked | movers) & (ranges_m < config.max_range_m)
-    columns = {
-        "label": np.array(result.labels, object)[result.detections.classes],
-        "score": result.detections.scores,
-        "moves": movers,
-        "person": labels.among(result, config.people_classes),
-        "bearing_rad": feet.bearings_rad,
-        "half_rad": np.arcsin(sines),
-        "distance_m": ranges_m / (1 - sines),
-        "height_m": places.tops_m,
-        "by_depth": shown,
-        "cut": feet.cut & ~ranged,
-        "clipped": feet.clipped,
-        "marked": marked,
-    }
-    rows = zip(*(column[wanted].tolist() for column in columns.values()), strict=True)
-    founds = [Found(**dict(zip(columns, row, strict=True))) for row in rows]
+    columns = (  # In the order of the fields of `Found`, after its label.
+        result.detections.scores,
+        movers,
+        labels.among(result, config.people_classes),
+        feet.bearings_rad,
+        np.arcsin(sines),
+        ranges_m / (1 - sines),
+        places.tops_m,
+        shown,
+        feet.cut & ~ranged,
+        feet.clipped,
+        marked,
+    )
+    names = [result.labels[number] for number in result.detections.classes.tolist()]
+    rows = zip(names, *(column.tolist() for column in columns), strict=True)
+    founds = [Found(*row) for row in compress(rows, wanted.tolist())]
     for found in founds:
         found.slows = found.moves and found.label in config.slowing
     return founds
@@ -115,83 +124,92 @@ def founds_of(result: Result, places: Places, config: SceneConfig) -> list[Found
 
 @dataclass(slots=True)
 class _Surfaces:
-    """`ranges_m` is NaN where depth does not show the object. Bounds are N x 2 x 3."""
+    """`ranges_m` is NaN where depth does not show the object.
+
+    `points_m` is axes x N x samples, each box's nearest first. Those that are `kept` are its own.
+    """
 
     ranges_m: Floats
     tops_m: Floats
-    bounds_m: Floats | None
+    deep_m: Floats
+    widths_m: Floats
+    points_m: Floats
+    kept: Flags
+
+    def bounds_m(self, pose: Floats) -> Floats:
+        """N x 2 x 3, in the frame that `pose` leads to."""
+        turned = pose[:3, :3].astype(np.float32) @ self.points_m.reshape(3, -1)
+        ranked = np.where(self.kept, turned.reshape(self.points_m.shape), np.nan)
+        ranked.sort()
+        rows = np.arange(len(self.kept))[:, None]
+        bounds_m: Floats = ranked[:, rows, _ends(self.kept)].transpose(1, 2, 0)
+        # Its back is hidden, by more from some places than from others. Suppose that it has one.
+        hidden_m = np.maximum(np.minimum(self.widths_m, USUAL_DEPTH_M) - self.deep_m, 0)
+        away = bounds_m[:, 0, :2] + bounds_m[:, 1, :2]
+        away *= (hidden_m / np.maximum(np.hypot(away[:, 0], away[:, 1]), 1e-6))[:, None]
+        bounds_m[:, 0, :2] += np.minimum(away, 0)
+        bounds_m[:, 1, :2] += np.maximum(away, 0)
+        return np.asarray(bounds_m + pose[:3, 3])
 
 
 def _find_surfaces(
-    view: View, boxes: Floats, masks: InstanceMasks | None, depth: Depth, pose: Floats | None
+    view: View, boxes: Floats, masks: InstanceMasks | None, depth: Depth
 ) -> _Surfaces:
-    """The surface that each box shows in depth, apart from the floor and what lies behind it.
-
-    `pose` takes the level frame to that of the bounds; None if they are not wanted.
-    """
-    lens, (height, width) = view.lens, depth.values.shape
+    """The surface that each box shows in depth, apart from the floor and what lies behind it."""
+    lens, (height, width), count = view.lens, depth.values.shape, len(boxes)
     sizes = boxes[:, 2:] - boxes[:, :2]
-    pixels = boxes[:, None, :2] + sizes[:, None] * _SHARES
-    scale = np.array([width / lens.width, height / lens.height])
-    whole = (pixels * scale).astype(np.intp).clip(0, (width - 1, height - 1))
-    depth_m = metres(depth.values[whole[..., 1], whole[..., 0]])
+    lines = boxes[:, :2, None] + sizes[..., None] * _SHARES  # Each box's columns, and its rows.
+    scale = np.array([[width / lens.width], [height / lens.height]])
+    whole = np.minimum(np.maximum(lines * scale, 0).astype(np.intp), [[width - 1], [height - 1]])
+    depth_m = metres(depth.values[whole[:, 1, :, None], whole[:, 0, None]]).reshape(count, -1)
     if view.body is not None:
-        depth_m[view.on_body(pixels)] = np.nan
-    rays = lens.depth_rays((whole + 0.5) / scale).reshape(-1, 3)
-    points = (view.rotation.astype(np.float32) @ rays.T).reshape(3, len(boxes), -1) * depth_m
+        depth_m[view.on_body(_crossings(lines))] = np.nan
+    rays = lens.depth_rays(_crossings((whole + 0.5) / scale)).reshape(-1, 3)
+    points = (view.rotation.astype(np.float32) @ rays.T).reshape(3, count, -1) * depth_m
     points[2] += view.height_m
     ranges_m = np.sqrt(points[0] ** 2 + points[1] ** 2)
-    own = None if masks is None else _mask_weights(masks, pixels)
-    if own is None:
-        covered = np.isfinite(ranges_m) @ _WEIGHTS >= _MIN_COVER
-    else:
-        covered = (np.isfinite(ranges_m) * own).sum(1) >= _MIN_COVER
-        ranges_m[own == 0] = np.nan
-    ranges_m[~(points[2] > view.config.min_height_m / 2)] = np.nan
+    known = np.isfinite(ranges_m)
+    own = _WEIGHTS if masks is None else _mask_weights(masks, lines)
+    weights = known * own
+    covered = weights.sum(1) >= _MIN_COVER
+    weights *= points[2] > view.config.min_height_m / 2
+    ranges_m = np.where(weights > 0, ranges_m, _UNKNOWN_M)
 
-    rows, order = np.arange(len(boxes))[:, None], ranges_m.argsort(1)
-    ranked_m = ranges_m[rows, order]
-    weights = _WEIGHTS[order] if own is None else own[rows, order]
-    weights = (weights * np.isfinite(ranked_m)).cumsum(1)
-    anchor = (weights >= _ANCHOR_SHARE * weights[:, -1:]).argmax(1)[:, None]
-    anchor_m = ranked_m[rows, anchor]
+    starts = np.arange(0, ranges_m.size, _SIDE**2)[:, None]  # Of each box's samples, among all.
+    order = ranges_m.argsort(1) + starts
+    ranked_m, points = ranges_m.take(order), points.reshape(3, -1).take(order, 1)
+    weights = weights.take(order).cumsum(1)
+    anchor = (weights >= _ANCHOR_SHARE * weights[:, -1:]).argmax(1)[:, None] + starts
+    anchor_m = ranked_m.take(anchor)
     # The object runs from the anchor to a gap, and is no deeper than it is wide.
-    gaps = np.diff(ranked_m, axis=1, prepend=ranked_m[:, :1]) > 0.15 + 0.02 * anchor_m
-    runs = gaps.cumsum(1, np.int16)
+    runs = np.zeros(ranked_m.shape, np.int16)
+    (ranked_m[:, 1:] - ranked_m[:, :-1] > 0.15 + 0.02 * anchor_m).cumsum(1, np.int16, runs[:, 1:])
     width_m = (sizes / lens.focal)[:, view.down % 2, None] * anchor_m
-    reach_m = np.maximum(width_m, 0.3)
-    kept = (runs == runs[rows, anchor]) & (np.abs(ranked_m - anchor_m) <= reach_m)
-    kept &= (covered & (weights[:, -1] > 0.1))[:, None]
-    near_m, far_m = _ends(ranked_m[None], kept)[..., 0].T
-    tops_m = points[2][rows, order].max(1, initial=0, where=kept)
-    if pose is None:
-        return _Surfaces(near_m, tops_m, None)
-    turned = (pose[:3, :3].astype(np.float32) @ points.reshape(3, -1)).reshape(points.shape)
-    inside = np.empty_like(kept)
-    inside[rows, order] = kept
-    bounds_m = _ends(turned, inside)
-    # Its back is hidden, by more from some places than from others. Suppose that it has one.
-    hidden_m = (np.minimum(width_m[:, 0], USUAL_DEPTH_M) - (far_m - near_m)).clip(0)
-    away = bounds_m[..., :2].sum(1)
-    away *= (hidden_m / np.maximum(np.hypot(*away.T), 1e-6))[:, None]
-    bounds_m[:, 0, :2] += np.minimum(away, 0)
-    bounds_m[:, 1, :2] += np.maximum(away, 0)
-    return _Surfaces(near_m, tops_m, bounds_m + pose[:3, 3])
+    kept = (runs == runs.take(anchor)) & (np.abs(ranked_m - anchor_m) <= np.maximum(width_m, 0.3))
+    kept &= (shown := covered & (weights[:, -1] > 0.1))[:, None]
+    near_m, far_m = ranked_m.take(starts + kept.argmax(1)[:, None] + _ends(kept)).T
+    near_m[~shown] = np.nan
+    tops_m = points[2].max(1, initial=0, where=kept)
+    return _Surfaces(near_m, tops_m, far_m - near_m, width_m[:, 0], points, kept)
 
 
-def _mask_weights(masks: InstanceMasks, pixels: Floats) -> Floats:
+def _crossings(lines: Floats) -> Floats:
+    """Each box's columns and rows, to the N x samples x 2 pixels at which they cross."""
+    pixels = np.empty((len(lines), _SIDE, _SIDE, 2))
+    pixels[..., 0], pixels[..., 1] = lines[:, 0, None], lines[:, 1, :, None]
+    return pixels.reshape(len(lines), -1, 2)
+
+
+def _mask_weights(masks: InstanceMasks, lines: Floats) -> Floats:
     """Each box's samples count alike within its mask. An empty mask says nothing."""
-    weights = np.tile(_WEIGHTS, (len(pixels), 1))
-    for row, grid in enumerate(pixels):
-        if (shown := masks.covers(row, grid[:_SIDE, 0], grid[::_SIDE, 1]).ravel()).any():
+    weights = np.tile(_WEIGHTS, (len(lines), 1))
+    for row, (xs, ys) in enumerate(lines):
+        if (shown := masks.covers(row, xs, ys).ravel()).any():
             weights[row] = shown / shown.sum()
     return weights
 
 
-def _ends(values: Floats, kept: Flags) -> Floats:
-    """Axes x N x samples to N x 2 x axes: the least and the most, past a few strays."""
-    ranked = np.sort(np.where(kept, values, np.nan))
-    last = np.maximum(kept.sum(1) - 1, 0)
-    trim = (last * _TRIM).astype(np.intp)
-    ends: Floats = ranked[:, np.arange(len(kept))[:, None], np.stack([trim, last - trim], 1)]
-    return ends.transpose(1, 2, 0)
+def _ends(kept: Flags) -> Ints:
+    """N x 2: the ranks, among those kept, of the least and the most, past a few strays."""
+    lasts = [max(count - 1, 0) for count in kept.sum(1).tolist()]
+    return np.array([(trim := int(last * _TRIM), last - trim) for last in lasts])

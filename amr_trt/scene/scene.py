@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 import numpy as np
@@ -32,7 +33,7 @@ from amr_trt.scene.motion import MovingTracker
 from amr_trt.scene.mounted_camera import NO_OFFSET, MountedCamera
 from amr_trt.scene.obstacles import ObstacleMap
 from amr_trt.scene.odometer import flattened
-from amr_trt.scene.placement import Places, founds_of, place
+from amr_trt.scene.placement import Places, add_bounds, founds_of, place
 from amr_trt.scene.records import Blindness, Floats, Ints
 from amr_trt.scene.sight import Sight
 from amr_trt.scene.tracking.config import TrackConfig
@@ -51,11 +52,24 @@ _NO_SWEEP = Problem(
 )
 
 
+@dataclass(slots=True)
+class _Placed:
+    """What 3D boxes are made from. `pose` takes the level frame to theirs."""
+
+    result: Result
+    places: Places
+    pose: Floats
+    odometry: Floats | None
+    ids: Ints | None = None  # Where a lidar has had its say in them.
+    walkers: list[Walker] = field(default_factory=list)
+
+
 class Scene:
     """`models` are the names of those that see this camera. It is for one thread at a time.
 
     `look` is the standpoint of the last frame that the memory was told of. `detectors` are those
-    that feed the scene, of which `object_model` is the first.
+    that feed the scene, of which `object_model` is the first. If it `hurries`, `process` gives
+    what can stop the robot, and needs no tracks for that.
     """
 
     def __init__(
@@ -86,6 +100,8 @@ class Scene:
             name: SceneDetector(config, partial(_rename, self._trackers, name)) for name in names
         }
         self.object_model, self._lidars = names[0], lidars
+        self.hurries = (config.obstacles or config.speed_limit) and lidars is None
+        self._placed: _Placed | None = None
         self.vocabulary = labels.Vocabulary(config, [*self.detectors])
         self._leader: tuple[str | None, int] = None, 0  # Whose frame the memory learnt last.
         footprint = Footprint(config.footprint, config.robot_radius_m)
@@ -222,7 +238,7 @@ class Scene:
     ) -> Outputs:
         """It reads no pixels. `doubt` is what is wrong with them. `judge_depth` may raise.
 
-        `person_m` is NaN for a frame that says nothing of people.
+        `person_m` is NaN for a frame that says nothing of people. `describe` must follow.
         """
         outputs = Outputs(result.frame.stamp_ns, result.camera, result.model)
         if self.places(result.model):
@@ -232,6 +248,19 @@ class Scene:
         if self.finds_floor(result.model):
             with _noting(outputs, doubt):
                 self._floor(result, doubt, floor, outputs)
+        return outputs
+
+    def describe(self, outputs: Outputs, ids: Ints | None) -> Outputs:
+        """Adds the 3D boxes to what `process` has just given, so that obstacles need not wait."""
+        placed, self._placed = self._placed, None
+        if placed and self.config.detections_3d:
+            result, places, pose = placed.result, placed.places, placed.pose
+            if placed.ids is None:
+                add_bounds(places, pose)
+                placed.ids = _known_ids(ids, result)
+            outputs.objects = self.detectors[result.model].records(
+                result, placed.ids, places, pose, placed.odometry, placed.walkers
+            )
         return outputs
 
     def refuse(self, result: Result, problem: Problem) -> Outputs:
@@ -330,23 +359,20 @@ class Scene:
     ) -> tuple[Places, list[people.Near]]:
         """The boxes, and the people beside the robot whom only a lidar sees."""
         config, detector, found = self.config, self.detectors[result.model], result.detections
-        if not (config.detections_3d or self._lidars):
-            return place(view, found, depth, None), []
         pose = view.base_from_level if odometry is None else odometry @ view.base_from_level
-        places, driven_m = place(view, found, depth, pose), self.memory.odometer.driven_m
-        ids = np.full(len(found), NO_ID) if ids is None else ids
-        walkers: list[Walker] = []
-        if self._lidars:
-            if returns := self._lidars.returns(view, result.frame.stamp_ns):
-                fuse(
-                    view, found, labels.among(result, config.people_classes), returns, places, pose
-                )
-            else:
-                outputs.note(_NO_SWEEP, blind=False)
-            ids = ids.copy()
-            walkers = detector.follow(result, ids, places, view, pose, returns, driven_m)
-        if config.detections_3d:
-            outputs.objects = detector.records(result, ids, places, pose, odometry, walkers)
+        places, driven_m = place(view, found, depth), self.memory.odometer.driven_m
+        self._placed = placed = _Placed(result, places, pose, odometry)
+        if not self._lidars:
+            return places, []
+        add_bounds(places, pose)
+        if returns := self._lidars.returns(view, result.frame.stamp_ns):
+            fuse(view, found, labels.among(result, config.people_classes), returns, places, pose)
+        else:
+            outputs.note(_NO_SWEEP, blind=False)
+        placed.ids = ids = _known_ids(ids, result)
+        placed.walkers = walkers = detector.follow(
+            result, ids, places, view, pose, returns, driven_m
+        )
         if not (walkers and config.speed_limit):
             return places, []
         return places, people.followed(walkers, pose, self._obstacle_map(view).behind_m, driven_m)
@@ -435,6 +461,10 @@ def _noting(outputs: Outputs, doubt: Problem | None = None, blind: bool = True) 
     except FrameError as error:
         fault = error.fault if isinstance(error, Blindness) else Fault.NO_SCENE
         outputs.note(doubt or Problem(fault, str(error)), blind)
+
+
+def _known_ids(ids: Ints | None, result: Result) -> Ints:
+    return np.full(len(result.detections), NO_ID) if ids is None else ids.copy()
 
 
 def _rename(trackers: dict[str, MovingTracker], model: str, id: int, name: int) -> None:

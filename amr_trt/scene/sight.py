@@ -46,7 +46,7 @@ class Sight:
 
         self.edges_m: Floats = np.zeros((0, 2))
         seen_m = samples.seen_m
-        unseen = starts_lower(samples.z_m, rays.crossings_m, rays.first_rows)
+        unseen = starts_lower(samples.z_m, rays.floor_starts)
         if samples.ground.below.any():
             seen_m = self._stop_at_drops(samples, unseen)
         self.unseen_edges_rad = rays.bearings_rad[unseen]
@@ -66,19 +66,16 @@ class Sight:
     def emptiness(self, places_m: Floats, low_m: Floats, high_m: Floats, moved: Flags) -> Emptiness:
         """Of spans that were solid. One that the robot has `moved` from may be a little off, so
         the rim of the view says nothing of it."""
-        rays, tall_m = self._rays, high_m - low_m
-        heights_m = low_m + _SHARES * tall_m
-        index, held, ranges_m = rays.index(places_m, heights_m)
-        passed_m = self._samples.passed_m.take(index) * (held & (rays.inner.take(index) | ~moved))
-        empty = passed_m > 1.03 * ranges_m + 0.06
-        blocked = (passed_m > 0) & ~empty
-        share = empty.sum(0, np.uint8) / len(_SHARES)
-        gone = (share == 1) | (~blocked.any(0) & (share * tall_m >= _LEFT_M))
+        heights_m, empty, gone = self._probe(places_m, low_m, high_m, moved)
         low_m, high_m = low_m.copy(), high_m.copy()
         for end_m, way in ((low_m, 1), (high_m, -1)):
-            if len(shorter := np.flatnonzero(empty[::way][0])):
+            if len(shorter := empty[::way][0].nonzero()[0]):
                 end_m[shorter] = heights_m[::way][empty[::way, shorter].argmin(0), shorter]
         return Emptiness(gone, low_m, high_m)
+
+    def shows_gone(self, places_m: Floats, low_m: Floats, high_m: Floats) -> Flags:
+        """Only the `gone` of `emptiness`, for spans that may all be a little off."""
+        return self._probe(places_m, low_m, high_m, np.ones(1, bool))[2]
 
     def shows_floor(self, places_m: Floats) -> Flags:
         """Whether there is floor at each place, and all round it."""
@@ -92,6 +89,21 @@ class Sight:
         passes: Flags = self.clear_m[view.bearing_index(bearings_rad)] > 0
         passes &= np.abs(bearings_rad) <= view.bearings_rad[-1]
         return passes
+
+    def _probe(
+        self, places_m: Floats, low_m: Floats, high_m: Floats, moved: Flags
+    ) -> tuple[Floats, Flags, Flags]:
+        """A few heights in each span, which of those are empty, and which spans are gone."""
+        rays, tall_m = self._rays, high_m - low_m
+        heights_m = low_m + _SHARES * tall_m
+        index, held, ranges_m = rays.index(places_m, heights_m)
+        passed_m = self._samples.passed_m.take(index) * (held & (rays.inner.take(index) | ~moved))
+        empty = passed_m > 1.03 * ranges_m + 0.06
+        if not empty.any():
+            return heights_m, empty, empty[0].copy()
+        blocked = (passed_m > 0) & ~empty
+        share = empty.sum(0, np.uint8) / len(_SHARES)
+        return heights_m, empty, (share == 1) | (~blocked.any(0) & (share * tall_m >= _LEFT_M))
 
     def _stop_at_drops(self, samples: DepthSamples, unseen: Flags) -> Floats:
         """How far each bearing was seen before one. It adds to `edges_m` and to `unseen`."""

@@ -52,11 +52,11 @@ class Velocities:
         step_m = np.abs(_shared(sides - rows[:, _LAST])).max(1)
         broken = (step_m > _JUMP_M + _FASTEST_MPS * rows[:, _AGE]) | (rows[:, _SOURCE] != sources)
         rows[(usable & broken) | (rows[:, _AGE] > _FORGET_S)] = 0
-        rows[usable, _AGE], rows[usable, _SOURCE] = 0, sources[usable]
-        rows[usable, _LAST] = sides[usable]
-        rows[usable, _N] += 1
-        rows[usable, _X] += sides[usable]
-        self._tracks |= {id: (stamp_ns, rows[at]) for at, id in enumerate(ids.tolist()) if id >= 0}
+        at = np.s_[:] if usable.all() else usable
+        rows[at, _AGE], rows[at, _SOURCE], rows[at, _LAST] = 0, sources[at], sides[at]
+        rows[at, _N] += 1
+        rows[at, _X] += sides[at]
+        self._tracks |= {id: (stamp_ns, rows[n]) for n, id in enumerate(ids.tolist()) if id >= 0}
 
         n, t = rows[:, _N, None], rows[:, _T, None]
         spread = n * rows[:, _TT, None] - t * t
@@ -68,5 +68,5 @@ class Velocities:
 def _shared(sides: Floats) -> Floats:
     """Of each two opposite sides' values, the nearer to zero; and zero if they disagree."""
     low, high = sides[:, :3], sides[:, 3:]
-    shared: Floats = np.clip(0, np.minimum(low, high), np.maximum(low, high))
+    shared: Floats = np.minimum(np.maximum(np.minimum(low, high), 0), np.maximum(low, high))
     return shared

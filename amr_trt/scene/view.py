@@ -84,7 +84,7 @@ class View:
     def fits(self, lens: Lens, mount: Floats, frame_id: str) -> bool:
         """Half a millimetre, or half a milliradian, is not worth new tables."""
         same = lens is self.lens and frame_id == self.frame_id
-        return same and bool(np.abs(mount - self.mount).max() < 5e-4)
+        return same and (mount is self.mount or bool(np.abs(mount - self.mount).max() < 5e-4))
 
     def rays(self, pixels: Floats) -> Floats:
         rays: Floats = self.lens.rays(pixels) @ self.rotation.T

@@ -11,7 +11,7 @@ from amr_trt.core.health import Fault
 from amr_trt.scene.events import Outputs
 from amr_trt.scene.records import Transform
 from support.rig import CAMERA, Rig
-from support.scenes import BASE, OPTICAL, Camera, Thing
+from support.scenes import BASE, OPTICAL, Camera, Thing, processed
 
 PERSON = Thing(3, 0.4)
 UNTURNED = (0, 0, 0, 1)
@@ -21,7 +21,7 @@ HALL = Thing(14, 0, None, 40, 4, 1)
 def place_of(scene, camera, source="", frame_id=OPTICAL):
     result = camera.render([PERSON]).boxes()
     result.frame.source, result.frame.frame_id = source, frame_id
-    outputs = scene.process(result)
+    outputs = processed(scene, result)
     assert not outputs.blindness
     return outputs.objects.centres_m[0, :2], outputs.obstacles
 
@@ -73,15 +73,15 @@ def test_frames_that_tf_shows_to_coincide_are_one(apart_m, one):
     scene, shot = scene_of(CAMERA, depth=True), CAMERA.render([PERSON])
     scene.transforms.add(Transform(OPTICAL, "infra", (apart_m, 0, 0), UNTURNED))
     scene.add_depth(replace(shot.depth(), frame_id="infra"))
-    assert scene.process(shot.boxes()).objects.sources == ["depth" if one else "ground"]
+    assert processed(scene, shot.boxes()).objects.sources == ["depth" if one else "ground"]
     scene.set_camera_info(replace(CAMERA.info, frame_id="infra"))
-    assert bool(scene.process(shot.boxes()).objects) == one
+    assert bool(processed(scene, shot.boxes()).objects) == one
 
 
 def test_a_leading_slash_reaches_no_output():
     scene = scene_of(CAMERA, base_frame=f"/{BASE}")
     assert place_of(scene, CAMERA, frame_id=f"/{OPTICAL}")[1].frame_id == OPTICAL
-    assert scene.process(CAMERA.render([]).boxes()).objects.frame_id == BASE
+    assert processed(scene, CAMERA.render([]).boxes()).objects.frame_id == BASE
 
 
 @pytest.mark.parametrize("roll_deg", [0, 90, 180, -90, 170, 30])

@@ -16,7 +16,7 @@ from amr_trt.scene.lens import CameraInfo
 from amr_trt.scene.records import Transform
 from amr_trt.scene.scene import Scene
 from support.pipelines import config, detect, frame
-from support.scenes import BASE, LENSES, Camera, Thing, pallet
+from support.scenes import BASE, LENSES, Camera, Thing, pallet, processed
 
 CAMERA = Camera()
 STILL = (
@@ -160,7 +160,7 @@ def test_a_real_chair_lands_on_itself_from_five_poses_in_both_encodings(shared, 
             if encoding == "32FC1":
                 values = np.float32(np.where(values, values / 1000, np.nan))
             scene.depths.add(Depth(values, stamp_ns))
-            found = scene.process(result).objects
+            found = processed(scene, result).objects
             assert (found.labels[0], found.sources[0]) == ("chair", "depth")  # The armchair.
             centres_m.setdefault(encoding, []).append(found.centres_m)
     apart_m = pdist([centres[0] for centres in centres_m["16UC1"]]).max()

@@ -29,6 +29,14 @@ def test_every_result_is_tracked_and_the_newest_is_measured():
     assert outputs[-1].stamp_ns == rig.stamp_ns
 
 
+def test_obstacles_wait_neither_for_tracks_nor_for_3d_boxes():
+    rig, heard = rig_with(track=True, detections_3d=True), []
+    rig.perceiver.outputs.subscribe(lambda output: heard.append(type(output)))
+    rig.perceiver.measured.subscribe(lambda o: heard.append((bool(o.obstacles), o.objects)))
+    assert rig.step().objects.ids.tolist() == [1]
+    assert heard == [(True, None), Tracked, Outputs]
+
+
 def test_a_result_waits_for_its_depth_but_not_for_ever():
     rig = rig_with(depth=True)
     (first, first_depth), (second, _) = next_events(rig), next_events(rig)

@@ -11,7 +11,7 @@ from amr_trt.scene.depth import Depth, metres
 from amr_trt.scene.events import Outputs
 from amr_trt.scene.scene import Scene
 from amr_trt.sensors.camera.compressed_depth import depth_values
-from support.scenes import LENSES, OPTICAL, Camera, Thing
+from support.scenes import LENSES, OPTICAL, Camera, Thing, processed
 
 CAMERA = Camera(width=160, height=120)
 SHOT = CAMERA.render([Thing(3, 0)], stamp_ns=10**9)
@@ -22,7 +22,7 @@ def test_all_is_off_by_default_and_each_setting_has_an_option():
     assert {key: option.default for key, option in SCENE_OPTIONS.items()} == asdict(SceneConfig())
     scene = Scene(SceneConfig())
     assert not scene.config.enabled and scene.track(SHOT.boxes()) is None
-    assert scene.process(SHOT.boxes()) == scene.process(SHOT.floor()) == Outputs(10**9)
+    assert processed(scene, SHOT.boxes()) == processed(scene, SHOT.floor()) == Outputs(10**9)
 
 
 @pytest.mark.filterwarnings("error")
@@ -80,7 +80,7 @@ def test_with_no_geometry_nothing_is_given_and_the_cause_is_named(info, mount, w
         scene.set_camera_info(info)
     scene.transforms.add(mount)
     for result in (SHOT.floor("floor"), SHOT.boxes("boxes")):
-        outputs = scene.process(result)
+        outputs = processed(scene, result)
         assert words in outputs.blindness.reason
         assert not (outputs.scan or outputs.grid or outputs.objects or outputs.obstacles)
     assert outputs.person_m == 0
@@ -101,7 +101,7 @@ def test_without_its_depth_a_frame_clears_nothing(depth, words):
     scene = CAMERA.scene(depth=True, odom_frame="", **ALL)
     if depth:
         scene.depths.add(depth)
-    outputs = scene.process(SHOT.boxes())
+    outputs = processed(scene, SHOT.boxes())
     assert words in outputs.blindness.reason and outputs.obstacles is None
     assert outputs.objects.sources == ["ground"]
 
@@ -115,7 +115,7 @@ def test_depth_is_awaited_and_matched_by_stamp_at_any_scale():
     scene.depths.add(Depth(SHOT.depth("32FC1").values[::2, ::2], 998 * 10**6, OPTICAL))
     assert not scene.depths.awaits(10**9)
     scene.depths.add(Depth(far, 1015 * 10**6))
-    assert scene.process(SHOT.boxes()).objects.ranges_m[0] == pytest.approx(2.55, 0.02)
+    assert processed(scene, SHOT.boxes()).objects.ranges_m[0] == pytest.approx(2.55, 0.02)
 
 
 def test_depth_is_read_in_either_byte_order_with_padding_and_holes():
@@ -131,7 +131,7 @@ def test_depth_is_read_in_either_byte_order_with_padding_and_holes():
 
 def test_with_no_odometry_boxes_are_in_the_base_frame_with_no_velocity():
     scene = CAMERA.scene(track=True, **ALL)
-    outputs = scene.process(SHOT.boxes(), scene.track(SHOT.boxes()))
+    outputs = processed(scene, SHOT.boxes(), scene.track(SHOT.boxes()))
     assert (outputs.objects.frame_id, outputs.objects.velocities_mps) == ("base_footprint", None)
     assert (
         "no odometry" in outputs.problems[0].reason and outputs.obstacles and not outputs.blindness
@@ -152,7 +152,7 @@ def test_with_no_odometry_boxes_are_in_the_base_frame_with_no_velocity():
 )
 def test_a_model_or_a_stamp_that_cannot_serve_is_never_an_all_clear(settings, result, words):
     scene = CAMERA.scene(**settings)
-    outputs = [scene.process(result) for _ in range(2)][-1]
+    outputs = [processed(scene, result) for _ in range(2)][-1]
     assert words in outputs.blindness.reason and not (outputs.scan or outputs.obstacles)
     assert outputs.person_m == 0 or not scene.config.speed_limit
 

@@ -208,7 +208,7 @@ class Shot:
         scene.transforms.add(self.odometry, self.stamp_ns)
         if scene.config.depth:
             scene.depths.add(self.depth())
-        return scene.process(result, scene.track(result))
+        return processed(scene, result, scene.track(result))
 
     def _frame(self):
         image = Image.from_array(np.zeros(self.shown.shape, np.uint8), "mono8")
@@ -234,3 +234,7 @@ class Costmap:
         places = cloud @ self._camera.turn.as_matrix().T + self._camera.xyz_m
         assert ((places[:, 2] > 0.05) & (places[:, 2] < 0.5)).all()  # Or Nav2 would drop them.
         return np.int32(places[:, :2] / 0.05 + 200.001).tolist()
+
+
+def processed(scene, result, ids=None):
+    return scene.describe(scene.process(result, ids), ids)

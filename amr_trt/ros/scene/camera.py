@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -54,10 +55,12 @@ class SceneTopics:
         self._info: InfoSubscription | None = None
         self._depth: SensorSubscription | None = None
         self._refusal: Problem | None = None
+        self._posted_info: object = None
         self._stack = ExitStack()
         self.publishers = Publishers(node, camera, config, numeric, [*scene.detectors][1:])
         self._stack.callback(self.publishers.close)
-        self._stack.callback(robot.perceiver.outputs.subscribe(self._publish))
+        self._stack.callback(robot.perceiver.measured.subscribe(self._publish))
+        self._stack.callback(robot.perceiver.outputs.subscribe(self._publish_objects))
 
         measures = config.free_space or config.places_objects
         follows = bool(config.odom_frame) and (config.track or config.detections_3d)
@@ -116,7 +119,9 @@ class SceneTopics:
         self._receive_depth(message.toreadonly(), IMAGE, arrived_ns)
 
     def _receive_info(self, message: CameraInfo) -> None:
-        self.robot.worker.post(self._camera, Calibration(self._camera, camera_info(message)))
+        if (info := camera_info(message)) != self._posted_info:  # It comes with every frame.
+            self._posted_info = info
+            self.robot.worker.post(self._camera, Calibration(self._camera, info))
         self.heard_info.notify(message)
 
     def _receive_depth(self, message: bytes | memoryview, type: str, arrived_ns: int) -> None:
@@ -128,8 +133,8 @@ class SceneTopics:
         self.robot.worker.post(self._camera, DepthImage(self._camera, depth))
         self.heard_depth.notify(message, type)
 
-    def _publish(self, outputs: Output) -> None:
-        if not isinstance(outputs, Outputs) or outputs.camera != self._camera:
+    def _publish(self, outputs: Outputs) -> None:
+        if outputs.camera != self._camera:
             return
         if outputs.speed_percent is not None:
             self.robot.hurry_limit(outputs.speed_percent)
@@ -146,6 +151,12 @@ class SceneTopics:
         self.publishers.publish(outputs)
         if outputs.problems:
             self.problems.add(self._worded(outputs.problems))
+
+    def _publish_objects(self, outputs: Output) -> None:
+        if not isinstance(outputs, Outputs) or outputs.camera != self._camera:
+            return
+        if outputs.objects and not self._refusal:
+            self.publishers.publish(replace(outputs, obstacles=None, scan=None, grid=None))
 
     def _worded(self, problems: Iterable[Problem]) -> str:
         name = self._camera and f"Camera {self._camera}:"

@@ -1,15 +1,13 @@
-"""A scene's records as messages. Arrays go in whole, as rclpy checks a list item by item."""
+"""A scene's records as messages. Those of every frame are packed as bytes, which is faster."""
 
-import array
 import math
 from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import Point, TransformStamped
-from nav_msgs.msg import OccupancyGrid
-from sensor_msgs.msg import LaserScan
 from visualization_msgs.msg import Marker, MarkerArray
 
+from amr_trt.core.cdr import CdrWriter
 from amr_trt.scene.records import Floats, Grid, Objects, Scan, Transform
 from amr_trt.sensors.lidar.messages import POINT, pack_cloud
 from amr_trt.tasks.boxes.messages import pack_3d
@@ -43,23 +41,19 @@ def stamped(message: Any, stamp_ns: int, frame_id: str) -> Any:
     return message
 
 
-def scan_message(scan: Scan, stamp_ns: int) -> LaserScan:
-    message = stamped(LaserScan(), stamp_ns, scan.frame_id)
-    message.angle_min, message.angle_max = scan.angle_min_rad, -scan.angle_min_rad
-    message.angle_increment = scan.angle_step_rad
-    message.range_min, message.range_max = scan.range_min_m, float(scan.range_max_m)
-    message.ranges = array.array("f", scan.ranges_m.tobytes())
-    return message
+def pack_scan(scan: Scan, stamp_ns: int) -> bytes:
+    """As a `sensor_msgs/LaserScan`, with no times and no intensities."""
+    writer, count = CdrWriter().header(stamp_ns, scan.frame_id), len(scan.ranges_m)
+    writer.numbers("3f", scan.angle_min_rad, -scan.angle_min_rad, scan.angle_step_rad)
+    writer.numbers("4fI", 0, 0, scan.range_min_m, scan.range_max_m, count)
+    return writer.finish() + scan.ranges_m.astype("<f4").tobytes() + bytes(4)
 
 
-def grid_message(grid: Grid, stamp_ns: int) -> OccupancyGrid:
-    message = stamped(OccupancyGrid(), stamp_ns, grid.frame_id)
-    info, origin = message.info, message.info.origin.position
-    info.map_load_time, info.resolution = message.header.stamp, grid.resolution_m
-    info.height, info.width = grid.cells.shape
-    origin.x, origin.y, origin.z = grid.origin_m
-    message.data = array.array("b", grid.cells.tobytes())
-    return message
+def pack_grid(grid: Grid, stamp_ns: int) -> bytes:
+    """As a `nav_msgs/OccupancyGrid`, whose `map_load_time` is its stamp."""
+    writer, (height, width) = CdrWriter().header(stamp_ns, grid.frame_id), grid.cells.shape
+    writer.numbers("iIfII", *divmod(stamp_ns, 10**9), grid.resolution_m, width, height)
+    return writer.numbers("7d", *grid.origin_m, 0, 0, 0, 1).finish(grid.cells.ravel().view("u1"))
 
 
 def velocities_message(objects: Objects, velocities_mps: Floats, stamp_ns: int) -> bytes:

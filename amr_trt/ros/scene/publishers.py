@@ -15,10 +15,10 @@ from visualization_msgs.msg import MarkerArray
 from amr_trt.core.observers import Observers
 from amr_trt.ros.names import topic_name
 from amr_trt.ros.scene.messages import (
-    grid_message,
     markers_message,
+    pack_grid,
     pack_objects,
-    scan_message,
+    pack_scan,
     velocities_message,
 )
 from amr_trt.scene.config import SceneConfig
@@ -93,9 +93,9 @@ class Publishers:
             for name, cloud in zip(("obstacles", "wipe", "clearing"), clouds, strict=True):
                 yield name, pack_cloud(found.in_frame(cloud), stamp_ns, found.frame_id)
         if outputs.scan:
-            yield "floor_scan", scan_message(outputs.scan, stamp_ns)
+            yield "floor_scan", pack_scan(outputs.scan, stamp_ns)
         if outputs.grid:
-            yield "floor_grid", grid_message(outputs.grid, stamp_ns)
+            yield "floor_grid", pack_grid(outputs.grid, stamp_ns)
         if objects := outputs.objects:
             yield "detections_3d", pack_objects(objects, stamp_ns)
             if (velocities := objects.velocities_mps) is not None:

@@ -27,11 +27,10 @@ def worth(boxes: Floats, doubt: Floats, seen: Floats) -> Floats:
     """
     side_var = doubt[:, :2] + doubt[:, 2:] / 4
     area = sizes(boxes.reshape(-1, 4)).reshape(*boxes.shape[:-1], 1) * sizes(seen)
-    ours, theirs = corners(boxes), corners(seen)
-    misfit = np.ones_like(area)
-    for side in range(4):
-        error = ours[..., side, None] - theirs[:, side]
-        misfit *= 1 + error * error / (area * (TAIL * side_var[:, side % 2, None]))
+    ours, theirs = corners(boxes).swapaxes(-1, -2), corners(seen).T
+    misfits = (ours[..., None] - theirs[:, None]) ** 2  # Sides x tracks x detections.
+    misfits /= area[..., None, :, :] * (TAIL * side_var.T[[0, 1, 0, 1], :, None])
+    misfit = (misfits + 1).prod(-3)
     # However unsure its place, a box keeps its size.
     growth = np.abs(np.log(boxes[..., None, 2:]) - np.log(seen[:, 2:]))
     vague = np.log(side_var.prod(axis=1) / 1e-4)[:, None] / 2

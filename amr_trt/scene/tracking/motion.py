@@ -15,7 +15,10 @@ Floats = NDArray[np.float64]
 JITTER = np.array([0.09, 0.09, 0.15, 0.15])  # Of a detection, in sizes.
 FIRST_SPEED = np.array([2.0, 1.0, 0.3, 0.3])  # Of a new track, in sizes a second.
 WANDER = np.array([0.55, 0.28, 0.15, 0.15])  # Of the speed, after one second.
-SWERVE = 0.4  # More of that, as a share of the speed: by perspective, fast boxes change pace.
+# More of that, as a share of the speed: by perspective, fast boxes change pace.
+_SWERVES = np.array([0.4, 0.4, 0, 0])
+
+STILL = np.eye(3)  # The homography of a camera that has not moved.
 
 _TO_CENTRED = np.kron([[0.5, -1], [0.5, 1]], np.eye(2))
 _TO_CORNERS = np.linalg.inv(_TO_CENTRED)
@@ -68,14 +71,13 @@ class Motion:
     def after(self, step_s: float, camera: Floats | None) -> "Motion":
         state = self.state.copy()
         box, velocity, box_var, both_var, velocity_var = state
-        wander = np.tile(WANDER**2, (len(box), 1))
-        wander[:, :2] += (SWERVE * velocity[:, :2] / sizes(box)[:, None]) ** 2
+        wander = (WANDER**2 + (_SWERVES * velocity / sizes(box)[:, None]) ** 2) * step_s
         box += velocity * step_s
-        box_var += step_s * (2 * both_var + step_s * velocity_var) + wander * step_s**3 / 3
-        both_var += step_s * velocity_var + wander * step_s**2 / 2
-        velocity_var += wander * step_s
+        box_var += step_s * (2 * both_var + step_s * (velocity_var + wander / 3))
+        both_var += step_s * (velocity_var + wander / 2)
+        velocity_var += wander
         np.maximum(box[:, 2:], 1.0, out=box[:, 2:])
-        if camera is not None:
+        if camera is not None and camera is not STILL:
             box[:] = _warped(box, camera)
         return Motion(state)
 
@@ -98,8 +100,7 @@ class Motion:
 
 def _warped(boxes: Floats, homography: Floats) -> Floats:
     points = boxes[:, None, :2] + boxes[:, None, 2:] * _SIDES
-    # A homography holds at any scale, a negative one too. At this one, depth is about 1.
-    homography = homography / np.cbrt(np.linalg.det(homography))
     moved = points @ homography[:, :2].T + homography[:, 2]
     moved = moved[..., :2] / np.maximum(moved[..., 2:], 1e-3)  # What is behind goes far off.
-    return centred(np.hstack([moved.min(axis=1), moved.max(axis=1)]).clip(-1e6, 1e6))
+    moved = np.minimum(np.maximum(moved, -1e6), 1e6)
+    return centred(np.concatenate([moved.min(axis=1), moved.max(axis=1)], 1))

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from amr_trt.core.results import Detections, Tensor
 from amr_trt.scene.tracking.config import TrackConfig
 from amr_trt.scene.tracking.matching import Indices, assign, common_shift, worth
-from amr_trt.scene.tracking.motion import Floats, Motion, centred, corners
+from amr_trt.scene.tracking.motion import STILL, Floats, Motion, centred, corners
 
 Ids = NDArray[np.int64]
 
@@ -115,10 +115,11 @@ class Tracker:
         keep_s = np.where(self._book["id"] == NO_ID, TENTATIVE_S, self._config.track_keep_s)
         kept = self._book["unseen_s"] <= keep_s
         track_of_row = np.full(len(seen), -1, np.intp)
+        if len(found) == len(seen) and kept.all():
+            track_of_row[found] = tracks
+            return track_of_row
         track_of_row[found] = (kept.cumsum() - 1)[tracks]
         new = track_of_row < 0
-        if kept.all() and not new.any():
-            return track_of_row
         track_of_row[new] = kept.sum() + np.arange(new.sum())
         born = Motion.starting(seen[new], _shared_velocity(self._motion.velocities[tracks]))
         entries = np.zeros(new.sum(), _BOOK)
@@ -131,8 +132,8 @@ class Tracker:
         ids, evidence, tracks = self._book["id"], self._book["evidence"], self._track_of_row
         evidence[tracks] += scores
         due = tracks[(ids[tracks] == NO_ID) & (evidence[tracks] >= self._config.track_confirm)]
-        ids[due] = self._next_id + np.arange(len(due))
-        self._next_id += len(due)
+        for track in due.tolist():
+            ids[track], self._next_id = self._next_id, self._next_id + 1
         return ids[tracks]
 
 
@@ -147,6 +148,9 @@ def _shared_velocity(velocities: Floats) -> Floats:
 
 def _usable(camera: Floats | None) -> Floats | None:
     """One NaN from TF must not spoil every track."""
-    if camera is None or not np.isfinite(camera).all() or np.linalg.det(camera) == 0:
+    if camera is None or camera is STILL:
+        return camera
+    if not np.isfinite(camera).all() or (volume := np.linalg.det(camera)) == 0:
         return None
-    return camera
+    # A homography holds at any scale, a negative one too. At this one, depth is about 1.
+    return np.asarray(camera / np.cbrt(volume))
