@@ -184,6 +184,13 @@ def test_what_the_robot_turns_its_blind_side_to_stays():
     assert Recall.SEEN not in rig.obstacles.recalls
 
 
+@pytest.mark.parametrize("lidar", [SPARSE, replace(SPARSE, columns=1800), SCANNER])
+def test_what_comes_too_near_to_give_returns_stays(lidar):
+    poles = [Thing(2, 0, None, 0.3), Thing(2, 0.4, None, 0.03), Thing(2, -0.4, None, 0.03, 0.5)]
+    rig = rig_with(replace(lidar, least_m=0.9), WALL, *poles, twist=(0.9, 0.02))
+    assert rig.run(18).marks_at(poles[0]) > 8 and all(map(rig.marks_at, poles))
+
+
 def test_a_door_that_opens_before_a_waiting_robot_goes():
     door = Thing(3.05, 0, None, 1, 2, 0.05)
     rig = rig_with(SPARSE, WALL, door, twist=(1, 0)).run(22)

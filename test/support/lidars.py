@@ -86,6 +86,7 @@ class Lidar:
     period_s: float = 0.1
     noise_m: float = 0.005
     reach_m: float = 30.0
+    least_m: float = 0.05  # What is nearer gives no return.
     frame_id: str = "lidar"
 
     @property
@@ -112,7 +113,8 @@ class Lidar:
                 along = thing.hit(origins, rays)
                 shown[along < ranges_m] = number
                 ranges_m = np.minimum(ranges_m, along)
-        shown[ranges_m > self.reach_m], ranges_m[ranges_m > self.reach_m] = SKY, np.inf
+        lost = (ranges_m > self.reach_m) | (ranges_m < self.least_m)
+        shown[lost], ranges_m[lost] = SKY, np.inf
         ranges_m += np.random.default_rng(abs(stamp_ns)).normal(0, self.noise_m, len(ranges_m))
         return Turn(self, stamp_ns, beams, ranges_m.reshape(up.shape), times_s, shown)
 
@@ -146,7 +148,7 @@ class Turn:
         step, count = 2 * np.pi / lidar.columns, lidar.columns
         writer = CdrWriter().header(self.stamp_ns, lidar.frame_id)
         writer.numbers("5f", -np.pi, np.pi - step, step, lidar.period_s / count, lidar.period_s)
-        writer.numbers("2f", 0.05, lidar.reach_m + 1).numbers("I", count)
+        writer.numbers("2f", lidar.least_m, lidar.reach_m + 1).numbers("I", count)
         return writer.numbers(f"{count}f", *self.ranges_m[0]).numbers("I", 0).finish()
 
     def frame(self, arrived_ns=0):

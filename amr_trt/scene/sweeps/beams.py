@@ -17,6 +17,9 @@ BEARINGS, ELEVATIONS = 512, 256
 GRAZE_M = 0.01  # A beam that comes this close to a mark's top or bottom would have met it.
 BEYOND_M, BEYOND = 0.08, 1.02  # How far a beam must go on, for the noise of ranges and odometry.
 LEFT_M, LEFT_BEAMS = 0.2, 3
+# Drivers drop the returns from within their least range, which may be 0.9 m. A thing that is so
+# near is only a gap among the beams, so beams that have a gap beside them empty nothing there.
+NEAR_M = 1.5
 NO_BEAM = 2**31 - 1
 
 # A mark in the base frame.
@@ -41,7 +44,8 @@ class Beams:
     Each takes 16 bits of one number. `ends_m` is 3 x N, from the lidar.
     """
 
-    def __init__(self, ends_m: Floats) -> None:
+    def __init__(self, ends_m: Floats, near_m: float) -> None:
+        self._near_m = near_m
         x, y, z = ends_m
         reach_m = np.sqrt(x * x + y * y)
         sines = _sines(z, reach_m)
@@ -59,23 +63,25 @@ class Beams:
         starts, of = counts.cumsum() - counts, np.arange(len(asked)).repeat(counts)
         rows = np.arange(len(of)) + (first - starts)[of]
         bearings = (bearing_bins(x, y, BEARINGS) + np.arange(-3, 4)[:, None]) % BEARINGS
-        beams = self._beams.take(bearings[2:5, of] * ELEVATIONS + rows).min(0)
+        around = self._beams.take(bearings[1:6, of] * ELEVATIONS + rows)
+        beams, gaps = around[1:4].min(0), (around == NO_BEAM).sum(0)
 
         sines = ((beams & 0xFFFF).astype(np.float32) + 0.5) / 32768 - 1
         heights_m = lidar_m[of] + ranges_m[of] * sines / np.sqrt(1 - sines * sines)
         within_m = heights_m.clip(low_m[of], high_m[of])
         slices = np.uint64(1) << slices_of(within_m) & asked["solid"][of]
         crosses = (beams != NO_BEAM) & (np.abs(heights_m - within_m) <= GRAZE_M) & (slices != 0)
-        passes = crosses & ((beams >> 16) > (100 * (BEYOND * ranges_m + BEYOND_M))[of])
+        beyond = (beams >> 16) > (100 * (BEYOND * ranges_m + BEYOND_M))[of]
+        passes = crosses & beyond & ((gaps <= 1) | (ranges_m > self._near_m)[of])
         spread_m = np.maximum.reduceat(np.where(passes, within_m, -np.inf), starts)
         spread_m -= np.minimum.reduceat(np.where(passes, within_m, np.inf), starts)
         answers = np.zeros(len(asked), ANSWER)
         answers["passed"] = np.bitwise_or.reduceat(slices * passes, starts)
-        answers["stopped"] = np.logical_or.reduceat(crosses & ~passes, starts)
+        answers["stopped"] = np.logical_or.reduceat(crosses & ~beyond, starts)
         answers["left"] = (spread_m >= LEFT_M) & (np.add.reduceat(passes, starts) >= LEFT_BEAMS)
         used = self._used[bearings]
         answers["silent"] = (
-            (used[:2].any(0) & used[5:].any(0))
+            (used[:2].any(0) & used[2:5].any(0) & used[5:].any(0) & (ranges_m > self._near_m))
             & (low_m < lidar_m + LEFT_M)
             & (high_m - np.maximum(low_m, lidar_m) >= LEFT_M)
             & ~np.logical_or.reduceat((beams != NO_BEAM) & (sines > 0), starts)

@@ -14,7 +14,7 @@ from amr_trt.scene.footprint import Footprint
 from amr_trt.scene.marks import MARK, NOBODY, Marks, beside, cells_of, tall
 from amr_trt.scene.odometer import into
 from amr_trt.scene.records import Flags, Floats, Ints
-from amr_trt.scene.sweeps.beams import ANSWER, Beams, slices_of
+from amr_trt.scene.sweeps.beams import ANSWER, BEYOND_M, NEAR_M, Beams, slices_of
 from amr_trt.scene.sweeps.ground import SECTORS, STEPS, find_ground, patches_of
 from amr_trt.sensors.lidar.config import LidarConfig
 from amr_trt.sensors.lidar.sweeps import LaserSweep, Sweep, Timing
@@ -79,7 +79,7 @@ def filter_sweep(
     if at.motion is not None and (times := sweep.times()) is not None:
         points_m = _deskewed(points_m, times[kept], at.timing, at.motion.astype(np.float32))
     origin_m = at.origin_m.astype(np.float32)
-    beams = Beams(points_m - origin_m[:, None]) if len(asked) else None
+    beams = Beams(points_m - origin_m[:, None], NEAR_M * (not planar)) if len(asked) else None
 
     points_m = points_m[:, ranges_m[kept] <= lidar.farthest_m]
     (x, y), z_m = points_m[:2] - origin_m[:2, None], points_m[2] - np.float32(scene.floor_z_m)
@@ -98,6 +98,8 @@ def filter_sweep(
         x, y = asked["x_m"] - origin_m[0], asked["y_m"] - origin_m[1]
         lidar_m = origin_m[2] - np.float32(scene.floor_z_m) - ground_m[patches_of(x, y)]
         answers = beams.answer(x, y, lidar_m, asked)
+        if isinstance(sweep, LaserSweep):  # Some give +Inf for what is too near as well.
+            answers["stopped"] |= np.hypot(x, y) < sweep.nearest_m + BEYOND_M
     if not planar:
         rows_m = rows_m[_first_in_voxels(points_m, raised, lidar.voxel_m)]
     return SweepFindings(np.ascontiguousarray(rows_m), marks, answers)

@@ -72,7 +72,7 @@ SWEEP_SOURCE = KernelSource.of(
     _constants(filter, "FARTHEST_M")
     | _constants(marks, "TALL_M BAND_M")
     | _constants(ground, "STEPS_PER_ROOT_M STEEPEST GENTLE UNEVEN_M UPRIGHT_M OVERHEAD_M TREND_M")
-    | _constants(beams, "SLICE_M GRAZE_M BEYOND_M BEYOND LEFT_M"),
+    | _constants(beams, "SLICE_M GRAZE_M BEYOND_M BEYOND LEFT_M NEAR_M"),
     _STRUCTS,
 )
 

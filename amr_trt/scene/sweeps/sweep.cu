@@ -247,14 +247,14 @@ __device__ Answer answer(const Given* g, const Grids* s, Place place, const Mark
   const int last = sine_of(mark.high_m + GRAZE_M - lidar_m, range_m) >> 8;
   const auto used = [&](int n) { return s->used[(bearing + n) % BEARINGS]; };
   Answer found;
-  found.silent = (used(-3) || used(-2)) && (used(2) || used(3)) && mark.low_m < lidar_m + LEFT_M &&
+  found.silent = (used(-3) || used(-2)) && (used(-1) || used(0) || used(1)) &&
+                 (used(2) || used(3)) && range_m > NEAR_M && mark.low_m < lidar_m + LEFT_M &&
                  mark.high_m - fmaxf(mark.low_m, lidar_m) >= LEFT_M;
   float lowest_m = 1e6f, highest_m = -1e6f;
   int passes = 0;
   for (int row = sine_of(mark.low_m - GRAZE_M - lidar_m, range_m) >> 8; row <= last; ++row) {
-    int beam = NO_BEAM;
-    for (int n = -1; n <= 1; ++n)
-      beam = min(beam, s->beams[(bearing + n) % BEARINGS * ELEVATIONS + row]);
+    const auto at = [&](int n) { return s->beams[(bearing + n) % BEARINGS * ELEVATIONS + row]; };
+    const int beam = min(min(at(-1), at(0)), at(1));
     if (beam == NO_BEAM) continue;
     const float sine = ((beam & 0xffff) + 0.5f) / 32768 - 1;
     found.silent &= sine <= 0;
@@ -262,11 +262,13 @@ __device__ Answer answer(const Given* g, const Grids* s, Place place, const Mark
     const float within_m = clip(height_m, mark.low_m, mark.high_m);
     const Bits slice = slice_of(within_m) & mark.solid;
     if (!(fabsf(height_m - within_m) <= GRAZE_M && slice)) continue;
-    if ((beam >> 16) > 100 * (BEYOND * range_m + BEYOND_M)) {
+    int gaps = 0;
+    for (int n = -2; n <= 2; ++n) gaps += at(n) == NO_BEAM;
+    if ((beam >> 16) <= 100 * (BEYOND * range_m + BEYOND_M)) {
+      found.stopped = true;
+    } else if (gaps <= 1 || range_m > NEAR_M) {
       found.passed |= slice, ++passes;
       lowest_m = fminf(lowest_m, within_m), highest_m = fmaxf(highest_m, within_m);
-    } else {
-      found.stopped = true;
     }
   }
   found.left = highest_m - lowest_m >= LEFT_M && passes >= LEFT_BEAMS;
