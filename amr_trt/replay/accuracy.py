@@ -266,7 +266,12 @@ class MaskFolder:
                         f"{path} is {file.width}x{file.height}, and its picture is "
                         f"{picture.width}x{picture.height}. Use the pictures that were labelled."
                     )
-                planes = np.atleast_3d(np.asarray(file))
+                # An editor's palette may start with white, and is then no list of classes.
+                is_drawn = file.mode == "P" and (file.getpalette() or [])[:3] == [255] * 3
+                is_drawn = is_drawn and not any(file.histogram()[2:])
+                planes = np.atleast_3d(np.asarray(file.convert("RGB") if is_drawn else file))
+                if file.mode in ("LA", "RGBA"):  # What is clear is the background.
+                    planes = planes * (planes[..., -1:] > 127)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise UserError(f"Cannot read the mask {path}: {error}. Export it again.") from None
         mask = planes[..., 0].astype(np.int64)

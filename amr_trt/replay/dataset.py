@@ -27,7 +27,7 @@ from amr_trt.tasks.boxes.comparison import numbered, overlaps
 from amr_trt.tasks.boxes.masking import GREY, NEIGHBOURS, PeopleTrail
 from amr_trt.tasks.boxes.people import is_person
 
-_NOTICE, _FLAG = "README.txt", "--dataset"
+_NOTICE, _SEAL, _FLAG = "README.txt", "\n\nAs written: ", "--dataset"
 _THUMBNAIL = 64, 48
 _CHANGED = 0.3  # A thumbnail's pixel has changed by this many of the picture's deviations.
 _OTHER_VIEW, _MOVED = 0.3, 0.35  # Shares of changed pixels: in the picture, and in one box.
@@ -188,7 +188,7 @@ class DatasetWriter(ExitStack):
                 self._write_coco(examples, notice)
             else:
                 self._write_yolo(reels, notice)
-            self._write(_NOTICE, f"{notice}\n\nAs written: {_digest(self._staging)}\n")
+            self._write(_NOTICE, _sealed(notice, self._staging))
 
     def commit(self) -> None:
         with writing_to(self.path, _FLAG):
@@ -281,8 +281,8 @@ class DatasetWriter(ExitStack):
 def is_uncorrected(folder: Path) -> bool:
     """Whether it holds a data set of ours, in which no file has come, gone or changed."""
     with suppress(OSError):
-        stated = re.search(rb"As written: (\w+)", (folder / _NOTICE).read_bytes())
-        return bool(stated and stated[1].decode() == _digest(folder))
+        text = (folder / _NOTICE).read_bytes().decode(errors="replace")
+        return _SEAL in text and text == _sealed(text.partition(_SEAL)[0], folder)
     return False
 
 
@@ -293,13 +293,13 @@ def _files(folder: Path) -> list[str]:
     return sorted(name for name in names if not name.startswith(".accepted"))
 
 
-def _digest(folder: Path) -> str:
-    digest = hashlib.sha256()
+def _sealed(notice: str, folder: Path) -> str:
+    digest = hashlib.sha256(notice.encode())
     for name in (name for name in _files(folder) if name != _NOTICE):
         path = folder / name
         digest.update(ascii((name, path.stat().st_size)).encode())
         digest.update(b"" if path.suffix == ".jpg" else path.read_bytes())
-    return digest.hexdigest()
+    return f"{notice}{_SEAL}{digest.hexdigest()}\n"
 
 
 def _merged(sides: Sequence[list[Named]]) -> list[Named]:

@@ -1,6 +1,7 @@
 """A run and its golden run against labels, which tell a better model from one that only differs."""
 
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -35,8 +36,10 @@ class FrameLabels:
 
     def __init__(self, path: Path, input: Path, stills: bool, exif: bool) -> None:
         self.path, self._input, self.stills, self._exif = path, input, stills, exif
+        # Frames are found by name, so a set's folder means all its splits, and not only `val`.
+        is_split = os.path.isfile(path / "data.yaml") and os.path.isdir(path / "images")
         try:
-            self.set = open_labels(path, None, "--labels", exif)
+            self.set = open_labels(path, path / "images" if is_split else None, "--labels", exif)
         except UserError:
             if not stills:
                 raise

@@ -6,8 +6,10 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from amr_trt.core.results import Named
+from amr_trt.replay.accuracy import MaskFolder
 from amr_trt.replay.dataset import _merged
 from replay import drives
 from support.bags import image_entries, write_bag
@@ -151,7 +153,7 @@ def test_a_data_set_has_each_view_once_and_labels_its_bag(replays, form, rotatio
     figures = evaluate(replays, "--labels", folder)
     assert (figures["mAP"], figures["images"]) == (100, 1 if form == "yolo" else 5)
     verdict = replays.against("--rotation", rotation, "--labels", folder, input=bag)[1]
-    assert verdict["accuracy"]["boxes"]["now"]["mAP"] == 100
+    assert verdict["accuracy"]["boxes"]["now"]["mAP"] == 100 and verdict["accuracy"]["frames"] == 5
 
 
 def test_in_a_still_view_an_object_that_has_moved_is_new(replays):
@@ -167,9 +169,23 @@ def test_corrected_labels_are_never_replaced(replays):
     assert "`--overwrite`" in replays("second", *flags)[1]
     assert replays("second", *flags, "--overwrite", "--stride", 6)[0] == 0
     assert len(list(folder.rglob("*.jpg"))) == 2
+    notice = (folder / "README.txt").read_text()
+    for notes in (f"{notice}Checked on Monday.", f"Checked on Monday. {notice}"):
+        (folder / "README.txt").write_text(notes)
+        assert "never replaced" in replays("third", *flags, "--overwrite")[1]
+    (folder / "README.txt").write_text(notice)
     (file := folder / "labels/train/0.txt").write_text("1 0.5 0.5 0.1 0.1\n")
     assert "never replaced" in replays("third", *flags, "--overwrite")[1]
     assert file.read_text().startswith("1 0.5") and not (replays.folder / "third").exists()
+
+
+def test_a_mask_is_read_as_an_editor_shows_it(tmp_path):
+    truth = np.array([[0, 255, 255]], np.uint8)
+    cv2.imwrite(str(picture := tmp_path / "picture.png"), truth)
+    (white_first := Image.fromarray(np.uint8(truth == 0))).putpalette([255] * 3 + [0] * 3)
+    for mask in (white_first, Image.fromarray(np.dstack([truth | 255] * 3 + [truth]))):
+        mask.save(path := tmp_path / "mask.png")
+        assert (MaskFolder({picture: path}, True).mask(0, ("other", "floor")) == truth).all()
 
 
 def test_a_masked_data_set_shows_and_labels_nobody(drive):
