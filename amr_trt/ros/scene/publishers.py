@@ -1,7 +1,8 @@
 """Where one camera's scene is published."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -64,11 +65,13 @@ class Publishers:
         self.sent: Observers[[Publisher, Any]] = Observers()  # Each message but the markers.
 
     def publish(self, outputs: Outputs) -> None:
-        """What stops the robot goes first."""
+        """What stops the robot goes first. What nobody reads is not packed."""
         sent, own = [], f"{outputs.model}/" * (outputs.model in self._further)
-        for name, message in self._messages(outputs):
+        for name, pack in self._messages(outputs):
             publisher = self._to[own + name if name in _EACH_DETECTORS else name]
-            sent.append((publisher, message))
+            if not (self.sent or publisher.get_subscription_count()):
+                continue
+            sent.append((publisher, message := pack()))
             if self._numeric and name == "detections_3d" and (named := outputs.objects):
                 numbers = [str(named.names.index(label)) for label in named.labels]
                 message = pack_objects(replace(named, labels=numbers), outputs.stamp_ns)
@@ -86,17 +89,17 @@ class Publishers:
             self._node.destroy_publisher(publisher)
 
     @staticmethod
-    def _messages(outputs: Outputs) -> Iterator[tuple[str, Any]]:
+    def _messages(outputs: Outputs) -> Iterator[tuple[str, Callable[[], bytes]]]:
         stamp_ns = outputs.stamp_ns
         if found := outputs.obstacles:
             clouds = found.points_m, found.ring_m, found.ray_ends_m
             for name, cloud in zip(("obstacles", "wipe", "clearing"), clouds, strict=True):
-                yield name, pack_cloud(found.in_frame(cloud), stamp_ns, found.frame_id)
+                yield name, partial(pack_cloud, found.in_frame(cloud), stamp_ns, found.frame_id)
         if outputs.scan:
-            yield "floor_scan", pack_scan(outputs.scan, stamp_ns)
+            yield "floor_scan", partial(pack_scan, outputs.scan, stamp_ns)
         if outputs.grid:
-            yield "floor_grid", pack_grid(outputs.grid, stamp_ns)
+            yield "floor_grid", partial(pack_grid, outputs.grid, stamp_ns)
         if objects := outputs.objects:
-            yield "detections_3d", pack_objects(objects, stamp_ns)
+            yield "detections_3d", partial(pack_objects, objects, stamp_ns)
             if (velocities := objects.velocities_mps) is not None:
-                yield "velocities", velocities_message(objects, velocities, stamp_ns)
+                yield "velocities", partial(velocities_message, objects, velocities, stamp_ns)

@@ -8,7 +8,6 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
-from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rclpy.publisher import Publisher
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -41,7 +40,7 @@ class RobotTopics:
     ) -> None:
         self._node, self.perceiver, self.fault = node, perceiver, fault
         self.worker = Worker(perceiver, fault)
-        self._stack = ExitStack()
+        self._stack, self._repeating, self._closed = ExitStack(), ExitStack(), threading.Event()
         self._lock = threading.Lock()
         self._reads_tf = self._reads_static_tf = self._tf_has_come = self._serves = False
         self._owners: dict[str, str] = {}
@@ -114,18 +113,19 @@ class RobotTopics:
             from nav2_msgs.msg import SpeedLimit  # The other outputs do without Nav2.
 
             self._limit_out = self._publisher(SpeedLimit, LIMIT_TOPIC, 1)
-            # Simulated time can stand still, and stale results must slow the robot all the same.
-            steady = Clock(clock_type=ClockType.STEADY_TIME)
-            timer = self._node.create_timer(_LIMIT_PERIOD_S, self._send_limit, clock=steady)
-            self._stack.callback(self._node.destroy_timer, timer)
+            thread = threading.Thread(target=self._repeat_limit, name=LIMIT_TOPIC, daemon=True)
+            thread.start()
+            self._repeating.callback(thread.join)
+            self._repeating.callback(self._closed.set)
 
     def hurry_limit(self, percent: float) -> None:
-        """A real fall does not wait for the timer."""
+        """A real fall does not wait for its turn."""
         if percent < self._sent_percent - _STEP_PERCENT:
             self._send_limit()
 
     def close(self) -> None:
         """The last word is the lowest limit, as nobody watches for people from here on."""
+        self._repeating.close()
         self.worker.close()
         if self._limits and self._node.context.ok():
             configs = (self.perceiver.scene(camera).config for camera in self._limits)
@@ -133,6 +133,18 @@ class RobotTopics:
         with self._lock:
             self._limits = []
         self._stack.close()
+
+    def _repeat_limit(self) -> None:
+        """Simulated time can stand still, and stale results must slow the robot all the same.
+
+        A timer would take a round of the executor, which costs several times as much.
+        """
+        try:
+            while not self._closed.wait(_LIMIT_PERIOD_S):
+                self._send_limit()
+        except Exception as error:
+            if self._node.context.ok():  # Else the host is shutting ROS down under us.
+                self.fault(error)
 
     def _send_limit(self, most_percent: float = 100.0) -> None:
         with self._lock:
