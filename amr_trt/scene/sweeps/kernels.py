@@ -104,6 +104,35 @@ class SweepKernels:
         self._fields: object = None
         self._make_room(_LEAST_POINTS, 16 * _LEAST_POINTS)  # The kernels are compiled now.
 
+    def _make_room(self, count: int, size: int) -> None:
+        """With some to spare. The old memory stays, as freeing it would stall the GPU."""
+        job = self._job
+        if size > self._bytes.size:
+            self._bytes = job.mapped(size + size // 4)[0]
+            self._bytes_address = job.scratch(self._bytes.size)
+        if count > self._capacity:
+            self._capacity = count = 1 << (count - 1).bit_length()
+            cells = min(count, self._most_cells)
+            self._in_kept: Marks | None = None
+            sizes = (each.itemsize * (cells + MOST_MARKS) for each in (MARK, _STRUCTS["Shown"]))
+            (rows, self._kept, shown), results = zip(
+                *map(job.mapped, (16 * count, *sizes)), strict=True
+            )
+            tables = self._scratch(("Spot", count), ("Voxel", 2 * count), ("Cell", 2 * cells))
+            self._addresses = *tables, *results
+            self._rows, self._shown = rows.view("f4").reshape(-1, 4), shown.view(_STRUCTS["Shown"])
+        (given, grids, *_), points = self._fixed, self._capacity
+        threads = {
+            **dict.fromkeys(("reset", "locate", "find_faces"), points),
+            **{"find_witnesses": _PATCHES, "follow": ground.SECTORS, "classify": points},
+            **dict.fromkeys(("clear_cameras", "judge", "settle"), MOST_MARKS),
+            **dict.fromkeys(("elect", "number", "finish"), points),
+        }
+        arguments = *self._fixed, self._bytes_address, *self._addresses
+        uploads = Upload(self._given_host, given), Upload(self._bytes, self._bytes_address)
+        launches = (Launch(SWEEP_SOURCE, name, n, arguments) for name, n in threads.items())
+        job.load([*uploads, *launches, Download(self._counts, grids)])
+
     def take(self, sweep: PointSweep, at: Standpoint) -> tuple[Floats, tuple[Floats, Ints] | None]:
         """With the rows comes what `SweptMap.recall` would now give, if that is known."""
         count, size, memory = len(sweep), sweep.data.size, self._map.memory
@@ -152,32 +181,3 @@ class SweepKernels:
 
     def _scratch(self, *arrays: tuple[str, int]) -> list[int]:
         return [self._job.scratch(length * _STRUCTS[name].itemsize) for name, length in arrays]
-
-    def _make_room(self, count: int, size: int) -> None:
-        """With some to spare. The old memory stays, as freeing it would stall the GPU."""
-        job = self._job
-        if size > self._bytes.size:
-            self._bytes = job.mapped(size + size // 4)[0]
-            self._bytes_address = job.scratch(self._bytes.size)
-        if count > self._capacity:
-            self._capacity = count = 1 << (count - 1).bit_length()
-            cells = min(count, self._most_cells)
-            self._in_kept: Marks | None = None
-            sizes = (each.itemsize * (cells + MOST_MARKS) for each in (MARK, _STRUCTS["Shown"]))
-            (rows, self._kept, shown), results = zip(
-                *map(job.mapped, (16 * count, *sizes)), strict=True
-            )
-            tables = self._scratch(("Spot", count), ("Voxel", 2 * count), ("Cell", 2 * cells))
-            self._addresses = *tables, *results
-            self._rows, self._shown = rows.view("f4").reshape(-1, 4), shown.view(_STRUCTS["Shown"])
-        (given, grids, *_), points = self._fixed, self._capacity
-        threads = {
-            **dict.fromkeys(("reset", "locate", "find_faces"), points),
-            **{"find_witnesses": _PATCHES, "follow": ground.SECTORS, "classify": points},
-            **dict.fromkeys(("clear_cameras", "judge", "settle"), MOST_MARKS),
-            **dict.fromkeys(("elect", "number", "finish"), points),
-        }
-        arguments = *self._fixed, self._bytes_address, *self._addresses
-        uploads = Upload(self._given_host, given), Upload(self._bytes, self._bytes_address)
-        launches = (Launch(SWEEP_SOURCE, name, n, arguments) for name, n in threads.items())
-        job.load([*uploads, *launches, Download(self._counts, grids)])
