@@ -24,6 +24,17 @@ class CameraOutputs(NamedTuple):
         name, given = self.obstacles.split("/")[-2], self.node.parameters
         return given.get(f"{name}.{key}", given.get(key))
 
+    @property
+    def is_lidar(self) -> bool:
+        return self.obstacles.endswith("/lidar/obstacles")
+
+    @property
+    def sweeps(self) -> str:
+        """The topic that a lidar's marks come from."""
+        usual, given = self.obstacles.removesuffix("/obstacles"), self.node.parameters
+        topic = given.get(f"{usual.split('/')[-2]}.lidar_topic") or given.get("lidar_topic")
+        return self.node.resolved(topic) if topic else usual
+
 
 class _Source(NamedTuple):
     costmap: Member
@@ -41,17 +52,17 @@ class _Source(NamedTuple):
 def judge_costmaps(members: list[Member], cameras: list[CameraOutputs]) -> Iterator[Finding]:
     if not cameras:
         yield Finding(_CHECK, SKIP, "No postprocess node publishes `obstacles`.")
+    read = {topic for member in members if "costmap" in member.name for topic in member.subscribes}
     for camera in cameras:
-        readers = [m for m in members if "costmap" in m.name and camera.obstacles in m.subscribes]
-        if camera.obstacles.endswith("/lidar/obstacles") and not readers:
-            found = f"No costmap reads {camera.obstacles}, so Nav2 lacks what that lidar marks."
-            fix = "Unless Nav2 reads the lidar itself, add `lidar_layer` as docs/lidar.md shows."
-            yield Finding(_CHECK, WARN, found, fix)
+        if camera.is_lidar and camera.obstacles not in read:
+            if camera.sweeps not in read:
+                found = f"No costmap reads {camera.sweeps}, or its marks on {camera.obstacles}."
+                yield Finding(_CHECK, WARN, found, "Add `lidar_layer`, as docs/lidar.md shows.")
             continue
         for member in members:
             if member.name in ("local_costmap", "global_costmap"):
                 yield from _judge_costmap(member, camera)
-            if member.name == "local_costmap":
+            if member.name == "local_costmap" and not camera.is_lidar:  # It has a camera's outline.
                 yield from _judge_footprint(member, camera)
             if member.name == "collision_monitor" and camera.obstacles not in member.subscribes:
                 yield failure(_CHECK, f"{member.path} does not read {camera.obstacles}.", _MERGE)

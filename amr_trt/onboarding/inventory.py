@@ -271,22 +271,16 @@ class Inventory:
     def _lidars(self) -> list[Sampled]:
         kept: list[Sampled] = []
         world = {"map", "odom", *self._tf.ancestors(self.base_frame)[1:]}
-
-        def on_base(sweep: Sampled) -> bool:
-            return sweep.frame.endswith(_BASES[:2])
-
-        for sweep in sorted(
-            self._sweeps, key=lambda s: (on_base(s), s.type == LASER_SCAN, len(s.topic))
-        ):
+        for sweep in sorted(self._sweeps, key=lambda s: (s.type == LASER_SCAN, len(s.topic))):
             beside_depth = any(self._within(sweep.frame, d.frame, 0.05, 4) for d in self._depths)
-            same = [
-                k for k in kept if on_base(sweep) or self._within(sweep.frame, k.frame, 0.05, 4)
-            ]
+            same = [k for k in kept if self._within(sweep.frame, k.frame, 0.05, 4)]
             named = re.search("optical|depth", f"{sweep.topic} {sweep.frame}".lower())
-            if named or beside_depth or not sweep.grey:
+            if sweep.frame in world or sweep.frame.endswith(_BASES[:2]):
+                self.left_out[sweep.topic] = (
+                    f"It is in `{sweep.frame}`, which does not tell where its beams start."
+                )
+            elif named or beside_depth or not sweep.grey:
                 self.left_out[sweep.topic] = "It comes from a depth camera, and is no lidar."
-            elif sweep.frame in world and not on_base(sweep):
-                self.left_out[sweep.topic] = f"It is in `{sweep.frame}`, and so is no sensor's."
             elif same:
                 self.left_out[sweep.topic] = f"It seems to hold the returns of {same[0].topic}."
             else:

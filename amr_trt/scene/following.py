@@ -22,7 +22,7 @@ _MOST_FOLLOWED = 32
 _CELL_M, _CELLS = 0.04, 72  # Of the window around a person.
 _JOIN = np.ones((3, 3), np.uint8)
 _WIDEST_M = 1.0  # Of a person, with what they carry. A wall is longer.
-_STRIDE_M, _GATE_M, _LEGS_M, _SAME_M = 0.6, 0.45, 0.38, 0.12
+_STRIDE_M, _GATE_M, _LEGS_M, _LEANING_M, _SAME_M = 0.6, 0.45, 0.38, 0.22, 0.12
 _FASTEST_MPS, _LOST_S, _SMOOTH_S = 2.5, 0.7, 0.4
 
 
@@ -50,6 +50,9 @@ class Walker:
     def bounds_m(self, pose: Floats) -> Floats:
         sides_m = np.add(self.place_m, [[-self.radius_m], [self.radius_m]])
         return np.column_stack([sides_m, (pose[2, 3], pose[2, 3] + self.height_m)])
+
+    def is_lost(self, stamp_ns: int) -> bool:
+        return abs(stamp_ns - self.swept_ns) > _LOST_S * 1e9
 
     def expected_m(self, stamp_ns: int) -> Floats:
         place_m: Floats = self.place_m + self.velocity_mps * (stamp_ns - self.swept_ns) / 1e9
@@ -86,6 +89,8 @@ class Follower:
         olds = [old for old in self._all if 0 <= stamp_ns - old.seen_ns < keep_ns]
         kept: list[Walker] = []
         if returns:
+            # After a gap in the frames, whatever stands where they were heading is not them.
+            olds = [old for old in olds if old.id in ids or not old.is_lost(returns.stamp_ns)]
             for new in seen:
                 new.swept_ns, new.evidence = returns.stamp_ns, new.score
             olds = self._inherit(seen, olds, returns.stamp_ns, ids)
@@ -93,16 +98,15 @@ class Follower:
                 if not _in_full_view(view, pose, new):
                     _look_around(new, pose, returns)
         for old in olds:
-            if returns and returns.stamp_ns > old.swept_ns:
+            if returns and returns.stamp_ns > old.swept_ns and not old.is_lost(returns.stamp_ns):
                 _follow(old, pose, returns)
             if old.id in ids or not _in_full_view(view, pose, old):
                 old.missed_ns = None
             elif old.missed_ns is None:
                 old.missed_ns = stamp_ns
             missed = old.missed_ns is not None and stamp_ns - old.missed_ns >= ABSENT_S * 1e9
-            lost = abs(stamp_ns - old.swept_ns) > _LOST_S * 1e9
             twin = any(math.dist(old.place_m, w.place_m) < 2 * _SAME_M for w in (*seen, *kept))
-            if old.evidence >= BELIEVED and not (missed or lost or twin):
+            if old.evidence >= BELIEVED and not (missed or old.is_lost(stamp_ns) or twin):
                 kept.append(old)
         self._all = [*seen, *kept][:_MOST_FOLLOWED]
         return kept
@@ -153,7 +157,7 @@ def _look_around(walker: Walker, pose: Floats, returns: Returns) -> None:
     """While the camera still tells the person from what stands near them. Its box may hold only
     one of their legs."""
     walker.others_m = walker.others_m[_apart_m(walker.others_m, walker.place_m) > _LEGS_M]
-    places_m, _ = _clusters(walker.place_m, walker.height_m, pose, returns)
+    places_m = np.concatenate(_clusters(walker.place_m, walker.height_m, pose, returns))
     _note_others(walker, places_m[_apart_m(places_m, walker.place_m) > _STRIDE_M])
 
 
@@ -162,7 +166,7 @@ def _follow(walker: Walker, pose: Floats, returns: Returns) -> None:
         walker.expected_m(returns.stamp_ns),
         (returns.stamp_ns - walker.swept_ns) / 1e9,
     )
-    places_m, by_wall = _clusters(expected_m, walker.height_m, pose, returns)
+    places_m, walls_m = _clusters(expected_m, walker.height_m, pose, returns)
     apart_m = _apart_m(places_m, expected_m)
     known = (_apart_m(places_m[:, None], walker.others_m) < _SAME_M).any(1)
     ours = ~known & (apart_m < _GATE_M + min(step_s, 0.4))
@@ -171,9 +175,14 @@ def _follow(walker: Walker, pose: Floats, returns: Returns) -> None:
         middle_m = (places_m[ours].min(0) + places_m[ours].max(0)) / 2
         away = middle_m - pose[:2, 2]
         walker.move(middle_m + away * (LEG_M / max(np.hypot(*away), LEG_M)), returns.stamp_ns)
-    elif by_wall or (_apart_m(places_m, walker.place_m) < 2 * _SAME_M).any():  # They lean on it.
+    elif (_apart_m(walls_m, expected_m) < _LEANING_M).any() or (
+        _apart_m(places_m, walker.place_m) < 2 * _SAME_M
+    ).any():  # They lean on it.
         walker.move(walker.place_m, returns.stamp_ns)
-    _note_others(walker, places_m[known | (_apart_m(places_m, walker.place_m) > _GATE_M)])
+    # Their shadow cuts a wall into pieces as short as a leg, so its places are noted too.
+    others_m = places_m[known | (_apart_m(places_m, walker.place_m) > _GATE_M)]
+    walls_m = walls_m[_apart_m(walls_m, walker.place_m) > _STRIDE_M]
+    _note_others(walker, np.concatenate([others_m, walls_m]))
 
 
 def _note_others(walker: Walker, places_m: Floats) -> None:
@@ -185,9 +194,9 @@ def _note_others(walker: Walker, places_m: Floats) -> None:
 
 def _clusters(
     around_m: Floats, top_m: float, pose: Floats, returns: Returns
-) -> tuple[Floats, bool]:
+) -> tuple[Floats, Floats]:
     """The middles of the things there that are no wider than a person, as seen from above, and
-    whether a wider one is right at that place."""
+    the cells of the wider ones."""
     corner_m = out_of(pose, around_m) - _CELLS * _CELL_M / 2
     x, y, z = returns.points_m.T
     x, y = (x - corner_m[0]) / _CELL_M, (y - corner_m[1]) / _CELL_M
@@ -197,8 +206,8 @@ def _clusters(
     _, numbers, boxes, _ = cv2.connectedComponentsWithStats(cv2.dilate(grid, _JOIN))
     wide = np.hypot(boxes[:, 2] - 2, boxes[:, 3] - 2) * _CELL_M > _WIDEST_M  # As the background is.
     middles = boxes[~wide, :2] + boxes[~wide, 2:4] / 2
-    here = numbers[(span := slice(_CELLS // 2 - 4, _CELLS // 2 + 4)), span]
-    return into(pose, corner_m + middles * _CELL_M), bool(wide[here[here > 0]].any())
+    walls = np.argwhere(grid & wide[numbers])[:, ::-1] + 0.5
+    return into(pose, corner_m + middles * _CELL_M), into(pose, corner_m + walls * _CELL_M)
 
 
 def _apart_m(these_m: Floats, those_m: Floats) -> Floats:

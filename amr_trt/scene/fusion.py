@@ -31,7 +31,7 @@ _ENOUGH = 0.5  # Of the best stretch's weight, for a nearer one to be the object
 _SHAKE = 0.1  # Of its height. A box is surely the nearer one if it ends lower by this much.
 _MIN_SHARE, _MIN_POINTS = 0.08, 2
 _FLAT_M = 0.12  # Points that differ less in height are of one scan line.
-_DEPTH_NEARER_M = 0.5
+_DEPTH_NEARER_M, _BEHIND_M = 0.5, 0.3
 _TALLEST_M = 2.8  # Of a person, with a loose box.
 # How much of its weight a point keeps if it is
 _OF_A_WALL, _BEFORE_THE_FOOT, _OFF_THE_MASK, _OF_A_NEARER_BOX = 0.2, 0.4, 0.15, 0.1
@@ -147,6 +147,11 @@ class _Fan:
         widths_m = 2 * np.tan(half) * ranges_m
         anchor = _anchor(ranges_m, weights, widths_m.clip(*_STRETCH_M), _MIN_SHARE * whole)
         if anchor is None or (person and (wall[anchor] or taken[anchor])):
+            return None
+        # Beams can miss dark legs, and meet the end of a wall well behind their foot.
+        behind = person and ranges_m[anchor] > self._feet.distances_m[row] + _BEHIND_M
+        sides_m = (np.median(side_m) for _, side_m in flanks if len(side_m))
+        if behind and any(abs(side_m - ranges_m[anchor]) < _WALL_M for side_m in sides_m):
             return None
         # The object runs from there to a gap, and is no deeper than it is wide. Legs have a gap.
         anchor_m = ranges_m[anchor]

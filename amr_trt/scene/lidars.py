@@ -29,6 +29,11 @@ from amr_trt.sensors.lidar.sensor import SWEEPS_REPEAT, SweepInspector
 _MOST_WAITING = 16
 _KEEP_NS, _MOST_KEPT = 10**9, 48  # For a slow model's results.
 _SAME_NS = 20 * 10**6
+_BOXED_IN = Problem(
+    Fault.COVERED,
+    "All its returns are from within the robot's outline, or out of range. Uncover it, and check "
+    "`footprint`, `robot_radius_m`, `lidar_nearest_m` and `lidar_farthest_m`.",
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,10 @@ class _LidarState:
                 fault = error.fault if isinstance(error, Blindness) else Fault.NO_SCENE
                 problem = Problem(fault, str(error))
             else:
+                problem = _BOXED_IN if self.checks.covered_s and not len(sweep.rows_m) else None
+            if problem:
+                outputs.obstacles = None
+            else:
                 outputs.sweep = sweep
                 self.recent = [
                     *(old for old in self.recent if 0 < sweep.stamp_ns - old.stamp_ns <= _KEEP_NS),
@@ -116,14 +125,15 @@ class Lidars:
             lidar.mounted.use_gpu(new_job)
 
     def add(self, reading: LidarReading, now_s: float) -> None:
-        self._all[reading.lidar].waiting.append((reading, now_s + WAIT_NS / 1e9))
+        self._all[reading.lidar].waiting.append((reading, now_s))
 
     def measure(self, now_s: float) -> list[LidarOutputs]:
         """Each lidar's newest sweep that is ready. It leaves the queue, with all that are older."""
         outputs = []
         for lidar in self._all.values():
-            for number, (reading, give_up_s) in reversed([*enumerate(lidar.waiting)]):
-                if now_s >= give_up_s or not lidar.mounted.awaits(reading.frame):
+            for number, (reading, since_s) in reversed([*enumerate(lidar.waiting)]):
+                patient = since_s <= now_s < since_s + WAIT_NS / 1e9  # Replay's clock can go back.
+                if not (patient and lidar.mounted.awaits(reading.frame)):
                     for _ in range(number + 1):
                         lidar.waiting.popleft()
                     outputs.append(lidar.measure(reading, now_s))

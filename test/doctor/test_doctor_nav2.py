@@ -214,3 +214,17 @@ def test_the_survey_reads_topics_and_parameters_past_one_with_no_value():
     assert member.publishes[f"{real.namespace}/cmd_vel"] == "Twist"
     assert member.subscribes[f"{real.namespace}/other"] == "TwistStamped"
     assert member.parameters["plugins"] == ["a", "b"] and "unset" not in member.parameters
+
+
+@pytest.mark.parametrize("name", ["", "top"])
+def test_a_lidar_is_read_by_a_costmap_or_has_its_marks_judged(name):
+    members, marks = robot(), f"/{name}/lidar/obstacles".replace("//", "/")
+    members[OURS].publishes[marks] = CLOUD
+    members[OURS].parameters[f"{name}.lidar_topic".lstrip(".")] = "scan"
+    (said,) = complaints(members)
+    assert said.startswith(f"warn No costmap reads /scan, or its marks on {marks}")
+    members[LOCAL].subscribes["/scan"] = "LaserScan"
+    assert not complaints(members)
+    members[LOCAL].subscribes[marks] = CLOUD
+    said = " ".join(complaints(members))
+    assert f"No layer of {GLOBAL} marks {marks}" in said and f"does not read {marks}" in said

@@ -73,6 +73,7 @@ def busy_robot():
     for name in ("/ouster/range_image", "/front/overlay", "/a b"):
         yield from camera(name, "os", info=False)
     yield from (sweep("/front/points", "depth_optical"), sweep("/cloud_registered", "map"))
+    yield sweep("/merged", "r/base_link")
     yield from (sweep("/ouster/points", "os"), sweep("/ouster/scan", "os", rings_deg=(0,)))
     yield from (sweep(name, "laser", rings_deg=(0,)) for name in ("/scan", "/scan_filtered"))
     yield from (link("map", "r/odom", topic="/tf"), link("r/odom", "r/base_link", topic="/tf"))
@@ -96,6 +97,7 @@ def test_one_topic_of_each_device_is_chosen(init, kind):
     assert (scene["base_frame"], scene["odom_frame"]) == ("r/base_footprint", "r/odom")
     assert "depth" not in scene["rear"] and scene["robot_radius_m"] == 0.4
     assert [scene[name]["lidar_topic"] for name in scene["lidars"]] == ["/ouster/points", "/scan"]
+    assert "/merged. It is in `r/base_link`" in Path("robot/perception.yaml").read_text()
     marking = {f"/amr/{name}/obstacles" for name in ("front", "rear", "ouster/lidar")}
     ((question,),) = report["to_do"].values()
     assert "/on/image" in question and "CameraInfo" in question and "TF" in question

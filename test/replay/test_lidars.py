@@ -2,13 +2,14 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
 import yaml
 
-from replay.drives import CAMERA, DEPTH, PALLET, entries, shots, transforms
+from replay.drives import CAMERA, DEPTH, IMAGE, PALLET, entries, shots, transforms
 from support.bags import START_NS, TYPES, Entry, write_bag
 from support.lidars import Lidar
 from support.scenes import Thing
@@ -18,12 +19,16 @@ BEHIND, WALL = Thing(-2, 0, None, 0.6, 1, 0.6), Thing(9, 0, None, 30, 6, 1)
 ON = "--lidar", "--detections-3d", "--obstacles"
 
 
-def lidar_bag(path, lidars=(("/points", TOP),), more=(BEHIND,), kind="mcap", edit=None, frames=12):
+def lidar_bag(
+    path, lidars=(("/points", TOP),), more=(BEHIND,), kind="mcap", edit=None, frames=12, gone=()
+):
     """The usual drive with no depth. Each sweep is recorded once it has ended."""
     found = [entry for entry in entries(shots(frames)) if entry.topic != DEPTH]
+    gone_ns = [START_NS + number * 10**8 for number in gone]
+    found = [entry for entry in found if entry.topic != IMAGE or entry.logged_ns not in gone_ns]
     for topic, lidar in lidars:
         found.append(Entry("/tf_static", START_NS, transforms(lidar.mount, 0)))
-        for number in range(frames - 1):
+        for number in sorted({*range(frames - 1)} - {*gone}):
             time_s, stamp_ns = number / 10, START_NS + number * 10**8
             things = [Thing(4.5 - time_s, 0.6), PALLET, WALL, *more]
             turn = lidar.render(things, (time_s / 2, 0, 0), stamp_ns, (0.5, 0))
@@ -54,11 +59,19 @@ def test_the_only_lidar_places_a_person_though_the_pitch_is_wrong(drive, lidar, 
         assert person_in(line)["centre_m"][0] == pytest.approx(4.5 - number / 10, abs=0.2)
 
 
+def test_each_frame_of_a_thinned_incident_gets_its_own_cloud(drive, monkeypatch):
+    setups = [SimpleNamespace(thinned_s=0.7)]
+    monkeypatch.setattr("amr_trt.replay.scene.feed.read_setups", lambda path: setups)
+    drive("out", *ON, input=lidar_bag(drive.folder / "bag", gone=[*range(2, 9), 10, 11]))
+    assert [person_in(line)["placed_by"] for line in drive.lines("out")] == ["lidar"] * 3
+
+
 def test_a_golden_run_notices_what_only_the_lidar_saw(drive):
     drive.golden(*ON, input=(bag := lidar_bag(drive.folder / "bag")))
     assert drive.against(*ON, input=bag)[0] == 0
     code, figures = drive.against(*ON, input=lidar_bag(drive.folder / "emptier", more=()))
     assert code == 1 and "`lidar` grew where the golden run saw" in figures["reasons"][0]
+    assert " m behind and " in figures["reasons"][0]
     code, figures = drive.against(*ON[1:], input=bag)
     assert code == 1 and "the lidar" in " ".join(figures["reasons"])
 

@@ -15,6 +15,7 @@ from rclpy.parameter import Parameter
 from sensor_msgs.msg import Image, PointCloud2
 from std_srvs.srv import Trigger
 
+from ros.test_lidar_nodes import PLANAR, SPINNING, WALL, LidarDriver
 from sources.media import write_video
 from support.fleet import GREY, release
 from support.isolation import free_port
@@ -159,5 +160,25 @@ def test_with_scenes_the_overlay_the_recorder_telemetry_and_updates(robot, start
         robot.call(Trigger, "obstacles/reset", Trigger.Request())
         with urlopen(f"http://127.0.0.1:{port}/metrics") as page:
             assert b"amr_trt_latency_seconds_count" in page.read()
+
+    assert_cleanup_frees(robot, perception, use)
+
+
+def test_with_lidars(robot, start, tmp_path):
+    on = {"lidars": ["a", "b"], "obstacles": True, "odom_frame": "", "lidar_max_age_s": 0.0}
+    port, model = free_port(), release(tmp_path, "first", LABELS)
+    perception = start(model=model, incident_folder=str(tmp_path / "in"), metrics_port=port, **on)
+    kinds = {"a": SPINNING, "b": PLANAR}
+    lidars = [LidarDriver(robot.node, kind, f"{n}/lidar", [WALL]) for n, kind in kinds.items()]
+    outputs = [robot.heard(f"{name}/lidar/obstacles", PointCloud2) for name in kinds]
+
+    def use():
+        for lidar, heard in zip(lidars, outputs, strict=True):
+            heard.clear()
+            robot.until(heard.__len__, lidar.send, 0.1)
+            lidar.out.publish(lidar.turn.message()[:-400])  # Malformed.
+        robot.spin(0.3)
+        with urlopen(f"http://127.0.0.1:{port}/metrics") as page:
+            assert b'kind="lidar",name="b"' in page.read()
 
     assert_cleanup_frees(robot, perception, use)

@@ -128,6 +128,7 @@ def test_each_fault_of_a_lidar_is_named_and_blinds_the_robot(robot, tmp_path):
             return (values_of(status)["fault"], status.level) == wanted
 
         robot.status("postprocess: lidar", shows, send)
+    robot.status("postprocess: lidar", lambda status: "No sweeps from" in status.message)
     robot.node.destroy_publisher(lidar.out)
     robot.status("postprocess", lambda s: f"these: {robot.namespace}/other_scan" in s.message)
 

@@ -119,6 +119,49 @@ def test_following_ends(ending):
     assert rig.run(2.5).objects.sources == []
 
 
+def test_a_track_does_not_jump_to_a_racks_leg_after_a_gap_in_the_frames():
+    rig = rig_with(Thing(2.5, 1.2), *(post(x, 1.3) for x in np.arange(-6, -1.5, 0.9)))
+    rig.run(0.3)
+    assert [*walk(rig, -1, 0, 2.2)][-1].sources == ["lidar"]
+    rig.things, rig.silent = rig.things[1:], {""}
+    rig.run(4)
+    rig.silent = set()
+    assert rig.run(0.3).objects.sources == []
+
+
+def test_a_track_does_not_stay_at_the_wall_where_a_person_stood():
+    rig = rig_with(Thing(2.5, 1), Thing(0, 1.5, None, 0.1, 2, 20), lidars=[SPINNER])
+    rig.run(0.3)
+    found = [*walk(rig, -1, 0, 2.2), *walk(rig, 0, 0, 1), *walk(rig, -0.7, -0.4, 2)][-1]
+    assert found.centres_m[0, :2] == pytest.approx((rig.things[0].x, rig.things[0].y), abs=0.2)
+
+
+class MissesThePerson(Lidar):
+    def render(self, *arguments):
+        turn = super().render(*arguments)
+        turn.ranges_m.flat[np.isin(turn.shown, (0, 1, 2))] = np.inf  # Two legs and a body.
+        return turn
+
+
+@pytest.mark.parametrize(
+    ("behind", "source"),
+    [(Thing(4.9, 1.8, None, 4, 3, 0.2), "ground"), (Thing(5.1, 0, None, 0.6, 1, 0.6), "lidar")],
+    ids=["a wall's end", "a crate"],
+)
+def test_what_stands_behind_dark_legs_does_not_lift_the_limit(behind, source):
+    lidar = MissesThePerson((0,), SCANNER.xyz_m)
+    outputs = rig_with(Thing(4, 0), behind, lidars=[lidar]).run(0.3)
+    assert outputs.objects.sources == [source] and outputs.person_m < 4.1
+
+
+def test_a_lidar_under_a_carton_is_covered():
+    carton = (0.3, 0), (-0.3, 0), (0, 0.3), (0, -0.3)
+    sides = [Thing(x, y, None, 0.02 + 2 * abs(x), 1, 0.02 + 2 * abs(y)) for x, y in carton]
+    rig = rig_with(*sides, robot_radius_m=0.5)
+    rig.run(1)
+    assert rig.perceiver.lidar_sight("lidar").fault is Fault.COVERED
+
+
 def test_a_result_waits_once_for_a_lidar_and_then_does_without():
     rig = rig_with(Thing(3, 0), lidars=[SCANNER, SPINNER])
     rig.run(0.3)
@@ -158,6 +201,17 @@ def test_a_sweep_waits_for_odometry_that_lags():
     rig.has_odometry, rig.silent = True, {"lidar"}
     rig.step(frames=False)
     assert rig.all[0].sweep and not rig.perceiver.waits
+
+
+def test_a_sweep_waits_no_longer_once_the_clock_has_gone_back():
+    """A replay's does at its first frame, and would wait for years."""
+    rig = rig_with(Thing(3, 0))
+    rig.run(0.3)
+    rig.has_odometry = False
+    rig.step(frames=False), rig.step(frames=False)
+    assert rig.perceiver.waits
+    rig.stamp_ns -= 10**9
+    assert rig.perceiver.observe() and not rig.perceiver.waits
 
 
 def test_kittis_own_boxes_land_on_their_objects(shared):

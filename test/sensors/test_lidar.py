@@ -135,13 +135,20 @@ def test_no_damage_raises_anything_else(turn):
 
 
 def test_a_scan_tells_no_return_from_no_answer():
-    ranges = np.float32([2, np.inf, 99, np.nan, -np.inf, 0, 0.01])
+    ranges = np.float32([2, np.inf, 99, 31, np.nan, -np.inf, 0, 0.01])
     message = changed(SCAN.message(), LASER_SCAN, ranges=ranges, angle_increment=-0.1)
     sweep = read(message, LASER_SCAN).payload
-    np.testing.assert_array_equal(sweep.ranges_m, [2, np.inf, np.inf, *[np.nan] * 4])
+    np.testing.assert_array_equal(sweep.ranges_m, [2, *[np.inf] * 3, *[np.nan] * 4])
     np.testing.assert_allclose(
         sweep.points_m()[returned(sweep.points_m())], [[-2, 0, 0]], atol=1e-6
     )
+
+
+def test_seconds_of_sweeps_are_not_read_as_milliseconds():
+    points = np.ones(9, [*XYZ, ("time", "f4")])
+    points["time"] = np.linspace(0, 2, 9)
+    with pytest.raises(FrameError, match="over 1 s"):
+        read(cloud_bytes(points)).payload.timing(0)
 
 
 def test_covered_and_frozen_sweeps_are_noticed():

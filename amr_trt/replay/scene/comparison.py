@@ -300,5 +300,5 @@ def _interest(frame: StoredFrame) -> tuple[int, int]:
 
 def _nearest(marks_m: Any) -> str:
     x_m, y_m = marks_m[np.hypot(*marks_m.T).argmin()]
-    side = "left" if y_m > 0 else "right"
-    return f"{len(marks_m):,} marks, the nearest {x_m:.1f} m ahead and {abs(y_m):.1f} m {side}"
+    way, side = "behind" if x_m < 0 else "ahead", "left" if y_m > 0 else "right"
+    return f"{len(marks_m):,} marks, the nearest {abs(x_m):.1f} m {way} and {abs(y_m):.1f} m {side}"

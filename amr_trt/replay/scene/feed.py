@@ -142,6 +142,7 @@ class BagFeed:
         frame = camera.recording.frame(message)
         if self._thinned and isinstance(frame, Frame):
             self._tell_own_depth(camera, frame)
+            self._tell_own_sweeps(camera, frame)
         yield frame
 
     def _tell_own_depth(self, camera: _FedCamera, frame: Frame) -> None:
@@ -153,6 +154,16 @@ class BagFeed:
             if isinstance(depth, Depth) and depth.stamp_ns > latest_ns:
                 return
             self._perceiver.observe(camera.depths.popleft()[1])
+
+    def _tell_own_sweeps(self, camera: _FedCamera, frame: Frame) -> None:
+        """It waits for those by their rhythm too."""
+        tolerance_ms = self._perceiver.scene(camera.name).config.lidar_tolerance_ms
+        while self._sweeps and self._sweeps[0][0] <= self._logged_ns + WAIT_NS:
+            sweep = self._sweeps[0][1]
+            assert isinstance(sweep, LidarReading)
+            if sweep.frame.stamp_ns > frame.stamp_ns + tolerance_ms * 1e6:
+                return
+            self._perceiver.observe(self._sweeps.popleft()[1])
 
     def _tell_info(self, camera: _FedCamera, message: Message) -> None:
         with self._noting(message.topic):

@@ -31,7 +31,7 @@ METRICS: Table = {
     "model_info": (GAUGE, "The model that takes the next frame."),
     "backend_info": (GAUGE, "What runs the models."),
     "seeing": (GAUGE, "1 while the robot may drive on the results."),
-    "part_state": (GAUGE, "1 for the state that a camera or a model is in."),
+    "part_state": (GAUGE, "1 for the state that a camera, a lidar or a model is in."),
 }
 
 _Histograms = dict[tuple[str, str], Histogram]  # By camera and model.

@@ -29,6 +29,8 @@ SWEEPS_REPEAT = Problem(
 class SweepInspector(Inspector):
     """It reads a sample of the points, and so is cheap enough for every sweep."""
 
+    readings, repeating = "sweeps", SWEEPS_REPEAT
+
     def inspect(self, frame: Frame, now_s: float) -> Inspection:
         sweep = sweep_of(frame)
         if (problem := judge_sweep(sweep, self.checks)) or not self.checks.frozen_s:

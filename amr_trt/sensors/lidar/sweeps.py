@@ -15,6 +15,7 @@ from amr_trt.core.image import Bytes
 Points = NDArray[np.float32]
 
 LONGEST_SWEEP_S = 1.0
+_SHORTEST_SWEEP_S = 0.005
 TIME = "time"  # Among a cloud's `fields`, whatever its driver calls that one.
 _SAMPLES = 1024
 _SIDE, _REACH_M = 480, 12.0  # Of the picture from above.
@@ -108,7 +109,9 @@ class PointSweep(Sweep):
             return Timing()
         # Units lie a thousand times apart, so the length of a sweep tells which one this is.
         for unit_s in (1e-9,) if whole else (1, 1e-3, 1e-6, 1e-9):
-            if (span_s := (last - first) * unit_s) <= LONGEST_SWEEP_S:
+            span_s = (last - first) * unit_s
+            # Several seconds of sweeps must not pass for one sweep of a few milliseconds.
+            if (0 if whole or unit_s == 1 else _SHORTEST_SWEEP_S) <= span_s <= LONGEST_SWEEP_S:
                 # Times count from the stamp, or from the start of its clock. If they are by
                 # another clock, the stamp is taken for the first point's, as most drivers have it.
                 zeros = 0, stamp_ns / 1e9 / unit_s, first
@@ -148,7 +151,8 @@ class LaserSweep(Sweep):
         """+Inf where nothing is within reach, and NaN where the beam says nothing."""
         ranges_m = self.data.view(self.order + "f4").astype(np.float32)
         with np.errstate(invalid="ignore"):
-            ranges_m[ranges_m > self.farthest_m] = np.inf
+            # Some drivers give `range_max` itself for no return, and Nav2 drops that too.
+            ranges_m[ranges_m >= self.farthest_m] = np.inf
             ranges_m[(ranges_m < self.nearest_m) | (ranges_m <= 0)] = np.nan
         return ranges_m
 
