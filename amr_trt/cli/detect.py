@@ -86,8 +86,9 @@ def _lines(tally: FirstLook, out: Path, table: bool) -> Iterator[str]:
     if table:
         yield f"{tally.frames} frames" + f", and {tally.dropped} dropped" * bool(tally.dropped)
         for label, row in sorted(tally.labels.items(), key=lambda item: -item[1]["frames"]):
-            line = "in {frames:5} frames, up to {most:3} at once, best score {best_score:.2f}"
-            yield f"  {label:16} {line.format(**row)}"
+            line = "up to {most:3} at once, best score {best_score:.2f}".format(**row)
+            frames = "frame, " if row["frames"] == 1 else "frames,"
+            yield f"  {label:16} in {row['frames']:5} {frames} {line}"
         for label, percent in tally.masks.items():
             yield f"  {label:16} covers {percent:.1f}% of a frame, on average"
     if tally.cut_off:

@@ -77,6 +77,15 @@ def checked_root(given: Path | None) -> Path:
     return root.resolve()
 
 
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone that was made without Git LFS has a few lines of text for each large file."""
+    with path.open("rb") as file:
+        if file.read(64).startswith(b"version https://git-lfs."):
+            raise UserError(
+                f"{path} is only a Git LFS pointer. Run `git lfs pull`, or check out with LFS."
+            )
+
+
 def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:

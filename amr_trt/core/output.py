@@ -193,7 +193,7 @@ class OutFolder:
             if path.exists() and not self._overwrite:
                 raise UserError(
                     f"{self.path} holds results already, such as {path.name}. "
-                    "Choose another, or add `--overwrite`."
+                    f"Add `--overwrite` to replace them, or choose another `{self._flag}`."
                 )
 
     def _switch(self, new: list[str], gone: list[str]) -> None:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 from amr_trt.core.errors import UserError
-from amr_trt.core.files import atomic_write, cache_folder, sha256_of
+from amr_trt.core.files import atomic_write, cache_folder, refuse_lfs_pointer, sha256_of
 from amr_trt.core.redaction import redact, redact_text
 from amr_trt.model.manifest import Manifest
 
@@ -23,6 +23,7 @@ def checked_sha256(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_MODEL_BYTES:
             raise UserError(f"{path} is over the 2 GiB limit for models. Use a smaller model.")
+        refuse_lfs_pointer(path)
         return sha256_of(path)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
@@ -31,9 +32,14 @@ def checked_sha256(path: Path) -> str:
 def fetch(manifest: Manifest) -> Path:
     if "://" in manifest.source:
         download = _from_web if re.match("https?://", manifest.source) else _from_hub
-        path, fix = download(manifest), "Delete that file to download it again"
+        path = download(manifest)
+        fix = "Delete that file to download it again, or correct `sha256`."
     else:
-        path, fix = manifest.path.parent / manifest.source, "Restore that file"
+        path = manifest.path.parent / manifest.source
+        fix = (
+            "Restore that file. If you exported it again, correct `sha256`, or run "
+            f"`amr-trt init --model {path} --overwrite`."
+        )
     try:
         found = checked_sha256(path)
     except UserError as error:
@@ -41,7 +47,7 @@ def fetch(manifest: Manifest) -> Path:
     if found != manifest.sha256:
         raise UserError(
             f"{manifest.path}: `sha256` is {manifest.sha256[:12]}…, but {path.resolve()} has "
-            f"{found}. {fix}, or correct `sha256`."
+            f"{found}. {fix}"
         )
     return path
 

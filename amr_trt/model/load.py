@@ -135,8 +135,9 @@ def locate(name: str) -> Path:
     if not path.is_file():
         suffixes = (".onnx", ".yaml", ".yml", *ENGINE_SUFFIXES)
         beside = [str(p) for p in sorted(path.parent.glob("*")) if p.suffix in suffixes]
+        where = "" if path.is_absolute() else f" in {os.path.realpath('.')}"
         raise UserError(
-            f"The model `{name}` is neither a file nor the name of one of ours. "
+            f"The model `{name}` is neither a file{where} nor the name of one of ours. "
             + suggest(name, [*shipped, *beside])
         )
     return path

@@ -54,7 +54,7 @@ class RobotFiles:
         with text.section("/**/preprocess", "ros__parameters"):
             self._sensors()
         with text.section("/**/inference", "ros__parameters"):
-            text.comment("A shipped model's name, or a manifest's path.")
+            text.comment("A shipped model's name, or a manifest's path from where the nodes start.")
             text.keys(model=model.name)
         with text.section("/**/postprocess", "ros__parameters"):
             self._scenes(outline)

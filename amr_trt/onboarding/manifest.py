@@ -91,7 +91,8 @@ class DraftManifest(Commented):
         elif known and family:
             self.labels = LABEL_SETS[known]
             self.ask(
-                f"Check `labels`: the model names none of its {count} classes, so COCO's serve."
+                f"Check `labels`. The model does not name its {count} classes, so "
+                "COCO's names are assumed."
             )
             self.keys(labels=known)
         else:
@@ -134,7 +135,7 @@ class DraftManifest(Commented):
         if not family:
             example = {"resize": "stretch", "channels": "rgb", "scale": 1 / 255}
             self.ask(
-                f"{question}If you leave it out, its family's usual values serve.",
+                f"{question}If you leave it out, its family's usual values are used.",
                 preprocess=example,
             )
             return

@@ -7,16 +7,18 @@ import re
 import shlex
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from amr_trt.core.errors import UserError
+from amr_trt.core.options import read_small
 from amr_trt.core.output import OutFolder
 from amr_trt.model.fetch import checked_sha256
 from amr_trt.model.load import DEFAULT_MODEL, locate, shipped_manifest
-from amr_trt.model.manifest import is_manifest, paths_beside
+from amr_trt.model.manifest import is_manifest, paths_beside, read_manifest
+from amr_trt.model.reading import GraphFile
 from amr_trt.onboarding.files import CONFIG, ChosenModel, RobotFiles
 from amr_trt.onboarding.inventory import Inventory, is_sensor
 from amr_trt.onboarding.manifest import DraftManifest
@@ -90,21 +92,51 @@ def _model(
     if not str(path.absolute()).isprintable():
         raise UserError(f"{path.absolute()} cannot be written in YAML. Give it a plainer name.")
     if is_manifest(path):
-        return _loaded(os.path.abspath(path) if path.name == Path(name).name else name, report)
+        return _loaded(_portable(path) if path.name == Path(name).name else name, report)
     sha256, manifest = checked_sha256(path), (out or path.parent) / f"{path.stem}.yaml"
+    if renewed := _renewed(manifest, path, sha256):
+        contents[manifest], chosen = renewed
+        report.found.append(f"{manifest} gets the new hash of {name}, and keeps your answers.")
+        return chosen
     for place in dict.fromkeys((manifest.with_name(path.name), path)):
         for own in paths_beside(place, sha256):  # It may hold the user's answers.
             report.found.append(f"{own} describes {name} already, and stays as it is.")
-            return _loaded(os.path.abspath(own), report)
+            return _loaded(_portable(own), report)
     source = os.path.relpath(path.parent.resolve() / path.name, manifest.parent.resolve())
+    if manifest.is_file():
+        contents[old := manifest.with_suffix(".yaml.old")] = read_small(manifest)
+        report.found.append(f"{manifest} does not fit {name}, so it is kept as {old}.")
     if ours := shipped_manifest(sha256):
         text, quoted = ours.path.read_text(), json.dumps(source, ensure_ascii=False)
         contents[manifest] = text.replace(f"source: {ours.source}", f"source: {quoted}").encode()
-        return _loaded(str(path), report)._replace(name=os.path.abspath(manifest))
+        return _loaded(str(path), report)._replace(name=_portable(manifest))
     draft = DraftManifest(path, source, sha256)
     contents[manifest], report.to_do[str(manifest)] = draft.encoded(), draft.to_do
     report.ready = draft.complete
-    return ChosenModel(os.path.abspath(manifest), draft.labels)
+    return ChosenModel(_portable(manifest), draft.labels)
+
+
+def _portable(path: Path) -> str:
+    """From the working folder if it lies there, so that a copy of that runs its own model."""
+    whole = Path(os.path.abspath(path))
+    return str(whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole)
+
+
+def _renewed(manifest: Path, model: Path, sha256: str) -> tuple[bytes, ChosenModel] | None:
+    """The manifest of an earlier export with the new hash, unless the new file contradicts it."""
+    with suppress(UserError, OSError):
+        old = read_manifest(manifest, named=False)
+        if old.sha256 == sha256 or old.accuracy or not model.samefile(manifest.parent / old.source):
+            return None
+        text = re.sub(old.sha256.encode(), sha256.encode(), read_small(manifest), flags=re.I)
+        with tempfile.NamedTemporaryFile(suffix=".yaml", prefix=".", dir=manifest.parent) as trial:
+            Path(trial.name).write_bytes(text)
+            chosen = _loaded(trial.name, outcome := FirstFiles())
+        if outcome.ready:
+            names = GraphFile(model, old.input_size, None).summary().clues.names
+            if not names or chosen.labels in (None, names):
+                return text, chosen._replace(name=_portable(manifest))
+    return None
 
 
 def _loaded(name: str, report: FirstFiles) -> ChosenModel:
@@ -135,7 +167,7 @@ def _robot(search: RobotSearch, namespace: str, optional: bool) -> Inventory | N
     if not optional:
         problem = f"{search.bag} holds no camera's pictures." if search.bag else problem
         raise UserError(f"{problem}{unused:.600}")
-    log.info("No running camera was found, so no config is written. For one, also give a bag.")
+    log.info("No camera is running, so only the model is described. Give a bag for a config too.")
     return None
 
 

@@ -29,17 +29,20 @@ def with_candidate(jobs: Sequence[Job], candidate: str, prompts: tuple[str, ...]
     """A run that would not try the candidate at all is refused, as it would pass."""
     name = names_a_model(candidate)
     file, task_of = candidate.removeprefix(f"{name}=" if name else ""), cache(_task_in_child)
-    changed, tried = [], False
-    for job in jobs:
-        keys = {name} & _models(job).keys() if name else _of_its_task(job, file, task_of)
+    chosen = [
+        {name} & _models(job).keys() if name else _of_its_task(job, file, task_of) for job in jobs
+    ]
+    if not name and not any(chosen):  # Masks or poses come with boxes, and so can replace them.
+        chosen = [_of_its_task(job, file, partial(_as_detector, task_of)) for job in jobs]
+    if not any(chosen):
+        lack = f"is called `{name}`" if name else f"gives the same kind of result as {file}"
+        raise UserError(f"No model here {lack}, so `--model` would not be tried. Give another.")
+    changed = []
+    for job, keys in zip(jobs, chosen, strict=True):
         if not keys:
-            log.info("%s keeps its own model, as `--model` is for another.", job.name)
+            log.info("%s keeps its own model, since `--model` has another task or name.", job.name)
         parts = tuple(_replaced(part, keys, file, prompts) for part in job.parts)
         changed.append(replace(_replaced(job, keys, file, prompts), parts=parts))
-        tried |= bool(keys)
-    if not tried:
-        lack = f"is called `{name}`" if name else f"has the task of {file}"
-        raise UserError(f"No model here {lack}, so `--model` would not be tried. Give another.")
     return changed
 
 
@@ -85,6 +88,11 @@ def _replaced(job: Job, keys: set[str], file: str, prompts: tuple[str, ...]) -> 
     return job
 
 
+def _as_detector(task_of: Callable[[PipelineConfig], object], config: PipelineConfig) -> object:
+    task = task_of(config)
+    return {"detections"} if isinstance(task, set) and "detections" in task else task
+
+
 def _task_in_child(config: PipelineConfig) -> object:
     """Or the error. A model may bring code of its own, whose crash must not end a suite."""
     try:
@@ -94,6 +102,6 @@ def _task_in_child(config: PipelineConfig) -> object:
 
 
 def _task(config: PipelineConfig) -> object:
-    """Two models have the same task if they give the same kinds of message."""
+    """Two models have the same task if they give the same topics, whatever their masks' names."""
     task = load_for(config, config.models[0]).task
-    return {topic.type for topic in task.topics}, bool(task.mask_labels)
+    return {topic.name.rpartition("/")[2] for topic in task.topics}

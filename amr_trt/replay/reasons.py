@@ -236,7 +236,7 @@ def about_the_scene(scene: SceneComparison, limits: Tolerances) -> Iterator[str]
 def older_rules(golden: Mapping[str, Any], run: Mapping[str, Any]) -> str:
     """Empty unless the golden run measured its scene before obstacles were remembered."""
     measured = {"obstacles", "speed_limit", "detections_3d"} & golden.get("scene", {}).keys()
-    if not measured or golden.get("scene_rules") == run.get("scene_rules"):
+    if not measured or run.get("scene_rules") in (None, golden.get("scene_rules")):
         return ""
     return (
         "The golden run is from before amr_trt remembered obstacles. Since then, drops are marked "

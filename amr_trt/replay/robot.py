@@ -169,11 +169,12 @@ class RobotFile:
         return {self._full(old): self._full(new) for old, new in rules}
 
     def _located(self, name: str, folder: Path) -> str:
-        """The robot's folders may not be on this machine, where its files lie by the config."""
+        """This machine may lack the robot's folders, and have its files by the config or suite."""
         path, beside = os.path.expanduser(name), Path(self.config).absolute().parent
         if os.path.isfile(folder / path):
             return str(folder / path)
-        for place in filter(os.path.isfile, (beside / path, beside / os.path.basename(path))):
+        base = os.path.basename(path)
+        for place in filter(os.path.isfile, (beside / path, beside / base, folder / base)):
             log.info("Using %s for %s.", place, name)
             return str(place)
         return name

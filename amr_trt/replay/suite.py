@@ -162,7 +162,10 @@ def prepare_out(out: Path, jobs: list[Job], may_replace: bool) -> None:
         for job in jobs:
             results += [current(out / job.name, name) for name in job.results()]
         if not may_replace and any(path.exists() for path in results):
-            raise UserError(f"{out} holds results already. Add `--resume`, or `--overwrite`.")
+            raise UserError(
+                f"{out} holds results already. Add `--overwrite` to run every bag again, or "
+                "`--resume` to skip those that have finished."
+            )
         for name in (JUNIT, INDEX):  # An interrupted run must not leave an old pass.
             (out / name).unlink(missing_ok=True)
         for folder in list(out.iterdir()):  # A killed suite may have had other bags.

@@ -77,6 +77,8 @@ def test_a_golden_run_from_before_the_memory_opens_and_a_difference_is_laid_to_t
     edge = low_box_drive(drive, "edge", step_down(3, 0.5))
     _, causes = said(drive.against(*flags, 10, input=edge))
     assert "from before amr_trt remembered obstacles" in causes[0]
+    drive.golden(*flags, 10, "--overwrite", input=bag)
+    assert "from before" not in str(drive.against(input=bag))  # This run has no scene at all.
 
 
 def test_a_failed_floor_model_costs_only_its_own_outputs(drive):

@@ -40,7 +40,7 @@ def record_snapshot(
                 and end.node_name not in STAGES
             }
 
-        listener.wait(wait_s, lambda: {*offered().values()} - {TF})
+        listener.wait(max(wait_s, 2 * _DISCOVERY_S), lambda: {*offered().values()} - {TF})
         listener.wait(_DISCOVERY_S if offered() else 0)  # For the rest of the robot.
         topics = offered()
 

@@ -14,6 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from amr_trt.core.errors import UserError
+from amr_trt.core.files import refuse_lfs_pointer
 from amr_trt.core.options import read_yaml
 from amr_trt.sources.bags import mcap_file, ros1_file, sqlite_file
 from amr_trt.sources.bags.damage import ZSTD_MAGIC, Damage, inflate
@@ -88,6 +89,7 @@ class Bag:
                 storage = kind(readable)
                 storage.unfinished |= bool(_journals_of(file)) or file in self._copies.damaged
                 return storage
+        refuse_lfs_pointer(file)
         return None
 
     def _fault(self, file: Path) -> str:
