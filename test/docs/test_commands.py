@@ -11,6 +11,7 @@ from amr_trt.cli.main import Parser, main, module_of
 from amr_trt.model.load import DEFAULT_MODEL
 from amr_trt.power.sim.tree import MODES, conf_of
 from replay import drives
+from replay.test_lidars import lidar_bag
 from support import calibration
 from support.bags import image_entries, write_bag, write_mcap
 from support.detector import square_detector, square_pictures
@@ -19,7 +20,7 @@ from support.robot import Robot
 from support.scenes import Camera
 
 # These take minutes, or need a board or a robot, and have tests of their own.
-ONLY_PARSED = {"bench", "doctor", "health", "power", "--live", "owlvit"}
+ONLY_PARSED = {"bench", "doctor", "health", "power", "--live", "owlvit", "teach-floor"}
 NEED_A_GPU = {"build", "tune", "profile"}
 
 
@@ -51,6 +52,11 @@ def files(tmp_path_factory):
         place(coco).write_text(labels.read_text())
     frames = [cv2.imread(str(path)) for path in sorted(pictures.iterdir())]
     cv2.imwrite(str(place("photo.jpg")), frames[0])
+    size, codec = frames[0].shape[1::-1], cv2.VideoWriter_fourcc(*"mp4v")
+    video = cv2.VideoWriter(str(place("my_video.mp4")), codec, 10, size)
+    video.write(frames[0])
+    video.release()
+    next(lidar_bag(place("lidar")).glob("*.mcap")).rename(place("lidar.mcap"))
     for name in ("dock", "bags/dock", "incidents/incident_20260301T101500.000000Z"):
         write_mcap(place(f"{name}.mcap"), image_entries(frames))
     for name in ("drive", "bags/aisle"):
