@@ -18,7 +18,7 @@ from amr_trt.core.kernels import BLOCK_THREADS, Download, KernelSource, Launch, 
 _JOB_URGENCY = 100  # A job is short, and a robot waits for it, so it goes before any model.
 
 
-class _Allocator:
+class _KernelArena:
     def __init__(self, device: Device, arena: Arena) -> None:
         self._device = device
         self._arena = arena.enter_context(Arena())  # Its own, as the caller's may be moved.
@@ -32,7 +32,7 @@ class _Allocator:
             return self._arena.pinned(size)
 
 
-class StageMemory(_Allocator):
+class StageMemory(_KernelArena):
     """The `KernelMemory` of one stage of one slot."""
 
     def __init__(self, device: Device, arena: Arena, slot: GpuSlot, copies_results: bool) -> None:
@@ -92,7 +92,7 @@ class Launcher:
                 )
 
 
-class GpuJob(_Allocator):
+class GpuJob(_KernelArena):
     """A `KernelJob`, whose work is one graph. `arena` frees it."""
 
     def __init__(self, device: Device, arena: Arena) -> None:
