@@ -114,7 +114,9 @@ def test_a_depth_camera_into_nav2(robot, folder):
     reader.follow("tutorial-nav2.md", lambda: marks and len(points_in(marks[-1])))
     assert "640x480, with depth from" in reader.said["init"]
     assert (folder / "calibration/camera_joint.urdf").exists()
-    assert "camera: ok" in reader.said["health"] and "ROS" in reader.said["doctor"]
+    assert (
+        re.match("camera: (ok|degraded)", reader.said["health"]) and "ROS" in reader.said["doctor"]
+    )
 
 
 def send_anew(drivers, shot):

@@ -274,10 +274,11 @@ def test_two_detectors_slow_the_robot_each_by_its_own_class(robot, tmp_path):
 
         limits.clear()
         robot.until(lambda: limits and abs(limits[-1].speed_limit - percent) < 5, send, 0.1)
+        return send
 
     settles(100)
-    settles(15, Thing(4.2, 0, "pallet"))
-    robot.until(lambda: marks and marks[-1].width and boxes[1] and boxes[1][-1].detections)
+    send = settles(15, Thing(4.2, 0, "pallet"))
+    robot.until(lambda: marks and marks[-1].width and boxes[1] and boxes[1][-1].detections, send)
     assert boxes[1][-1].detections[0].results[0].hypothesis.class_id == "forklift"
     assert not boxes[0][-1].detections
     settles(100)

@@ -15,6 +15,7 @@ from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.bags.writer import write_bag
 
 _DISCOVERY_S, _TF_S = 2.5, 1.5  # A fixed mount may be repeated only once a second.
+_FIRST_S = 7.0  # If DDS loses the first announcements, the next come after 3 s and 6 s.
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ def record_snapshot(
                 and end.node_name not in STAGES
             }
 
-        listener.wait(max(wait_s, 2 * _DISCOVERY_S), lambda: {*offered().values()} - {TF})
+        listener.wait(max(wait_s, _FIRST_S), lambda: {*offered().values()} - {TF})
         listener.wait(_DISCOVERY_S if offered() else 0)  # For the rest of the robot.
         topics = offered()
 
