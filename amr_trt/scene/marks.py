@@ -37,6 +37,7 @@ MARK = np.dtype(
         ("frame", "i8"),  # When that was: the frame's number, the time, and the odometer.
         ("seen_s", "f8"),
         ("driven_m", "f8"),
+        ("first_m", "f8"),  # The odometer when a lidar first saw it.
         ("solid", "u8"),  # The slices of its height that no lidar has seen through; 0 for all.
     ]
 )

@@ -172,6 +172,9 @@ class Memory:
         leaving = chosen(places_m, np.zeros(len(bodies)))
         swept = chosen(self.swept["place_m"], self.swept["low_m"])
         swept &= all(look.view.config.depth for look in looks or ())  # Else none would mark it.
+        # A lidar would meet again what it has seen from this very place.
+        near = np.abs(self.swept["place_m"] - robot_m).max(1) <= half_side_m
+        swept |= near & (self.swept["driven_m"] == self.odometer.driven_m)
         self.marks, self.swept = marks.compress(~going), self.swept.compress(~swept)
         self.bodies.all = [body for body, left in zip(bodies, leaving, strict=True) if not left]
         return int(going.sum() + leaving.sum() + swept.sum())

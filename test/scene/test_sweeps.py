@@ -191,6 +191,24 @@ def test_what_comes_too_near_to_give_returns_stays(lidar):
     assert rig.run(18).marks_at(poles[0]) > 8 and all(map(rig.marks_at, poles))
 
 
+def test_someone_who_crosses_before_a_standing_robot_is_gone_or_can_be_forgotten():
+    rig = rig_with(SPARSE)
+    for y in np.arange(-1, 1, 0.12):  # Only a torso, which the upper rings meet.
+        rig.things = [replace(WALL, height_m=2), Thing(2.2, y, None, 0.5, 0.8, above_m=0.85)]
+        assert len(rig.run().marks())
+    rig.things.pop()
+    assert len(rig.run(2).marks()) < 2
+    rig.things, rig.twist = [low := box(2.5)], (1, 0)
+    assert rig.run(19).marks_at(low) and not rig.memory.forget(9, [])
+    rig.things = [box(4, 0, 1)]
+    assert rig.run().memory.forget(9, []) and rig.run().marks_at(low)
+
+
+def test_a_fork_stays_as_a_ring_creeps_off_it_under_an_open_sky():
+    rig = rig_with(SPARSE, fork := box(2.3, 0, 0.04, above_m=0.86), twist=(0.25, 0))
+    assert rig.run(2).marks_at(fork) and rig.run(24).marks_at(fork) >= 8
+
+
 def test_a_door_that_opens_before_a_waiting_robot_goes():
     door = Thing(3.05, 0, None, 1, 2, 0.05)
     rig = rig_with(SPARSE, WALL, door, twist=(1, 0)).run(22)

@@ -22,11 +22,14 @@ LEFT_M, LEFT_BEAMS = 0.2, 3
 NEAR_M = 1.5
 NO_BEAM = 2**31 - 1
 
-# A mark in the base frame.
-ASKED = np.dtype([("solid", "u8"), *((n, "f4") for n in ("x_m", "y_m", "low_m", "high_m"))])
+# A mark in the base frame. It is `still` if it has only been seen from where the robot is now.
+ASKED = np.dtype(
+    [("solid", "u8"), ("still", "?"), *((n, "f4") for n in ("x_m", "y_m", "low_m", "high_m"))]
+)
 # Its solid slices that beams `passed`, whether one was `stopped` at or before any of them, and
-# whether so many passed, so far apart, that the thing has `left`. It is `silent` if it reaches from
-# the lidar's height upwards, and nothing came back from there, though the lidar sees that way.
+# whether so many passed, so far apart, that the thing has `left`. It is `silent` if beams above
+# the lidar's height must have crossed it, and none came back; or if it is `still`, so that the
+# very beams that made it should have met it.
 ANSWER = np.dtype([("passed", "u8"), ("stopped", "?"), ("left", "?"), ("silent", "?")], align=True)
 
 
@@ -69,7 +72,7 @@ class Beams:
         sines = ((beams & 0xFFFF).astype(np.float32) + 0.5) / 32768 - 1
         heights_m = lidar_m[of] + ranges_m[of] * sines / np.sqrt(1 - sines * sines)
         within_m = heights_m.clip(low_m[of], high_m[of])
-        slices = np.uint64(1) << slices_of(within_m) & asked["solid"][of]
+        slices = slices_between(within_m - GRAZE_M, within_m + GRAZE_M) & asked["solid"][of]
         crosses = (beams != NO_BEAM) & (np.abs(heights_m - within_m) <= GRAZE_M) & (slices != 0)
         beyond = (beams >> 16) > (100 * (BEYOND * ranges_m + BEYOND_M))[of]
         passes = crosses & beyond & ((gaps <= 1) | (ranges_m > self._near_m)[of])
@@ -79,13 +82,11 @@ class Beams:
         answers["passed"] = np.bitwise_or.reduceat(slices * passes, starts)
         answers["stopped"] = np.logical_or.reduceat(crosses & ~beyond, starts)
         answers["left"] = (spread_m >= LEFT_M) & (np.add.reduceat(passes, starts) >= LEFT_BEAMS)
+        upright = (low_m < lidar_m + LEFT_M) & (high_m - np.maximum(low_m, lidar_m) >= LEFT_M)
         used = self._used[bearings]
-        answers["silent"] = (
-            (used[:2].any(0) & used[2:5].any(0) & used[5:].any(0) & (ranges_m > self._near_m))
-            & (low_m < lidar_m + LEFT_M)
-            & (high_m - np.maximum(low_m, lidar_m) >= LEFT_M)
-            & ~np.logical_or.reduceat((beams != NO_BEAM) & (sines > 0), starts)
-        )
+        upright &= ~np.logical_or.reduceat((beams != NO_BEAM) & (sines > 0), starts)
+        faces = used[:2].any(0) & used[2:5].any(0) & used[5:].any(0) & (ranges_m > self._near_m)
+        answers["silent"] = faces & (upright | (asked["still"] & (low_m > lidar_m)))
         return answers
 
 

@@ -56,7 +56,7 @@ _STRUCTS = {
     "Spot": _struct(("f4", 0, "x y z height_m"), ("i4", 0, "patch cell")),
     "Voxel": _struct(("u8", 0, "key"), ("i4", 0, "first")),
     "Cell": _struct(
-        ("u8", 0, "key sum_x sum_y solid"), ("i4", 0, "points low high first attached")
+        ("u8", 0, "key sum_x sum_y solid first_m"), ("i4", 0, "points low high first attached")
     ),
     "Shown": _struct(("f4", 2, "place_m"), ("i4", 0, "recall")),
 }

@@ -65,6 +65,8 @@ class SweptMap:
             merge.at(new[name], twin[parts], swept[name][parts])
         swept["frame"][own] = 0  # A lidar's frame is 1 for its last sweep, and else 0.
         new["camera"], new["frame"], new["driven_m"] = self.number, 1, driven_m
+        new["first_m"] = driven_m
+        np.minimum.at(new["first_m"], twin[parts], swept["first_m"][parts])
         self.keep(joined(swept.compress(~gone & (twin < 0)), new), pose)
         return found.rows_m
 
@@ -89,6 +91,7 @@ class SweptMap:
         chosen = np.flatnonzero(wanted & (np.hypot(*places_m.T) < self.asked_m))
         asked = np.empty(len(chosen), ASKED)
         asked["x_m"], asked["y_m"] = places_m[chosen].T
+        asked["still"] = marks["first_m"][chosen] == self.memory.odometer.driven_m
         for name in ("low_m", "high_m", "solid"):
             asked[name] = marks[name][chosen]
         return chosen, asked

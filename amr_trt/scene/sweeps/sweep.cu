@@ -40,6 +40,7 @@ __device__ int sine_of(float up_m, float reach_m) {
 }
 
 __device__ Bits slice_of(float height_m) { return 1ull << (int)clip(height_m / SLICE_M, 0, 63); }
+__device__ Bits slices_between(float low, float high) { return 2 * slice_of(high) - slice_of(low); }
 
 // A field of any type and byte order, at any address.
 __device__ double field(const Given* g, const unsigned char* point, int which) {
@@ -112,7 +113,7 @@ struct Place {
 KERNEL(reset) {
   EACH(i, 2 * g->count) voxels[i] = {0, NOTHING};
   EACH(i, 2 * g->swept) lefts[i] = firsts[i] = {0, NOTHING};
-  EACH(i, g->cell_places) cells[i] = {0, 0, 0, 0, 0, NOTHING, -NOTHING, NOTHING, 0};
+  EACH(i, g->cell_places) cells[i] = {0, 0, 0, 0, ~0ull, 0, NOTHING, -NOTHING, NOTHING, 0};
   EACH(i, BEARINGS * ELEVATIONS) s->beams[i] = NO_BEAM;
   EACH(i, BEARINGS) s->used[i] = 0;
   EACH(i, PATCHES) s->lowest[i] = NOTHING, s->upright[i] = false;
@@ -247,9 +248,8 @@ __device__ Answer answer(const Given* g, const Grids* s, Place place, const Mark
   const int last = sine_of(mark.high_m + GRAZE_M - lidar_m, range_m) >> 8;
   const auto used = [&](int n) { return s->used[(bearing + n) % BEARINGS]; };
   Answer found;
-  found.silent = (used(-3) || used(-2)) && (used(-1) || used(0) || used(1)) &&
-                 (used(2) || used(3)) && range_m > NEAR_M && mark.low_m < lidar_m + LEFT_M &&
-                 mark.high_m - fmaxf(mark.low_m, lidar_m) >= LEFT_M;
+  bool upright = mark.low_m < lidar_m + LEFT_M;
+  upright &= mark.high_m - fmaxf(mark.low_m, lidar_m) >= LEFT_M;
   float lowest_m = 1e6f, highest_m = -1e6f;
   int passes = 0;
   for (int row = sine_of(mark.low_m - GRAZE_M - lidar_m, range_m) >> 8; row <= last; ++row) {
@@ -257,10 +257,10 @@ __device__ Answer answer(const Given* g, const Grids* s, Place place, const Mark
     const int beam = min(min(at(-1), at(0)), at(1));
     if (beam == NO_BEAM) continue;
     const float sine = ((beam & 0xffff) + 0.5f) / 32768 - 1;
-    found.silent &= sine <= 0;
+    upright &= sine <= 0;
     const float height_m = lidar_m + range_m * sine / sqrtf(1 - sine * sine);
     const float within_m = clip(height_m, mark.low_m, mark.high_m);
-    const Bits slice = slice_of(within_m) & mark.solid;
+    const Bits slice = slices_between(within_m - GRAZE_M, within_m + GRAZE_M) & mark.solid;
     if (!(fabsf(height_m - within_m) <= GRAZE_M && slice)) continue;
     int gaps = 0;
     for (int n = -2; n <= 2; ++n) gaps += at(n) == NO_BEAM;
@@ -272,6 +272,9 @@ __device__ Answer answer(const Given* g, const Grids* s, Place place, const Mark
     }
   }
   found.left = highest_m - lowest_m >= LEFT_M && passes >= LEFT_BEAMS;
+  found.silent = (used(-3) || used(-2)) && (used(-1) || used(0) || used(1)) &&
+                 (used(2) || used(3)) && range_m > NEAR_M &&
+                 (upright || (mark.first_m == g->driven_m && mark.low_m > lidar_m));
   return found;
 }
 
@@ -282,7 +285,7 @@ KERNEL(clear_cameras) {
   const Place place(g, mark.place_m[0], mark.place_m[1]);
   if (mark.kind != THING || !place.within(g->asked_m)) return;
   const float low_m = mark.low_m - SLICE_M / 2, high_m = mark.high_m + SLICE_M / 2;
-  mark.solid = (mark.solid ? mark.solid : ~0ull) & (2 * slice_of(high_m) - slice_of(low_m));
+  mark.solid = (mark.solid ? mark.solid : ~0ull) & slices_between(low_m, high_m);
   mark.low_m = low_m - SLICE_M, mark.high_m = high_m + SLICE_M;
   const Answer found = answer(g, s, place, mark);
   if (!found.passed || found.stopped) return;
@@ -338,6 +341,7 @@ KERNEL(settle) {
     atomicMin(&twin->low, __float_as_int(mark.low_m));
     atomicMax(&twin->high, __float_as_int(mark.high_m));
     atomicOr(&twin->solid, mark.solid);
+    atomicMin(&twin->first_m, (Bits)__double_as_longlong(mark.first_m));
     return;
   }
   enlist(s, KEPT, i);
@@ -390,6 +394,7 @@ KERNEL(finish) {
     mark.place_m[1] = (mark.cell % (1 << BITS) - HALF + cell.sum_y / scale) * g->resolution_m;
     mark.low_m = __int_as_float(cell.low), mark.high_m = __int_as_float(cell.high);
     mark.owner = NOBODY, mark.camera = g->number, mark.frame = 1, mark.driven_m = g->driven_m;
+    mark.first_m = fmin(g->driven_m, __longlong_as_double(cell.first_m));  // NaN with no twin.
     keep(g->swept + i, mark);
   }
 }
