@@ -67,7 +67,8 @@ def checked_plan(
 
     for index, plan in enumerate(plans):
         try:
-            if not (found := plan.stored_mismatch()):
+            # What judges an engine itself must get it, though an earlier start found it wrong.
+            if not (found := plan.stored_mismatch() if plan.recipe.checked else ""):
                 with gpu.loaded(model, plan):
                     if not (found := check(plan)):
                         plan.rejected = list(plans[:index])

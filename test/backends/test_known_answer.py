@@ -5,15 +5,16 @@ import logging
 import shutil
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
-from amr_trt.backends.known_answer import cpu_answers, mismatch
+from amr_trt.backends.known_answer import checked_plan, cpu_answers, mismatch
 from amr_trt.core.errors import UserError
 from amr_trt.engines.choice import Target, fallbacks
 from amr_trt.engines.half import to_half
@@ -108,6 +109,21 @@ def test_a_verdict_holds_for_one_plan_only(tmp_path, monkeypatch):
     assert plan.stored_mismatch() == ""
     plan.files[1].write_text("{")
     assert plan.stored_mismatch() is None
+
+
+def test_tune_and_compare_get_a_plan_that_was_found_wrong(tmp_path, monkeypatch):
+    monkeypatch.setenv("AMR_TRT_CACHE", str(tmp_path))
+    model, nothing = (
+        load_model(tiny_yolox(tmp_path)),
+        SimpleNamespace(loaded=lambda *_: ExitStack()),
+    )
+    served, judged = (fallbacks(model, Recipe(checked=c), ORIN)[0] for c in (True, False))
+    served._save(b"plan")
+    served.store_mismatch("wrong")
+    with checked_plan(nothing, model, [judged]) as given:
+        assert given is judged
+    with pytest.raises(UserError, match="wrong answers"), checked_plan(nothing, model, [served]):
+        pass
 
 
 @pytest.fixture
