@@ -63,7 +63,7 @@ class CaptionRoom:
         x1, y1, x2, y2 = box
         if x1 > self._width or y1 > self._height:
             return None
-        tops = [y1 - height, y2, y1 - 2 * height, y2 + height]
+        tops = [y1 - height, y2, y1 - 2 * height, y2 + height, y2 + 2 * height]
         if (x2 - x1) * (y2 - y1) > 4 * width * height:  # It would hide a small object.
             tops = [y1 - height, y1, y2 - height, y2, y1 + height]
         for top, left in product(tops, (x1, x2 - width)):

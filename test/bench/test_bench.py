@@ -21,7 +21,8 @@ from support.models import LEVEL
 
 def test_the_whole_benchmark(backend, yolox, shared, tmp_path):
     command = [sys.executable, "-m", "amr_trt", "bench", "--model", yolox, "--backend", backend]
-    command += ["--images", shared / "coco/images", "--size", "640x360", "--out", tmp_path]
+    size = "640x360" if backend == "cpu" else "1280x720"  # A GPU leaves small JPEGs to the CPU.
+    command += ["--images", shared / "coco/images", "--size", size, "--out", tmp_path]
     command += ["--optimization-level", LEVEL, "--frames", 8, "--soak", 8, "--cameras", 1]
     command += ["--parts", *set(PARTS) - {"scene", "lidar"}]  # Those have their own tests.
     done = subprocess.run([*map(str, command), "--beside", yolox], capture_output=True, text=True)
