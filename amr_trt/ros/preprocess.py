@@ -140,7 +140,7 @@ class Intake:
     """One camera, on a topic or on a device, and what to say when its frames do not come."""
 
     def __init__(self, node: Node, config: CameraConfig, pipeline: Pipeline) -> None:
-        self._node, self.config, self.problems = node, config, Problems(node)
+        self.config, self.problems = config, Problems(node)
         self._lost = 0
         self.driver_problems = Problems(node)  # Apart, so that they hide none of the camera's.
         if config.source:
@@ -209,25 +209,15 @@ class Intake:
         message = f"No frames from {self.name} for {silent_s:.0f} s."
         if not isinstance(self._source, SensorSubscription):
             return f"{message} Check the camera."
-        node = self._node
-        us = node.get_namespace(), node.get_name()  # What we publish is another camera's `source`.
-        others = [
-            topic
-            for topic, types in node.get_topic_names_and_types()
-            if set(self.feed.sensor.message_types) & set(types)
-            if any(
-                (end.node_namespace, end.node_name) != us
-                for end in node.get_publishers_info_by_topic(topic)
-            )
-            if not topic.endswith(("/overlay", "/overlay/compressed", "/mask"))
-        ]
+        results = "/overlay", "/overlay/compressed", "/mask"
+        others = [topic for topic in self._source.alternatives() if not topic.endswith(results)]
         if not others:
             return f"{message} No image topic exists: start the camera, and check ROS_DOMAIN_ID."
         fix = "Remap `image` to one."
         if self.name in others:
             fix = "Check its camera, and restart it if this followed a crash of ours. If it does "
             fix += f"send frames, they are lost. {self._source.advice()}"
-        return f"{message} These image topics exist: {', '.join(sorted(others))}. {fix}"
+        return f"{message} These image topics exist: {', '.join(others)}. {fix}"
 
 
 class _Receiver:

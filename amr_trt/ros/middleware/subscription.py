@@ -92,6 +92,20 @@ class SensorSubscription:
         offer = self._offer
         return in_use().advice(bool(offer and offer.reliable), self._same_host())
 
+    def alternatives(self) -> list[str]:
+        """The topics of this kind of sensor that other nodes publish, which may include its own."""
+        node = self._node
+        us = node.get_namespace(), node.get_name()
+        return sorted(
+            topic
+            for topic, types in node.get_topic_names_and_types()
+            if self._classes.keys() & types
+            if any(
+                (end.node_namespace, end.node_name) != us
+                for end in node.get_publishers_info_by_topic(topic)
+            )
+        )
+
     def _same_host(self) -> bool | None:
         node = self._node
         us = node.get_namespace(), node.get_name()

@@ -27,7 +27,7 @@ class LidarTopics:
     """Its own thread takes each message, which then belongs to its sweep."""
 
     def __init__(self, node: Node, setup: LidarSetup, robot: RobotTopics) -> None:
-        self._node, self._robot, self.config = node, robot, setup.lidar
+        self._robot, self.config = robot, setup.lidar
         self.completed, self.problems = 0, Problems(node)
         self.heard: Observers[[bytes | memoryview, str]] = Observers()  # With the message's type.
         self._stack, prefix = ExitStack(), topic_name(self.config.name, "lidar")
@@ -52,22 +52,15 @@ class LidarTopics:
 
     def other_topics(self) -> str:
         """What to say when it is silent."""
-        node = self._node
-        us = node.get_namespace(), node.get_name()
-        others = [
-            topic
-            for topic, types in node.get_topic_names_and_types()
-            if set(LidarSensor.message_types) & set(types)
-            for end in node.get_publishers_info_by_topic(topic)
-            if (end.node_namespace, end.node_name) != us
-        ]
-        if self.tally.name in others and self._sweeps:
+        assert self._sweeps
+        others = self._sweeps.alternatives()
+        if self.tally.name in others:
             return (
                 f"Check the lidar. If it does send sweeps, they are lost. {self._sweeps.advice()}"
             )
         if not others:
             return "No lidar's topic exists. Start its driver, and check ROS_DOMAIN_ID."
-        return f"Set `lidar_topic` to one of these: {', '.join(sorted({*others}))}."
+        return f"Set `lidar_topic` to one of these: {', '.join(others)}."
 
     def start(self) -> None:
         if self._sweeps:

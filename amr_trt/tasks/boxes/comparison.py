@@ -1,6 +1,7 @@
 """Which detections of two runs are the same object. Every comparison of runs asks here."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import median
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -145,6 +146,15 @@ def same_objects(
     for old, new in zip(before, after, strict=True):
         for i, j, _ in pair_up(old, new, overlaps(old, new, by_class=False), TWIN_IOU):
             yield old[i : i + 1], new[j : j + 1]
+
+
+def typical_change(
+    before: Iterable[Detections],
+    after: Iterable[Detections],
+    measure: Callable[[Detections, Detections], float],
+) -> float:
+    """The median of `measure` over the objects that both models find, or 0 if there are none."""
+    return median([measure(*pair) for pair in same_objects(before, after)] or [0])
 
 
 def _near(boxes: Tensor, box: Tensor) -> NDArray[np.bool_]:

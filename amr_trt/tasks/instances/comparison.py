@@ -1,7 +1,6 @@
 """Instance masks against others: an engine's known answer, a golden run, or the old model."""
 
 from collections.abc import Sequence
-from statistics import median
 
 import cv2
 import numpy as np
@@ -12,7 +11,7 @@ from amr_trt.core.instances import InstanceMasks
 from amr_trt.core.results import Detections, Selection, Tensor
 from amr_trt.core.task import Tensors
 from amr_trt.core.trial import TrialFrame, TrialNotes, TriedModel
-from amr_trt.tasks.boxes.comparison import best_twins, same_objects
+from amr_trt.tasks.boxes.comparison import best_twins, typical_change
 from amr_trt.tasks.boxes.head import Head
 from amr_trt.tasks.boxes.trial import BoxTrial
 from amr_trt.tasks.instances.head import InstanceHead
@@ -31,11 +30,10 @@ class InstanceTrial(BoxTrial):
         found: Sequence[Detections],
     ) -> TrialNotes:
         notes = super().judge(new, selection, samples, found)
-        pairs = same_objects((sample.found for sample in samples), found)
-        changes = [changed_percent(*pair) for pair in pairs]
-        if changes and median(changes) > _MOST_CHANGED_PERCENT:
+        change = typical_change((sample.found for sample in samples), found, changed_percent)
+        if change > _MOST_CHANGED_PERCENT:
             raise UserError(
-                f"{new.name} finds the old model's boxes, but {median(changes):.0f}% of a typical "
+                f"{new.name} finds the old model's boxes, but {change:.0f}% of a typical "
                 "mask differs. Check its export. If the old model errs, set `model` and restart."
             )
         return notes

@@ -1,7 +1,6 @@
 """Keypoints against others: an engine's known answer, a golden run, or the old model."""
 
 from collections.abc import Sequence
-from statistics import median
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from amr_trt.core.errors import UserError
 from amr_trt.core.results import Detections, Selection, Tensor
 from amr_trt.core.task import Tensors
 from amr_trt.core.trial import TrialFrame, TrialNotes, TriedModel
-from amr_trt.tasks.boxes.comparison import SCORE_SLACK, best_twins, same_objects
+from amr_trt.tasks.boxes.comparison import SCORE_SLACK, best_twins, typical_change
 from amr_trt.tasks.boxes.head import Head
 from amr_trt.tasks.boxes.trial import BoxTrial
 from amr_trt.tasks.poses.head import SEEN, PoseHead
@@ -28,12 +27,11 @@ class PoseTrial(BoxTrial):
         found: Sequence[Detections],
     ) -> TrialNotes:
         notes = super().judge(new, selection, samples, found)
-        pairs = same_objects((sample.found for sample in samples), found)
-        shifts = [mean_shift_percent(*pair) for pair in pairs]
-        if shifts and median(shifts) > _MOST_SHIFT_PERCENT:
+        shift = typical_change((sample.found for sample in samples), found, mean_shift_percent)
+        if shift > _MOST_SHIFT_PERCENT:
             raise UserError(
                 f"{new.name} finds the old model's boxes, but typical keypoints lie "
-                f"{median(shifts):.0f}% of a box away. Check their order. If the old model errs, "
+                f"{shift:.0f}% of a box away. Check their order. If the old model errs, "
                 "set `model` and restart."
             )
         return notes
