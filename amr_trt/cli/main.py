@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from amr_trt import __version__
 from amr_trt.cli.console import plain_text, say
 from amr_trt.core.errors import GpuFault, UserError, nearest, suggest
+from amr_trt.core.interrupts import interrupt
 
 BAD_INPUT, GPU_FAULT, INTERRUPTED = 2, 3, 130
 _GROUPS = {
@@ -88,8 +89,11 @@ class Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    # SIGTERM then cleans up as Ctrl-C does.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # SIGTERM then cleans up as Ctrl-C does. A shell's background job goes on ignoring Ctrl-C.
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    for number, handler in before.items():
+        if number == signal.SIGTERM or handler != signal.SIG_IGN:
+            signal.signal(number, interrupt)
     try:
         with plain_text():
             return _dispatch(words)
@@ -100,7 +104,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0 if words[:1] == ["run"] else INTERRUPTED
     finally:
         if words[:1] != ["run"]:  # The nodes keep their own handler to the very end.
-            signal.signal(signal.SIGTERM, before)
+            for number, handler in before.items():
+                signal.signal(number, handler)
 
 
 def module_of(command: str) -> ModuleType:

@@ -14,6 +14,7 @@ from rclpy.parameter import Parameter
 
 from amr_trt.core.deadman import Deadman
 from amr_trt.core.errors import GpuFault, one_line
+from amr_trt.core.interrupts import postponed
 from amr_trt.core.process import settle_interpreter
 from amr_trt.pipeline.params_files import ParamsFiles
 from amr_trt.ros.middleware.start import init_ros
@@ -34,8 +35,8 @@ def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
     def stop(number: int, frame: FrameType | None) -> None:
         """Under `ros2 launch` Ctrl-C comes twice, and the second must not stop the clean-up."""
         nonlocal stopping
-        first, stopping = not stopping, True
-        if first:
+        if not (stopping or postponed(number, frame)):
+            stopping = True
             _give_up_later()
             if perception is None or not perception.holds_pipeline:
                 raise KeyboardInterrupt  # It may be in a download or a build.
