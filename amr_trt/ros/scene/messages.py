@@ -68,8 +68,8 @@ def velocities_message(objects: Objects, velocities_mps: Floats, stamp_ns: int) 
 def transform_message(transform: Transform, stamp_ns: int) -> TransformStamped:
     message = stamped(TransformStamped(child_frame_id=transform.child), stamp_ns, transform.parent)
     t, q = message.transform.translation, message.transform.rotation
-    t.x, t.y, t.z = transform.translation_m
-    q.x, q.y, q.z, q.w = transform.rotation
+    t.x, t.y, t.z = map(float, transform.translation_m)  # A message takes no integers here.
+    q.x, q.y, q.z, q.w = map(float, transform.rotation)
     return message
 
 
