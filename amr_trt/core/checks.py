@@ -36,13 +36,14 @@ class Checks:
         "Stamps further than this from our clock are stale. 0 turns the check off.",
         between=(0, 3600),
     )
+    prefix: str = ""  # Of the names by which a user sets these.
 
 
 def judge_age(age_s: float, checks: Checks) -> Problem | None:
     """`age_s` is from a frame's stamp to its arrival, and is negative if the stamp is ahead."""
     if not 0 < checks.max_age_s < abs(age_s):
         return None
-    fix = "its clock, `use_sim_time`, and `max_age_s`."
+    fix = f"its clock, `use_sim_time`, and `{checks.prefix}max_age_s`."
     if age_s < 0:
         reason = f"Its stamps are {-age_s:.1f} s ahead of our clock. Check {fix}"
         return Problem(Fault.FUTURE_STAMPS, reason)

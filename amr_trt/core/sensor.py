@@ -1,5 +1,6 @@
 """What a kind of reading must tell the rooms above, which know no more of it than this."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +16,16 @@ from amr_trt.core.image import Bytes, DeviceImage
 from amr_trt.core.kernels import KernelMemory, Kernels
 from amr_trt.core.options import AUTO, Auto, setting
 from amr_trt.core.results import Tensor
+
+_OUR_OUTPUT = re.compile(
+    r"(^|/)(overlay|mask|instances|depth_map|obstacles|clearing|wipe|floor_scan|velocities"
+    r"|lidar/filtered)(/compressed\w*|/zstd)?$"
+)
+
+
+def is_our_output(topic: str) -> bool:
+    """Some of our results have a sensor's type of message, and must not be taken for one."""
+    return bool(_OUR_OUTPUT.search(topic))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +161,7 @@ class Sensor(ABC):
 
     message_types: tuple[str, ...]  # Of ROS, as in `sensor_msgs/msg/Image`.
     readings = "readings"  # What errors call them.
+    less_room = "Smaller messages need less room."  # The last advice, where some are lost.
     # Messages of this type may be taken straight into a buffer, as their payload is a view.
     direct_type = ""
     inspector = Inspector

@@ -12,7 +12,7 @@ from amr_trt.scene.footprint import Footprint
 from amr_trt.scene.records import MARK_HEIGHT_M
 
 _CHECK = "costmaps"
-_MERGE = "Merge config/nav2_humble.yaml or config/nav2_jazzy.yaml, with your topics' names."
+_MERGE = "Merge the nav2_humble.yaml or nav2_jazzy.yaml that `amr-trt init` writes for your topics."
 _MOST_OVER_M, _MOST_UNDER_M = 0.02, 0.05  # Nav2's padded outline, against ours.
 
 
@@ -100,7 +100,7 @@ def _judge_layer(marks: _Source) -> Iterator[Finding]:
             yield failure(_CHECK, found, f"Set `{low}` to -100.0 and `{high}` to 100.0.")
     if marks.costmap.name == "local_costmap" and not marks.get("expected_update_rate"):
         fix = f"Set `{layer}.{marks.name}.expected_update_rate` to 0.5."
-        yield failure(_CHECK, f"{where} does not notice a camera that falls silent.", fix)
+        yield failure(_CHECK, f"{where} does not notice a sensor that falls silent.", fix)
     for later in given["plugins"][given["plugins"].index(layer) :]:
         if "StaticLayer" in given.get(f"{later}.plugin", "") and not given.get("use_maximum"):
             yield failure(_CHECK, f"`{later}` overwrites {where}.", "List it first in `plugins`.")
@@ -129,7 +129,7 @@ def _judge_clearing(marks: _Source, beside: list[_Source]) -> Iterator[Finding]:
         return
     if others := [each.topic for each in beside if each.get("marking") and each != marks]:
         found = f"{where} also holds the marks of {others[0]}, and erases them."
-        yield failure(_CHECK, found, "Give each camera a layer of its own.")
+        yield failure(_CHECK, found, "Give each camera and lidar a layer of its own.")
     if marks.costmap.parameters.get("track_unknown_space") and wipe in (e.topic for e in erasers):
         found = f"{where} makes all unknown space near the robot free."
         yield Finding(_CHECK, WARN, found, "Use the `camera_layer` of our global costmap there.")

@@ -15,6 +15,7 @@ import numpy as np
 
 from amr_trt.core.cdr import carry_nanoseconds
 from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.sensor import is_our_output
 from amr_trt.scene.lens import CameraInfo, lens_for
 from amr_trt.scene.messages import add_transforms, camera_info
 from amr_trt.scene.transforms import TransformBuffer
@@ -35,11 +36,8 @@ from amr_trt.sources.bags.message import Message, Topic, fields_of
 
 _SENSOR_TYPES = (*CameraSensor.message_types, *LidarSensor.message_types, CAMERA_INFO)
 _TOPIC_NAME = re.compile(r"(/[A-Za-z_][A-Za-z0-9_]*)+")
-# Our own outputs, and pictures that drivers make of something else than a camera's view.
-_NO_SENSOR = re.compile(
-    r"/(overlay|mask|instances|depth_map|obstacles|clearing|wipe|floor_scan|velocities"
-    r"|(range|signal|reflec|nearir)_image\d?|lidar/filtered)$|confidence|disparity|costmap"
-)
+# What drivers and Nav2 make of something else than a sensor's own view.
+_NO_SENSOR = re.compile(r"/(range|signal|reflec|nearir)_image\d?$|confidence|disparity|costmap")
 _INFRARED = re.compile(r"(?<![a-z])(ir(?![a-z])|infra)")
 _BASES = ("base_footprint", "base_link", "base", "body")
 _FIRST_TRIES, _MOST_TF_MESSAGES, _MOST_TOPICS = 3, 2000, 256
@@ -300,7 +298,9 @@ class Inventory:
 
 
 def is_sensor(topic: str, type: str) -> bool:
-    return type in _SENSOR_TYPES and not _NO_SENSOR.search(base_topic(topic))
+    return type in _SENSOR_TYPES and not (
+        is_our_output(topic) or _NO_SENSOR.search(base_topic(topic))
+    )
 
 
 def _absolute(name: str) -> str:

@@ -118,13 +118,6 @@ class Pipeline(ExitStack):
         if "postprocess" not in self._stages:
             self.scheduler.find_people(search)
 
-    def why_no_people(self, search: PeopleFinder, lane: Lane) -> str:
-        """Empty if that lane's results have their `people`."""
-        own = "a `postprocess` stage of your own chooses its boxes. Do without that stage."
-        why = search.hindrance(lane.model.task, lane.selection)
-        why = why or own * ("postprocess" in self._stages)
-        return why and f"`mask_people` cannot find people with {lane.model.name}: {why}"
-
     def open_variant(self, model: Model, settings: ModelConfig, startup: Startup) -> Variant:
         """An INT8 one is called so, and any other after the precision that it runs in."""
         with startup.on_gpu(settings.name, f"Loading {model.name}."):
@@ -353,3 +346,16 @@ def _routes(
                 )
             routes[model.name].append(Route.between(sensor, model))
     return routes
+
+
+def why_no_people(search: PeopleFinder, pipelines: Sequence[Pipeline], camera: str = "") -> str:
+    """Empty if any model's results have their `people`. With a `camera`, only its models count."""
+    causes, own = [], "a `postprocess` stage of your own chooses its boxes. Do without that stage."
+    for pipeline in pipelines:
+        for lane in pipeline.lanes.values():
+            if any(camera in ("", route.camera.name) for route in lane.routes):
+                why = search.hindrance(lane.model.task, lane.selection)
+                if not (why := why or own * ("postprocess" in pipeline._stages)):
+                    return ""
+                causes.append(f"`mask_people` cannot find people with {lane.model.name}: {why}")
+    return " ".join(causes)

@@ -210,7 +210,7 @@ def about_the_scene(scene: SceneComparison, limits: Tolerances) -> Iterator[str]
             f"This run lacks what the golden run has: {', '.join(lacked)}, "
             f"from {where(scene.first_lacking)}."
         )
-    if scene.lost_id and scene.lost_id == scene.with_id:
+    if scene.lost_id and not scene.has_tracks:
         yield "This run lacks what the golden run has: track IDs."
     elif 100 * scene.lost_id > limits.max_id_switches * scene.with_id:
         yield f"{scene.lost_id:,} of {scene.with_id:,} boxes that had a track ID have none now."
@@ -258,7 +258,7 @@ def failed_checks(scene: SceneComparison, limits: Tolerances) -> list[str]:
 
 def about_unchecked(scene: SceneComparison, run: Mapping[str, Any]) -> Iterator[str]:
     names = sorted(scene.unchecked)
-    if run.get("scene", {}).get("track") and not scene.with_id:
+    if run.get("scene", {}).get("track") and not scene.had_tracks:
         names.append("track IDs")
     if names:
         yield f"Not checked where the golden run lacks them: {some(names)}. `--update` adds them."

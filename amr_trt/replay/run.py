@@ -10,6 +10,7 @@ import numpy as np
 from amr_trt.core.errors import UserError
 from amr_trt.core.frame import Frame
 from amr_trt.core.results import Named, Result
+from amr_trt.pipeline.pipeline import why_no_people
 from amr_trt.pipeline.serial import Failure, SerialPipeline
 from amr_trt.replay.store import Seen, describe, line_of
 from amr_trt.scene.records import Floats
@@ -68,10 +69,9 @@ class CameraRunner:
     def mask_people(self, names: tuple[str, ...]) -> None:
         """Before the first frame. Whoever one model finds is masked in the pictures of all."""
         search, self._people_names = PeopleSearch(names), names
-        whys = [runner.pipeline.why_no_people(search, runner.lane) for runner in self.runners]
-        if all(whys):
-            raise UserError(whys[0])
-        self._finds_people = [not why for why in whys]
+        if why := why_no_people(search, [runner.pipeline for runner in self.runners]):
+            raise UserError(why)
+        self._finds_people = [not why_no_people(search, [r.pipeline]) for r in self.runners]
         for runner, finds in zip(self.runners, self._finds_people, strict=True):
             runner.people = PeopleTrail()
             if finds:

@@ -17,6 +17,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.health import CAMERA, LIDAR, Fault, Health, Problem
+from amr_trt.core.instances import MAX_INSTANCES
 from amr_trt.core.observers import Observers
 from amr_trt.core.options import AUTO, Option
 from amr_trt.core.results import MAX_CANDIDATES, MAX_DETECTIONS, Result, Selection
@@ -24,7 +25,7 @@ from amr_trt.core.task import ResultTopic, Task
 from amr_trt.model.description import Choices, Model
 from amr_trt.pipeline.config import SELECTION_OPTIONS, PipelineConfig
 from amr_trt.pipeline.health.feed import Feed
-from amr_trt.pipeline.pipeline import Pipeline
+from amr_trt.pipeline.pipeline import Pipeline, why_no_people
 from amr_trt.pipeline.routes import Counts, Lane, Route
 from amr_trt.ros.logs import Problems
 from amr_trt.ros.middleware.send import publish_packed
@@ -157,11 +158,9 @@ class PostprocessNode(StageNode):
         stack.callback(outlet.results.subscribe(overlay.show))
 
     def _explain_grey(self, key: tuple[str, str], search: PeopleSearch) -> None:
-        pipeline = self._pipeline
-        assert pipeline
-        lanes = [pipeline.lanes[model] for camera, model in self.outlets if camera == key[0]]
-        causes = [pipeline.why_no_people(search, lane) for lane in lanes]
-        why = " ".join(causes) if all(causes) else "No detector of people answers its frames."
+        assert self._pipeline
+        why = why_no_people(search, [self._pipeline], key[0])
+        why = why or "No detector of people answers its frames."
         self.outlets[key].problems.add(f"{topic_name(*key, 'overlay')} is grey all over. {why}")
 
     def _examine(self, health: Health) -> Diagnosis:
@@ -313,9 +312,10 @@ class Outlet:
                     named = message if sent is result else self._task.pack(topic, result, ids)
                     self.messages.notify(topic, publisher.topic_name, bytes(named))
         if result.detections.truncated:
+            most = MAX_INSTANCES if self._task.has_instances else MAX_DETECTIONS
             self.problems.add(
                 f"{self.topic} has only the best of over {MAX_CANDIDATES} candidates or "
-                f"{MAX_DETECTIONS} detections. Raise `score`."
+                f"{most} detections. Raise `score`."
             )
         self.results.notify(result, ids)
 

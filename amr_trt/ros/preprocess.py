@@ -209,9 +209,7 @@ class Intake:
         message = f"No frames from {self.name} for {silent_s:.0f} s."
         if not isinstance(self._source, SensorSubscription):
             return f"{message} Check the camera."
-        results = "/overlay", "/overlay/compressed", "/mask"
-        others = [topic for topic in self._source.alternatives() if not topic.endswith(results)]
-        if not others:
+        if not (others := self._source.alternatives()):
             return f"{message} No image topic exists: start the camera, and check ROS_DOMAIN_ID."
         fix = "Remap `image` to one."
         if self.name in others:

@@ -16,6 +16,7 @@ from amr_trt.core.results import Result
 from amr_trt.core.sensor import CameraConfig
 from amr_trt.core.task import ResultTopic
 from amr_trt.pipeline.config import BUILDER_OPTIONS
+from amr_trt.pipeline.pipeline import why_no_people
 from amr_trt.pipeline.routes import Lane
 from amr_trt.pipeline.update.state import file_of
 from amr_trt.ros.calibration import info_message
@@ -109,11 +110,9 @@ class Taps:
         """Why some camera's frames cannot be masked, if that is so."""
         if not ((wiring := self._wiring) and self._search):
             return ""
-        pipeline = wiring.pipeline
         for camera, topic in self._images.items():
-            lanes = [pipeline.lanes[model] for name, model in wiring.outlets if name == camera]
-            if all(causes := [pipeline.why_no_people(self._search, lane) for lane in lanes]):
-                return f"Incidents will hold no frame of {topic}. {' '.join(causes)}"
+            if why := why_no_people(self._search, [wiring.pipeline], camera):
+                return f"Incidents will hold no frame of {topic}. {why}"
         return ""
 
     def stamps_in_use(self) -> set[int]:

@@ -158,10 +158,10 @@ class _TfLink:
         stamps_ns = self.track.stamps_ns
         nearest = min(bisect_left(stamps_ns, time.stamp_ns), len(stamps_ns) - 1)
         off_s = (stamps_ns[nearest] - time.stamp_ns) / 1e9
-        found = f"has nothing at the image's stamp, but {abs(off_s):.2f} s "
+        found = f"has nothing at the sensor's stamp, but {abs(off_s):.2f} s "
         found += "later" if off_s > 0 else "earlier"
         if self.track.at(time.stamp_ns) is not None:
-            found = "cannot be matched to the image, as the clock has just stepped back"
+            found = "cannot be matched to the sensor's stamp, as the clock has just stepped back"
         raise FrameError(
             f"TF from `{self.parent}` to `{child}` {found}. Check its publisher, "
             "and that both use one clock."

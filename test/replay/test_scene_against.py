@@ -167,6 +167,15 @@ def test_a_higher_speed_limit_fails_and_a_somewhat_lower_one_passes(drive):
     assert "is higher" in said(drive.against(*drive.all, "--people-min-percent", 22))[0]
 
 
+def test_a_run_with_tracks_never_lacks_them_for_want_of_boxes(drive):
+    drive.golden("--track", "--score", 1)
+    assert "track IDs" not in str(drive.against("--track", "--score", 1)[1]["notes"])
+    drive.golden("--track", "--overwrite")
+    assert "track IDs" not in str(drive.against("--track", "--score", 1)[1]["notes"])
+    drive.golden("--overwrite")
+    assert "lacks them: track IDs" in str(drive.against("--track")[1]["notes"])
+
+
 def test_outputs_that_only_one_run_has(drive):
     drive.golden(*drive.all)
     reasons, causes = said(drive.against())

@@ -1,6 +1,7 @@
 """Lidars through the real nodes: fused boxes, obstacles, health and incidents."""
 
 import json
+import re
 import time
 from dataclasses import replace
 
@@ -26,6 +27,7 @@ from support.scenes import Thing
 CAMERA, WALL = drives.CAMERA, Thing(8, 0, None, 30, 6, 1)
 SPINNING, PLANAR = Lidar(columns=360), Lidar((0,), (0.1, 0, 0.2), frame_id="laser")
 PATIENT = {"timeout_s": 20, "max_age_s": 10, "frozen_s": 0, "lidar_max_age_s": 10}
+CAMERA_WORDS = "camera|image|picture|large frames|send frames|`(covered_s|frozen_s|max_age_s|xyz_m)"
 
 
 class LidarDriver:
@@ -127,7 +129,10 @@ def test_each_fault_of_a_lidar_is_named_and_blinds_the_robot(robot, tmp_path):
         def shows(status, wanted=(fault, level)):
             return (values_of(status)["fault"], status.level) == wanted
 
-        robot.status("postprocess: lidar", shows, send)
+        said = robot.status("postprocess: lidar", shows, send).message
+        assert not re.search(CAMERA_WORDS, said), said
+    lost = robot.status("postprocess", lambda status: "they are lost" in status.message).message
+    assert not re.search(CAMERA_WORDS, lost.partition("Check the lidar")[2].partition("room.")[0])
     robot.status("postprocess: lidar", lambda status: "No sweeps from" in status.message)
     robot.node.destroy_publisher(lidar.out)
     robot.status("postprocess", lambda s: f"these: {robot.namespace}/other_scan" in s.message)

@@ -5,6 +5,7 @@ import pytest
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
+from support import tasks
 from support.robot import image_message
 from support.tasks import depth_model, figures_model, shapes_model
 
@@ -37,3 +38,11 @@ def test_tracked_boxes_of_one_class_keep_their_details(robot, tmp_path, make, to
     else:
         assert [(one.id, len(one.results)) for one in details.detections] == [(box.id, 17)]
     assert box.id and robot.until(lambda: overlays)
+
+
+def test_too_many_instances_are_warned_of_with_their_own_limit(robot, tmp_path):
+    crowd = np.tile(tasks.OBJECTS[:1], (280, 1))
+    outputs = tasks.shapes_outputs() | {"output0": tasks.table("end_to_end", crowd[:, :4], crowd)}
+    robot.host({"model": tasks.exported(tmp_path, "segment", outputs), "backend": "cpu", **PATIENT})
+    assert len(robot.ask(robot.camera(), image_message(GREY)).detections) == 255
+    robot.status("postprocess", lambda status: "or 255 detections" in status.message)

@@ -20,6 +20,7 @@ from amr_trt.optimize.calibrate.evidence import Joint, PoseEvidence
 from amr_trt.optimize.calibrate.run import FoundPose, PoseValue
 from amr_trt.optimize.calibrate.settings import CalibrationSettings
 from amr_trt.pipeline.config import PipelineConfig
+from amr_trt.pipeline.pipeline import why_no_people
 from amr_trt.pipeline.serial import SerialPipeline
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.lens import Lens
@@ -61,8 +62,8 @@ def people_detector(settings: CalibrationSettings) -> Iterator[SerialPipeline | 
         return
     config = PipelineConfig.stated({"model": settings.model or DEFAULT_MODEL, "backend": "cpu"})
     with SerialPipeline(config) as pipeline:
-        search, (lane,) = PeopleSearch(settings.scene.people_classes), pipeline.lanes.values()
-        if why := pipeline.why_no_people(search, lane):
+        search = PeopleSearch(settings.scene.people_classes)
+        if why := why_no_people(search, [pipeline]):
             raise UserError(why)
         pipeline.find_people(search)
         yield pipeline

@@ -13,9 +13,6 @@ from amr_trt.sensors.lidar.config import LidarConfig
 
 _SAMPLE_EVERY_S = 0.15  # So at every second tick.
 _FIRST_FRAME_S = 5.0  # Discovery, or opening a stream, takes longer than a frame.
-_UNSTAMPED = Problem(
-    Fault.OLD_STAMPS, "Its stamps are 0. Have its driver set them, or set `max_age_s` to 0."
-)
 
 # The perceiver's word on a sensor: None before the first result, True while it sees, else why not.
 Sight = Callable[[], Problem | Literal[True] | None]
@@ -114,7 +111,10 @@ class SensorWatch:
         # It arrived at some time between two ticks, and gets the benefit of that doubt.
         nearest_ns = min(max(frame.stamp_ns, clocks.stamp_before_ns), clocks.stamp_after_ns)
         stamp = judge_age((nearest_ns - frame.stamp_ns) / 1e9, checks)
-        self._stamps = self._stamps[1], _UNSTAMPED if stamp and not frame.stamp_ns else stamp
+        if stamp and not frame.stamp_ns:
+            fix = f"Have its driver set them, or set `{checks.prefix}max_age_s` to 0."
+            stamp = Problem(Fault.OLD_STAMPS, f"Its stamps are 0. {fix}")
+        self._stamps = self._stamps[1], stamp
 
         if not self._picture:
             self._picture_from_s = now_s

@@ -104,7 +104,8 @@ class SceneComparison:
         # The default is room for noise, which a bolder setting must not hide in.
         if not self._same_rule and self._most_rise <= Tolerances.max_speed_rise:
             self._most_rise = min(self._most_rise, _RISE_BY_SETTING)
-        self._tracked = bool(about.get("scene", {}).get("track"))
+        self.had_tracks = bool(about.get("scene", {}).get("track"))
+        self.has_tracks = settings.config.track
         self.checks: dict[str, SceneCheck] = defaultdict(SceneCheck)
         self.lacked: Counter[str] = Counter()
         self.unchecked: Counter[str] = Counter()
@@ -119,7 +120,7 @@ class SceneComparison:
     def add(self, moment: Moment, changes: Sequence[Change]) -> None:
         before, now = moment.before, moment.now
         self._chart(moment)
-        if before is None or not (before.scene.outputs or now.scene.outputs or self._tracked):
+        if before is None or not (before.scene.outputs or now.scene.outputs or self.had_tracks):
             return
         old, new = before.scene, now.scene
         lacked = _absent(before, now)
@@ -237,10 +238,10 @@ class SceneComparison:
     def _ids(self, pairs: list[PlacePair]) -> dict[str, tuple[float, str]]:
         named = [(old.id, new.id, found) for found, old, new in pairs if old.id is not None]
         seen = [IdPair((old, new), found.box) for old, new, found in named if new is not None]
-        if self._tracked:
+        if self.had_tracks:
             self.with_id += len(named)
             self.lost_id += len(named) - len(seen)
-        if not (seen and self._tracked):
+        if not (seen and self.had_tracks):
             return {}
         switched = self.switches.add(seen)
         detail = "the golden run's #{} became #{}".format(*switched[0].ids) if switched else ""

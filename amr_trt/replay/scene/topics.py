@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from amr_trt.core.cdr import unpack_header
 from amr_trt.core.errors import FrameError, UserError
+from amr_trt.core.sensor import is_our_output
 from amr_trt.replay.scene.settings import ReplayedScene
 from amr_trt.sensors.camera.messages import CAMERA_INFO, IMAGE, TF, TRANSPORTS, base_topic
 from amr_trt.sensors.camera.sensor import CameraSensor
@@ -19,8 +20,7 @@ from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.recording import BagRecording, Recording
 from amr_trt.sources.video import is_video
 
-# Our own outputs, and what a depth camera's driver makes of its pictures.
-_NO_LIDAR = re.compile(r"/(obstacles|clearing|wipe|velocities|floor_scan|lidar/filtered)$|depth")
+_NO_LIDAR = re.compile("depth|costmap")  # The clouds of a depth camera's driver, and of Nav2.
 
 
 class Topics(NamedTuple):
@@ -92,7 +92,9 @@ def choose_lidars(recording: Recording, wanted: Sequence[LidarConfig]) -> dict[T
 def lidar_topics(recording: Recording, unlikely: bool = False) -> list[Topic]:
     counts = recording.bag.counts if isinstance(recording, BagRecording) else {}
     topics = [t for t, count in counts.items() if count and t.type in LidarSensor.message_types]
-    return [topic for topic in topics if unlikely or not _NO_LIDAR.search(f"/{topic.name}")]
+    return [
+        t for t in topics if unlikely or not (is_our_output(t.name) or _NO_LIDAR.search(t.name))
+    ]
 
 
 def find_topics(

@@ -15,7 +15,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from amr_trt.core.cdr import CdrReader
 from amr_trt.core.errors import FrameError
 from amr_trt.core.image import Bytes
-from amr_trt.core.sensor import Sensor
+from amr_trt.core.sensor import Sensor, is_our_output
 from amr_trt.ros.middleware.inbox import Inbox, Waiter
 from amr_trt.ros.middleware.loss import LostFrames
 from amr_trt.ros.middleware.take import Taker
@@ -66,7 +66,7 @@ class SensorSubscription:
         sensor: type[Sensor],
     ) -> None:
         self._landing = (Taker(landing.room), landing.landed) if landing else None
-        self._node, self._name, self._direct_type = node, name, sensor.direct_type
+        self._node, self._name, self._sensor = node, name, sensor
         self._classes = {type: message_class(type) for type in sensor.message_types}
         self._receive, self._prepare_thread, self._fault = receive, prepare_thread, fault
         self.topic: str = node.resolve_topic_name(name)
@@ -88,9 +88,10 @@ class SensorSubscription:
             self._thread.join()
 
     def advice(self) -> str:
-        """What to do about frames that do not come."""
+        """What to do about messages that do not come."""
         offer = self._offer
-        return in_use().advice(bool(offer and offer.reliable), self._same_host())
+        advice = in_use().advice(bool(offer and offer.reliable), self._same_host())
+        return f"{advice} {self._sensor.less_room}"
 
     def alternatives(self) -> list[str]:
         """The topics of this kind of sensor that other nodes publish, which may include its own."""
@@ -99,7 +100,7 @@ class SensorSubscription:
         return sorted(
             topic
             for topic, types in node.get_topic_names_and_types()
-            if self._classes.keys() & types
+            if self._classes.keys() & types and (topic == self.topic or not is_our_output(topic))
             if any(
                 (end.node_namespace, end.node_name) != us
                 for end in node.get_publishers_info_by_topic(topic)
@@ -152,7 +153,7 @@ class SensorSubscription:
                 match_at_s = 0.0
 
     def _take(self, inbox: Inbox, type: str, arrived_ns: int, was_idle: bool) -> bool:
-        if self._landing and type == self._direct_type:
+        if self._landing and type == self._sensor.direct_type:
             taker, landed = self._landing
             if taken := taker.take(inbox):
                 # First, since the memory is no longer ours once it has landed.

@@ -73,8 +73,8 @@ class Transport:
         if not theirs and _NOT_IPV4.search(os.environ.get("ROS_DISCOVERY_SERVER", "")):
             theirs = "ROS_DISCOVERY_SERVER"
         if theirs:
-            fix = "Give its transport room for a whole frame, or do without it for us."
-            return replace(transport, obstacle=f"Your {theirs} decides how frames come. {fix}")
+            fix = "Give its transport room for a whole message, or do without it for us."
+            return replace(transport, obstacle=f"Your {theirs} decides how messages come. {fix}")
         return replace(transport, our_profile=uses_our_profile())
 
     @property
@@ -98,23 +98,23 @@ class Transport:
         if self.buffer_bytes >= LEAST_BYTES or not (self.fast_dds or self.cyclone):
             return ""
         found = f"net.core.rmem_max is {self.buffer_bytes // 1024} KiB"
-        return f"{found}, which is too little for large frames on a busy machine. {ENLARGE}"
+        return f"{found}, which is too little for large messages on a busy machine. {ENLARGE}"
 
     def advice(self, reliable: bool, same_host: bool | None) -> str:
-        """For frames that are lost. `same_host` is None where that cannot be told."""
+        """For messages that are lost. `same_host` is None where that cannot be told."""
         steps = [self.obstacle]
         if not (self.our_profile and same_host):
             steps.append(self.shortage)
         if self.fast_dds and same_host and not self.obstacle:
             whom = "too, or unset it for us" if self.our_profile else "and for us"
-            steps.append(f"Set {PROFILE} to our config/fastdds.xml for the camera {whom}.")
+            steps.append(f"Set {PROFILE} to our config/fastdds.xml for the driver {whom}.")
         if same_host is False:
-            steps.append("The camera is on another host, so check the network.")
+            steps.append("The driver is on another host, so check the network.")
         if reliable:
-            steps.append("The camera is reliable, so a longer queue lets it send frames again.")
+            steps.append("The driver is reliable, so a longer queue lets it send them again.")
         else:
-            steps.append("The camera is best-effort, so publishing as reliable helps.")
-        return " ".join([*filter(None, steps), "Smaller or compressed frames need less room."])
+            steps.append("The driver is best-effort, so publishing as reliable helps.")
+        return " ".join(filter(None, steps))
 
 
 _in_use: Transport | None = None

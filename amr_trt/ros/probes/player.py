@@ -162,7 +162,7 @@ class SceneInputs:
         roles |= {"depth"} if peer.may_read_depth() else set()
         roles |= {"lidar"} if peer.has_lidar() else set()
         if roles and not peer.reads("/clock"):  # They may be on a robot that drives by this TF.
-            log.warning("The nodes lack `use_sim_time`, so no CameraInfo, depth or TF is played.")
+            log.warning("The nodes lack `use_sim_time`, so nothing but the images is played.")
             return set()
         return roles
 

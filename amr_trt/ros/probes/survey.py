@@ -16,6 +16,7 @@ from rclpy.parameter import parameter_value_to_python
 from rclpy.validate_topic_name import validate_topic_name
 
 from amr_trt.core.errors import UserError
+from amr_trt.core.sensor import is_our_output
 from amr_trt.ros.middleware.subscription import SensorSubscription
 from amr_trt.ros.probes.listener import ListeningNode
 from amr_trt.sensors.camera.messages import base_topic
@@ -94,7 +95,7 @@ def camera_topics(node: Node) -> list[str]:
         if set(CameraSensor.message_types) & set(types) and node.count_publishers(topic)
     }
     twins = {topic for topic in topics if base_topic(topic) in topics - {topic}}
-    return sorted(topic for topic in topics - twins if not topic.endswith(("/overlay", "/mask")))
+    return sorted(topic for topic in topics - twins if not is_our_output(topic))
 
 
 @dataclass

@@ -104,7 +104,7 @@ class MountedLidar:
                     scene.base_frame, frame.frame_id, frame.stamp_ns, mount=True
                 )
             except FrameError as error:
-                fix = "Check `base_frame`, or set the lidar's `xyz_m`."
+                fix = "Check `base_frame`, or set `lidar_xyz_m`."
                 raise FrameError(f"The lidar has no pose. {error} {fix}") from None
             self._check_undisputed(scene.base_frame, frame.frame_id, Fault.BAD_POSE)
         height_m = mount[2, 3] - scene.floor_z_m
@@ -132,8 +132,7 @@ class MountedLidar:
             if not (other := transforms.moves_in(scene.base_frame)):
                 return None, None
             fix = f" Set `odom_frame` to {other}." * (other != scene.odom_frame)
-            reason = str(error).replace("image", "sweep")
-            raise FrameError(f"The lidar's sweep has no odometry. {reason}{fix}") from None
+            raise FrameError(f"The lidar's sweep has no odometry. {error}{fix}") from None
         self._check_undisputed(*frames, Fault.BAD_ODOMETRY)
         if not poses:
             return odometry, None

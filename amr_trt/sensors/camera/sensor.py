@@ -20,6 +20,7 @@ ON_GPU, ON_CPU = "jpeg_on_gpu", "jpeg_on_cpu"  # Among a camera's `counts`.
 class CameraSensor(Sensor):
     message_types = (IMAGE, COMPRESSED_IMAGE)
     readings = "images in colour or grey"
+    less_room = "Smaller or compressed frames need less room."
     direct_type = IMAGE
     inspector = PictureInspector
 

@@ -32,7 +32,7 @@ class LidarConfig:
         (), "The lidar's place in `base_frame`; empty to read it from TF.", between=(-100, 100)
     )
     rpy_deg: tuple[float, ...] = setting(
-        (), "Its roll, pitch (down) and yaw (left), with `xyz_m`.", between=(-360, 360)
+        (), "Its roll, pitch (down) and yaw (left), with `lidar_xyz_m`.", between=(-360, 360)
     )
     nearest_m: float = setting(0.1, "Returns nearer than this are dropped.", between=(0.01, 10))
     farthest_m: float = setting(50.0, "Returns farther than this are dropped.", between=(1, 300))
@@ -46,15 +46,15 @@ class LidarConfig:
     def __post_init__(self) -> None:
         for key, parts in (("xyz_m", "x, y, z"), ("rpy_deg", "roll, pitch, yaw")):
             if (count := len(getattr(self, key))) not in (0, 3):
-                raise UserError(f"A lidar's `{key}` has {count} numbers; expected [{parts}].")
+                raise UserError(f"`lidar_{key}` has {count} numbers; expected [{parts}].")
         if self.rpy_deg and not self.xyz_m:
-            raise UserError("A lidar's `rpy_deg` is set without its `xyz_m`. Set both.")
+            raise UserError("`lidar_rpy_deg` is set without `lidar_xyz_m`. Set both.")
         if self.nearest_m >= self.farthest_m:
-            raise UserError("A lidar's `nearest_m` is not below its `farthest_m`. Correct one.")
+            raise UserError("`lidar_nearest_m` is not below `lidar_farthest_m`. Correct one.")
 
     @property
     def checks(self) -> Checks:
-        return Checks(self.covered_s, self.frozen_s, self.max_age_s)
+        return Checks(self.covered_s, self.frozen_s, self.max_age_s, "lidar_")
 
 
 _OWN = options_of(LidarConfig)

@@ -17,12 +17,12 @@ _LEAST_SHARE, _LEAST_RETURNS = 0.01, 3
 _COVERED = Problem(
     Fault.COVERED,
     f"Its sweeps have almost no returns from beyond {_COVER_M:g} m. Uncover and clean it. If it "
-    "works where nothing is within its reach, set `covered_s` to 0.",
+    "works where nothing is within its reach, set `lidar_covered_s` to 0.",
 )
 SWEEPS_REPEAT = Problem(
     Fault.FROZEN,
     "It sends the same sweeps again and again. Restart the lidar. For a simulator without noise, "
-    "set `frozen_s` to 0.",
+    "set `lidar_frozen_s` to 0.",
 )
 
 
@@ -46,6 +46,7 @@ class SweepInspector(Inspector):
 class LidarSensor(Sensor):
     message_types = (POINT_CLOUD, LASER_SCAN)
     readings = "point clouds or laser scans"
+    less_room = "Sweeps with fewer points or fields need less room."
     direct_type = POINT_CLOUD
     inspector = SweepInspector
 

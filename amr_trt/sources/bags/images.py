@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from amr_trt.core.errors import FrameError, UserError
-from amr_trt.core.sensor import Sensor
+from amr_trt.core.sensor import Sensor, is_our_output
 from amr_trt.sensors.camera.messages import holds_depth
 from amr_trt.sensors.camera.sensor import CameraSensor
 from amr_trt.sources.bags.bag import Bag
@@ -19,7 +19,7 @@ def choose_topic(bag: Bag, name: str, sensor: type[Sensor]) -> Topic:
         topic: _unfit(bag, topic, sensor) for topic in sorted(bag.counts, key=lambda t: t.name)
     }
     fit = [topic for topic, reason in reasons.items() if not reason]
-    pictures = [topic for topic in fit if not topic.name.endswith("/mask")]  # Those are results.
+    pictures = [topic for topic in fit if not is_our_output(topic.name)]
     if len(pictures) == 1 and not name:
         return pictures[0]
     if not fit:
