@@ -1,7 +1,5 @@
 """The perceiver's lidars. A sweep waits for odometry, is judged and filtered, and ranges boxes."""
 
-import math
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +13,7 @@ from amr_trt.core.health import Fault, Problem
 from amr_trt.core.kernels import KernelJob
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.depth import WAIT_NS
-from amr_trt.scene.events import GAP_S, LidarOutputs, LidarReading
+from amr_trt.scene.events import LidarOutputs, LidarReading
 from amr_trt.scene.fusion import Returns
 from amr_trt.scene.memory import Memory
 from amr_trt.scene.odometer import flattened, jumped
@@ -23,10 +21,10 @@ from amr_trt.scene.records import Blindness, Floats
 from amr_trt.scene.sweeps.records import FilteredSweep
 from amr_trt.scene.transforms import TransformBuffer, moved
 from amr_trt.scene.view import View
+from amr_trt.scene.waiting import Backlog
 from amr_trt.sensors.lidar.config import LidarConfig
 from amr_trt.sensors.lidar.sensor import SWEEPS_REPEAT, SweepInspector
 
-_MOST_WAITING = 16
 _KEEP_NS, _MOST_KEPT = 10**9, 48  # For a slow model's results.
 _SAME_NS = 20 * 10**6
 _BOXED_IN = Problem(
@@ -59,11 +57,13 @@ class _LidarState:
         self.checks, self.odometer = setup.lidar.checks, memory.odometer
         self.mounted = MountedLidar(setup.lidar, setup.scene, transforms, memory)
         self.inspector = SweepInspector(self.checks, LONGEST_LOOP)
-        self.waiting: deque[tuple[LidarReading, float]] = deque(maxlen=_MOST_WAITING)
+        self.backlog: Backlog[LidarReading] = Backlog()
         self.recent: list[FilteredSweep] = []
         self.fresh_m = 0.0  # The odometer at the last sweep that was new.
         self.hopeless = False  # A result has waited in vain, and no good sweep has come since.
-        self.state: tuple[Problem | None, float] | None = None  # As that of a camera's route.
+
+    def ready(self, now_s: float) -> LidarReading | None:
+        return self.backlog.take(now_s, lambda reading: self.mounted.awaits(reading.frame))
 
     def measure(self, reading: LidarReading, now_s: float) -> LidarOutputs:
         outputs = LidarOutputs(reading.frame.stamp_ns, reading.lidar)
@@ -89,8 +89,8 @@ class _LidarState:
                 ][-_MOST_KEPT:]
         if repeated_s is None:
             self.fresh_m = self.odometer.driven_m
-        whole_s = (self.state[1] if self.state else -math.inf) if problem else now_s
-        self.state, self.hopeless, outputs.blindness = (problem, whole_s), bool(problem), problem
+        self.backlog.note(problem, now_s)
+        self.hopeless, outputs.blindness = bool(problem), problem
         return outputs
 
     def awaits(self, stamp_ns: int, tolerance_ns: int) -> bool:
@@ -125,35 +125,24 @@ class Lidars:
             lidar.mounted.use_gpu(new_job)
 
     def add(self, reading: LidarReading, now_s: float) -> None:
-        self._all[reading.lidar].waiting.append((reading, now_s))
+        self._all[reading.lidar].backlog.add(reading, now_s)
 
     def measure(self, now_s: float) -> list[LidarOutputs]:
-        """Each lidar's newest sweep that is ready. It leaves the queue, with all that are older."""
-        outputs = []
-        for lidar in self._all.values():
-            for number, (reading, since_s) in reversed([*enumerate(lidar.waiting)]):
-                patient = since_s <= now_s < since_s + WAIT_NS / 1e9  # Replay's clock can go back.
-                if not (patient and lidar.mounted.awaits(reading.frame)):
-                    for _ in range(number + 1):
-                        lidar.waiting.popleft()
-                    outputs.append(lidar.measure(reading, now_s))
-                    break
-        return outputs
+        """Each lidar's newest sweep that is ready."""
+        lidars = self._all.values()
+        return [each.measure(reading, now_s) for each in lidars if (reading := each.ready(now_s))]
 
     @property
     def waits(self) -> bool:
-        return any(lidar.waiting for lidar in self._all.values())
+        return any(lidar.backlog.waiting for lidar in self._all.values())
 
     def pause(self) -> None:
         for lidar in self._all.values():
-            lidar.waiting.clear()
-            lidar.state, lidar.recent, lidar.hopeless = None, [], False
+            lidar.backlog.clear()
+            lidar.recent, lidar.hopeless = [], False
 
     def sight(self, name: str, now_s: float) -> Problem | Literal[True] | None:
-        if (state := self._all[name].state) is None:
-            return None
-        problem, whole_s = state
-        return problem if problem and whole_s <= now_s - GAP_S else True
+        return self._all[name].backlog.sight(now_s)
 
     def awaits(self, config: SceneConfig, stamp_ns: int) -> bool:
         tolerance_ns = round(config.lidar_tolerance_ms * 1e6)

@@ -20,7 +20,7 @@ from amr_trt.core.observers import Observers
 from amr_trt.core.results import Detections, Result, Selection
 from amr_trt.model.description import Choices
 from amr_trt.scene.config import SceneConfig
-from amr_trt.scene.depth import WAIT_NS, Depth
+from amr_trt.scene.depth import Depth
 from amr_trt.scene.events import (
     GAP_S,
     Calibration,
@@ -41,9 +41,9 @@ from amr_trt.scene.scene import Scene
 from amr_trt.scene.tracking.config import ReuseConfig, TrackConfig
 from amr_trt.scene.tracking.reuse import Reuse
 from amr_trt.scene.transforms import TransformBuffer
+from amr_trt.scene.waiting import Backlog
 from amr_trt.sensors.camera.checks import PictureRepeats, glance, judge_picture
 
-_MOST_WAITING = 16
 _SCORES = 0.5, 0.8  # The highest `score` for any model, and for one that has yet to see a person.
 _DOCKED = {*BLANK, Fault.BAD_DEPTH, Fault.NO_VIEW}
 _DEPTH_REPEATS = (
@@ -67,7 +67,6 @@ class _Pending:
     """A result that has yet to be tracked, or measured."""
 
     sighting: Sighting
-    give_up_s: float
     ids: Ints | None = None
 
 
@@ -80,11 +79,9 @@ class _RouteState:
     selection: Selection | None = None
     labels: tuple[str, ...] = ()  # Of the last result.
     tracked_as: object = None
-    waiting: deque[_Pending] = field(default_factory=lambda: deque(maxlen=_MOST_WAITING))
+    backlog: Backlog[_Pending] = field(default_factory=Backlog)
     fresh_m: float = 0.0  # The odometer at the last picture that was new.
     best_scores: dict[str, float] = field(default_factory=dict)  # By `_kind`.
-    # The last result's blindness, and when the last had none. It is replaced whole.
-    state: tuple[Problem | None, float] | None = None
 
 
 class _CameraState:
@@ -107,7 +104,8 @@ class _CameraState:
         """Each model's result to measure. Of several detectors', the newest comes last, and
         updates the memory for all."""
         scene, routes = self.scene, self.routes.values()
-        ready = [each for route in routes if (each := _newest_ready(scene, route, now_s))]
+        taken = (r.backlog.take(now_s, lambda it: scene.awaits(it.sighting.result)) for r in routes)
+        ready = [each for each in taken if each]
         if len(scene.detectors) > 1:
             ready.sort(key=lambda each: each.sighting.result.frame.stamp_ns)
             results = (each.sighting.result for each in ready)
@@ -194,9 +192,10 @@ class Perceiver:
                 outputs += self._track_all(camera)
                 outputs.append(self._tell(camera.scene.describe(measured, pending.ids)))
             outputs += self._track_all(camera)
-            for route in (route for route in camera.routes.values() if route.waiting):
-                camera.judge(route.waiting[-1].sighting)  # While its depth is on the way.
-        if all(now_s - camera.measured_s > GAP_S for camera in self._cameras.values()):
+            for route in camera.routes.values():
+                if waiting := route.backlog.waiting:
+                    camera.judge(waiting[-1][0].sighting)  # While its depth is on the way.
+        if all(abs(now_s - camera.measured_s) > GAP_S for camera in self._cameras.values()):
             for camera in self._cameras.values():
                 camera.scene.follow_odometry()
         return outputs
@@ -205,28 +204,27 @@ class Perceiver:
     def waits(self) -> bool:
         """Whether a result or a sweep is held back, as what it needs is on the way."""
         routes = (route for camera in self._cameras.values() for route in camera.routes.values())
-        return self._lidars.waits or any(route.waiting for route in routes)
+        return self._lidars.waits or any(route.backlog.waiting for route in routes)
 
     def pause(self) -> None:
         """No frames come for a while. The memory stays."""
         self._lidars.pause()
         for camera in self._cameras.values():
             for route in camera.routes.values():
-                route.waiting.clear()
-                route.state = None
+                route.backlog.clear()
 
     def forget(self, side_m: float = math.inf, operator: bool = False) -> int:
         """How many marks went, of those within a square around the robot.
 
         Only an `operator` can forget drops, and what no camera sees from here.
         """
-        count, since_s = 0, self._clock() - 2 * GAP_S
+        count, now_s = 0, self._clock()
         for memory in self._memories.values():
             looks = [
                 camera.scene.look
                 for name, camera in self._cameras.items()
                 if camera.scene.memory is memory and camera.scene.look
-                if camera.measured_s > since_s and self.sight(name) is True
+                if abs(now_s - camera.measured_s) < 2 * GAP_S and self.sight(name) is True
             ]
             count += memory.forget(side_m / 2, None if operator else looks)
         return count
@@ -304,10 +302,8 @@ class Perceiver:
 
     def sight(self, camera: str) -> Problem | Literal[True] | None:
         """True while the camera gives all its outputs, but for short gaps. None until it has."""
-        states = [state for r in self._cameras[camera].routes.values() if (state := r.state)]
-        since_s = self._clock() - GAP_S
-        problems = [problem for problem, whole_s in states if problem and whole_s <= since_s]
-        return problems[0] if problems else (True if states else None)
+        sights = [r.backlog.sight(self._clock()) for r in self._cameras[camera].routes.values()]
+        return next((each for each in sights if isinstance(each, Problem)), any(sights) or None)
 
     def lidar_sight(self, lidar: str) -> Problem | Literal[True] | None:
         """As `sight`, by the sweeps that have come. It does not notice a lidar that is silent."""
@@ -329,7 +325,7 @@ class Perceiver:
     def _admit(self, camera: _CameraState, sighting: Sighting) -> None:
         scene, result = camera.scene, sighting.result
         scene.follow_clock(result.frame)
-        camera.untracked.append(pending := _Pending(sighting, self._clock() + WAIT_NS / 1e9))
+        camera.untracked.append(pending := _Pending(sighting))
         if sighting.reused_ns is not None:  # It holds nothing new, so it is never measured.
             return
         if scene.gives_depth(result.model) and (depth := result.detections.depth):
@@ -337,7 +333,7 @@ class Perceiver:
         if scene.places(result.model):
             scene.vocabulary.note(result.model, result.labels, sighting.classes)
         if scene.finds_floor(result.model) or scene.places(result.model):
-            camera.routes[result.model].waiting.append(pending)
+            camera.routes[result.model].backlog.add(pending, self._clock())
 
     def _track_all(self, camera: _CameraState) -> Iterator[Output]:
         while camera.untracked:
@@ -364,12 +360,10 @@ class Perceiver:
         if scene.places(result.model):
             self._mind_people(camera, sighting, outputs)
         camera.measured_s = self._clock()
-        whole_s = route.state[1] if route.state else -math.inf
         if blindness := outputs.blindness:
             reasons = causes(*(p.reason for p in outputs.problems if p.fault is not Fault.NONE))
-            route.state = Problem(blindness.fault, reasons), whole_s
-        else:
-            route.state = None, camera.measured_s
+            blindness = Problem(blindness.fault, reasons)
+        route.backlog.note(blindness, camera.measured_s)
         return outputs
 
     def _judge_depth(self, camera: _CameraState, depth: Depth) -> None:
@@ -402,7 +396,7 @@ class Perceiver:
             if (
                 config.people_stale_s < gap_s < math.inf
                 and not outputs.blindness
-                and (route.state and not route.state[0])
+                and route.backlog.whole
             ):
                 reason = (
                     f"The speed limit fell to its lowest, as results were {gap_s:.2f} s apart. "
@@ -423,16 +417,6 @@ def _track(camera: _CameraState, pending: _Pending) -> Tracked | None:
         scene.end_tracks(result.model)
     route.tracked_as, pending.ids = meaning, scene.track(result)
     return None if pending.ids is None else Tracked(result, pending.ids, 0)
-
-
-def _newest_ready(scene: Scene, route: _RouteState, now_s: float) -> _Pending | None:
-    """It leaves the queue, with all that are older."""
-    for number, pending in reversed([*enumerate(route.waiting)]):
-        if now_s >= pending.give_up_s or not scene.awaits(pending.sighting.result):
-            for _ in range(number + 1):
-                route.waiting.popleft()
-            return pending
-    return None
 
 
 def _kind(config: SceneConfig, label: str) -> str:

@@ -203,15 +203,27 @@ def test_a_sweep_waits_for_odometry_that_lags():
     assert rig.all[0].sweep and not rig.perceiver.waits
 
 
-def test_a_sweep_waits_no_longer_once_the_clock_has_gone_back():
+@pytest.mark.parametrize("frames", [False, True], ids=["sweep", "result"])
+def test_nothing_waits_once_the_clock_has_gone_back(frames):
     """A replay's does at its first frame, and would wait for years."""
-    rig = rig_with(Thing(3, 0))
+    rig = rig_with(Thing(3, 0), lidars=[] if frames else [SCANNER])
     rig.run(0.3)
     rig.has_odometry = False
-    rig.step(frames=False), rig.step(frames=False)
+    rig.step(frames), rig.step(frames)
     assert rig.perceiver.waits
     rig.stamp_ns -= 10**9
     assert rig.perceiver.observe() and not rig.perceiver.waits
+
+
+def test_a_fault_is_not_excused_once_the_clock_has_gone_back():
+    rig = rig_with(Thing(3, 0))
+    rig.run(2)
+    rig.spoil_picture, rig.things = np.zeros_like, [Thing(0.1, 0, None, 0.1)]
+    rig.lidars["lidar"] = replace(SCANNER, reach_m=0.2)
+    rig.step()
+    assert rig.perceiver.sight("") is rig.perceiver.lidar_sight("lidar") is True
+    rig.stamp_ns -= 10**9
+    assert rig.perceiver.sight("").fault is rig.perceiver.lidar_sight("lidar").fault
 
 
 def test_kittis_own_boxes_land_on_their_objects(shared):
