@@ -104,7 +104,7 @@ def execute(arguments: argparse.Namespace) -> int:
             dataset = stack.enter_context(DatasetWriter(wanted, arguments.overwrite))
         staging = folders.out.staging()
         run, verdict = replay_into(staging, job, out, progress, dataset)
-        likeness = None if job.parts else compare_with_robot(path, run, staging)
+        likeness = compare_with_robot(path, run, staging)
         if dataset:
             dataset.commit()
         folders.commit(verdict)

@@ -23,7 +23,7 @@ _SECTIONS = (
     *("amr_trt", "input", "selection", "model", "settings", "hardware"),
     *("exif_turned", "jpeg_decoder"),
 )
-_SCENE_SECTIONS = ("scene", "floor_model", "camera", "topics", "tags")
+_SCENE_SECTIONS = ("scene", "floor_model", "camera", "topics", "tags", "lidars")
 _CURED = 0.25  # The share of the harm that may be left, for a trial to have found the cause.
 _MEANINGS = {
     "selection.": "Other frames were chosen",
@@ -50,6 +50,7 @@ _MEANINGS = {
 }
 _SCENE_MEANINGS = {
     "scene.": "A setting of the scene changed",
+    "lidars": "Other lidars are read",
     "tags.": "A setting of the tags changed",
     "floor_model.preprocess.": "The floor model's preprocessing changed",
     "floor_model.": "The floor model changed",

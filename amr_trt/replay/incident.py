@@ -20,11 +20,15 @@ from amr_trt.core.results import Named, Thresholds, threshold
 from amr_trt.model.description import chosen_score
 from amr_trt.model.load import load_model, locate, takes_prompts
 from amr_trt.model.manifest import is_manifest
+from amr_trt.pipeline.params_files import check_names
+from amr_trt.replay.candidate import names_a_model
 from amr_trt.replay.golden import StoredFrame
-from amr_trt.replay.scene.settings import REPLAY_OPTIONS, ReplayedScene
+from amr_trt.replay.robot import RobotPart
+from amr_trt.replay.scene.settings import BY_NAME, REPLAY_OPTIONS, ReplayedScene
 from amr_trt.replay.scene.topics import choose_topics
 from amr_trt.replay.store import Line
 from amr_trt.replay.tolerances import Tolerances
+from amr_trt.scene.config import SCENE_OPTIONS
 from amr_trt.sensors.camera.messages import IMAGE, unpack_image
 from amr_trt.sensors.lidar.config import LIDAR_OPTIONS
 from amr_trt.sources.bags.bag import Bag
@@ -44,8 +48,8 @@ _TAKEN |= {"class_scores", "prompts", "backend", *REPLAY_OPTIONS} - {"calibratio
 _PLACING = ("detections_3d", "obstacles", "speed_limit")
 _MASKED = "People are masked in this incident, so a replay cannot see what the robot saw."
 _JOINT = (
-    "Several models fed the robot's 3D boxes, obstacles and speed limit. This replay runs one, and "
-    "does not repeat those. For that, add `--config` with the robot's parameter file."
+    "Several models fed the robot's 3D boxes, obstacles and speed limit, and the release that "
+    "saved this did not store how. To repeat those, add `--config` with the robot's parameter file."
 )
 
 log = logging.getLogger(__name__)
@@ -61,12 +65,17 @@ class Likeness:
     text: str
 
 
-def with_recorded(
-    path: Path, given: Mapping[str, Any], options: Mapping[str, Option]
-) -> Mapping[str, Any]:
-    """The `given` settings; and if `path` is an incident, the robot's for the rest."""
+def recorded_parts(
+    path: Path, given: dict[str, Any], options: Mapping[str, Option]
+) -> list[RobotPart]:
+    """The `given` settings; and if `path` is an incident, the robot's for the rest.
+
+    Where several models or cameras fed one scene, each is a part, as in a robot's config. A model
+    that is given as a file of theirs is then taken out of `given`.
+    """
+    alone = RobotPart("", "", (), given)
     if not (setups := read_setups(path)):
-        return given
+        return [alone]
     topics = {topic.name for topic in Bag(path).counts}
     setups = [setup for setup in setups if str(setup.settings.get("topic")) in topics]
     if (masked := is_masked(path)) and not setups:
@@ -76,24 +85,103 @@ def with_recorded(
         )
     if masked:
         log.warning("%s: %s", path.name, _MASKED)
-    fitting = _on(given.get("topic", ""), setups)
-    if not fitting:
-        return given
+    if not (fitting := _on(given.get("topic", ""), setups)):
+        return [alone]
     sha256 = ""
-    if "model" in given and len(fitting) > 1:
+    if "model" in given and len(setups) > 1:
         with suppress(UserError):  # The run will say what is wrong with it.
             sha256 = load_model(given["model"]).sha256
     setup = _running(sha256, given.get("prompts", ()), fitting)
+    run = [each for each in (fitting if given.get("topic") else setups) if each.scene]
+    several = any(each.camera != setup.camera or each.settings.get(JOINT_SCENE) for each in run)
+    if setup.scene and several:
+        run.sort(key=lambda each: each.rank)
+        parts = _joint_parts(path, run, sha256, given, options, topics)
+    else:
+        run, recorded = [setup], _recorded(path, setup, setup.settings, given, options, topics)
+        if "model" in given and not takes_prompts(given["model"]):
+            recorded.pop("prompts", None)
+        for key in filter(recorded.get, ("model", "floor_model")):
+            flag = f"--{key.replace('_', '-')}"
+            recorded[key] = _find_model(path, flag, recorded[key], str(setup.sha256.get(key)))
+        parts = [alone._replace(settings=recorded | given)]
+    cameras = dict.fromkeys(each.settings["topic"] for each in run)
+    log.info("Replaying %s with the robot's settings.", " and ".join(cameras))
+    for other in (other for other in setups if other not in run):
+        topic, model = other.settings["topic"], other.settings.get("model")
+        flags = ["--topic", str(topic), "--model", str(model)]
+        flags += ["--prompts", *prompts] if (prompts := _prompts(other)) else []
+        log.info("The incident also holds `%s`.", shlex.join(flags))
+    if any(each.settings.get("plugins") for each in run) and "plugins" not in given:
+        log.warning("The robot ran with `plugins`. An incident loads none, so give `--plugins`.")
+    return parts
+
+
+def _joint_parts(
+    path: Path,
+    setups: list[Setup],
+    sha256: str,
+    given: dict[str, Any],
+    options: Mapping[str, Option],
+    topics: set[str],
+) -> list[RobotPart]:
+    """`sha256` is that of the `given` model."""
+    names = {name for setup in setups for name in (setup.camera, setup.model)}
+    check_names(tuple(names - {""}), str(path))  # They become folders.
+    candidate, floor = given.get("model", ""), given.pop("floor_model", "")
+    if floor and not any(setup.scene.get("floor_model") for setup in setups):
+        raise UserError("The robot had no floor model to replace. To add one, give `--config`.")
+    # What the user gives need not be looked for.
+    files = {
+        s.model: given.pop("model", candidate) for s in setups if s.sha256.get("model") == sha256
+    }
+    if named := names_a_model(candidate):
+        files[named] = candidate.removeprefix(f"{named}=")
+    elif len({setup.model for setup in setups}) == 1:
+        files[setups[0].model] = candidate
+    files |= {str(setup.scene.get("floor_model")): floor for setup in setups if floor}
+    flags = {key: value for key, value in given.items() if key not in ("model", "prompts")}
+    parts, scenes = [], {}
+    for setup in setups:
+        if setup.camera not in scenes:
+            stored = {**setup.scene, "topic": setup.settings["topic"]}
+            scenes[setup.camera] = _recorded(path, setup, stored, flags, options, topics) | {
+                key: SCENE_OPTIONS[key].check(stored[key], f"{path}: its `{key}`")
+                for key in stored.keys() & BY_NAME
+            }
+        stored = {key: value for key, value in setup.settings.items() if key not in REPLAY_OPTIONS}
+        own = _recorded(path, setup, stored, flags, options, topics) | scenes[setup.camera]
+        flag = "--model" + f" {setup.model}=FILE" * bool(setup.model)
+        own["model"] = files.get(setup.model) or _find_model(
+            path, flag, own.get("model", ""), str(setup.sha256.get("model"))
+        )
+        models = tuple(other.model for other in setups if other.camera == setup.camera)
+        parts.append(RobotPart(setup.camera, setup.model, models, own))
+    # Clouds are thinned with one camera's frames, so another's may lie far from any.
+    sparse_s = max(setup.thinned_s for setup in setups) * (len(scenes) > 1)
+    lidars: list[dict[str, Any]] = next(
+        (own["lidars"] for own in scenes.values() if "lidars" in own), []
+    )
+    lidars = [own | {"lidar_timeout_s": own["lidar_timeout_s"] + sparse_s} for own in lidars]
+    return [part._replace(settings={**part.settings, "lidars": lidars}) for part in parts]
+
+
+def _recorded(
+    path: Path,
+    setup: Setup,
+    stored: Mapping[str, Any],
+    given: Mapping[str, Any],
+    options: Mapping[str, Option],
+    topics: set[str],
+) -> dict[str, Any]:
+    """Those of the `stored` settings that are not `given`, and that this file can replay."""
     recorded = {
         key: options[key].check(value, f"{path}: its `{key}`")
-        for key, value in setup.settings.items()
+        for key, value in stored.items()
         if key in _TAKEN and key not in given
     }
-    prompted = bool(setup.settings.get("prompts"))
-    if "model" in given and takes_prompts(given["model"]) != prompted:
-        recorded.pop("prompts", None)
-        if recorded.get("score") == chosen_score(AUTO, prompted):  # It has its own default.
-            del recorded["score"]
+    if recorded.get("score") == chosen_score(AUTO, bool(_prompts(setup))):
+        del recorded["score"]  # Another model may have another default.
     if recorded.get("backend") != "cpu":  # This machine may have no GPU.
         recorded.pop("backend", None)
     if "people_stale_s" in recorded:  # A gap that the robot never had is no fault.
@@ -101,24 +189,17 @@ def with_recorded(
         recorded["people_stale_s"] = stale_s
     _drop_unusable(path, recorded, given, topics)
     if any({**recorded, **given}.get(key) for key in (*_PLACING, "draw_lidar")):
-        recorded["lidars"] = _recorded_lidars(path, setup.settings.get("lidars", []), topics)
-    for key in ("model", "floor_model"):
-        if recorded.get(key):
-            recorded[key] = _find_model(path, key, recorded[key], str(setup.sha256.get(key)))
-    log.info("Replaying %s with the robot's settings.", setup.settings["topic"])
-    for other in (other for other in setups if other is not setup):
-        topic, model = other.settings["topic"], other.settings.get("model")
-        flags = ["--topic", str(topic), "--model", str(model)]
-        flags += ["--prompts", *prompts] if (prompts := _prompts(other)) else []
-        log.info("The incident also holds `%s`.", shlex.join(flags))
-    if setup.settings.get("plugins") and "plugins" not in given:
-        log.warning("The robot ran with `plugins`. An incident loads none, so give `--plugins`.")
-    return {**recorded, **given}
+        recorded["lidars"] = _recorded_lidars(path, stored.get("lidars", []), topics)
+    return recorded
 
 
-def masked_input(path: Path) -> dict[str, bool]:
-    """Its part of `run.json`."""
-    return {"input_masked": True} if is_masked(path) else {}
+def has_its_models(path: Path) -> bool:
+    """Whether it is an incident that can be replayed with no `model`."""
+    with suppress(UserError):
+        for setup in (setups := read_setups(path)):
+            _find_model(path, "", str(setup.settings.get("model")), str(setup.sha256.get("model")))
+        return bool(setups)
+    return False
 
 
 def _recorded_lidars(path: Path, stored: object, topics: set[str]) -> list[dict[str, Any]]:
@@ -196,9 +277,9 @@ def _drop_unusable(
         drop_dependents()
 
 
-def _find_model(incident: Path, key: str, name: str, sha256: str) -> str:
+def _find_model(incident: Path, flag: str, name: str, sha256: str) -> str:
     """Where the robot had it, or else beside the incident, or in the working folder."""
-    flag, base = f"`--{key.replace('_', '-')}`", os.path.basename(name)
+    base = os.path.basename(name)
     places = [name, str(incident.absolute().with_name(base or "_")), os.path.abspath(base)]
     causes = []
     for place in dict.fromkeys(places):
@@ -207,7 +288,8 @@ def _find_model(incident: Path, key: str, name: str, sha256: str) -> str:
         causes += [f"{place} {cause}."] * bool(cause)
     raise UserError(
         f"{incident.name} was recorded with the model {name} (sha256 {sha256[:12]}…). "
-        f"{' '.join(causes) or 'It is not on this machine.'} Give it, or another, with {flag}."
+        f"{' '.join(causes) or 'It is not on this machine. Put it beside the incident.'} You can "
+        f"also give it, or another, with `{flag}`, or all of the robot's with `--config`."
     )
 
 
@@ -237,12 +319,41 @@ def _unfit(name: str, sha256: str) -> str | None:
 
 def compare_with_robot(path: Path, run: Mapping[str, Any], out: Path) -> Likeness | None:
     """Of the run that is stored in `out`. It is None unless `path` has the robot's settings."""
-    if not (setups := _on(run["selection"]["topic"] or "?", read_setups(path))):
+    setups, pairs = read_setups(path), {}
+    for folder, own in run.get("parts", {"": run}).items():
+        if fitting := _on(own["selection"]["topic"] or "?", setups):
+            named = [s for s in fitting if RobotPart(s.camera, s.model, (), {}).folder == folder]
+            prompts = own["settings"].get("prompts", [])
+            pairs[folder] = _running(own["model"]["sha256"], prompts, named or fitting), own
+    if not pairs:
         return None
     if is_masked(path):
         return Likeness(None, 0, 0, f"{_MASKED} Nothing was compared with the robot's results.")
-    prompts = run["settings"].get("prompts", [])
-    setup, bag = _running(run["model"]["sha256"], prompts, setups), Bag(path)
+    bag, alike, notes = Bag(path), [], []
+    for folder, (setup, own) in pairs.items():
+        frames, answered = _frames_alike(bag, setup, own, out / folder)
+        alike += frames
+        notes += [f"{folder}: " * bool(folder) + note for note in _notes(setup, own, answered)]
+    if "parts" not in run and any(s.settings.get(JOINT_SCENE) and not s.scene for s in fitting):
+        notes.append(_JOINT)
+    different = alike.count(False)
+    if not alike:
+        text = "No frame here has a result of the robot's, so nothing was compared with it."
+    elif different:
+        text = (
+            f"Not reproduced: {different} of {len(alike)} frames differ from the robot's results."
+        )
+    else:
+        text = f"Reproduced: all {len(alike)} frames compared give the robot's results."
+    return Likeness(
+        not different if alike else None, len(alike), different, " ".join([text, *notes])
+    )
+
+
+def _frames_alike(
+    bag: Bag, setup: Setup, run: Mapping[str, Any], out: Path
+) -> tuple[list[bool], int]:
+    """For each frame that can be compared; and how many the robot answered."""
     topics = {setup.detections: DETECTIONS, **dict.fromkeys(map(str, setup.masks.values()), IMAGE)}
     published: defaultdict[tuple[str, int], deque[Message]] = defaultdict(deque)
     for message in bag.messages(t for t in bag.counts if topics.get(t.name) == t.type):
@@ -263,33 +374,24 @@ def compare_with_robot(path: Path, run: Mapping[str, Any], out: Path) -> Likenes
             if stamp_ns not in skipped and not line.get("age_ms"):
                 checks = list(_checks(line, robots, setup, score))
                 alike += [all(checks)] * bool(checks)
+    return alike, answered
 
-    different = alike.count(False)
-    if not alike:
-        text = "No frame here has a result of the robot's, so nothing was compared with it."
-    elif different:
-        text = (
-            f"Not reproduced: {different} of {len(alike)} frames differ from the robot's results."
-        )
-    else:
-        text = f"Reproduced: all {len(alike)} frames compared give the robot's results."
+
+def _notes(setup: Setup, run: Mapping[str, Any], answered: int) -> Iterator[str]:
     if setup.sha256.get("model") != run["model"]["sha256"]:
-        text += f" The robot ran another model, {setup.settings.get('model')}."
-    elif _prompts(setup) != prompts:
-        text += f" The robot had other prompts: {', '.join(_prompts(setup))}."
-    if any(each.settings.get(JOINT_SCENE) for each in setups):
-        text += f" {_JOINT}"
+        yield f"The robot ran another model, {setup.settings.get('model')}."
+    elif _prompts(setup) != run["settings"].get("prompts", []):
+        yield f"The robot had other prompts: {', '.join(_prompts(setup))}."
     if setup.earlier_ns:
-        text += (
-            f" Its model or settings changed after the first {len(setup.earlier_ns)} frames, which "
+        yield (
+            f"Its model or settings changed after the first {len(setup.earlier_ns)} frames, which "
             "were not compared."
         )
     if run.get("scene") and answered > run["frames"] + 1:  # The first result may lack its frame.
-        text += (
-            f" It saw {answered} frames and this replay {run['frames']}, so tracks, obstacles and "
+        yield (
+            f"It saw {answered} frames and this replay {run['frames']}, so tracks, obstacles and "
             "speed limits can differ from its own, which are in the incident."
         )
-    return Likeness(not different if alike else None, len(alike), different, text)
 
 
 def _checks(

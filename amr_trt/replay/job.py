@@ -25,7 +25,6 @@ from amr_trt.replay.comparison import Comparison
 from amr_trt.replay.dataset import DatasetWriter
 from amr_trt.replay.exports import annotated_video, results_mcap
 from amr_trt.replay.golden import Golden, StoredFrame, has_golden, parts_in
-from amr_trt.replay.incident import masked_input
 from amr_trt.replay.labelled import FrameLabels, Labelled
 from amr_trt.replay.report import Samples, index, report
 from amr_trt.replay.run import CameraRunner, FrameRunner
@@ -35,6 +34,7 @@ from amr_trt.replay.store import FILES, RunWriter, Seen, write_json
 from amr_trt.replay.tolerances import Tolerances
 from amr_trt.replay.verdict import Verdict, combined, judge, junit, latency_figures
 from amr_trt.scene.tags.config import TagConfig
+from amr_trt.sources.bags.incidents import is_masked
 from amr_trt.sources.files import Unreadable
 from amr_trt.sources.recording import BagRecording, Recording, open_recording
 from amr_trt.sources.video import is_video
@@ -202,7 +202,7 @@ class _PartRun:
         self.run = self._writer.finish(
             lambda: {
                 "input": str(job.input),
-                **masked_input(job.input),
+                **({"input_masked": True} if is_masked(job.input) else {}),
                 "selection": {**chosen, "topic": recording.topic},
                 **({"exif_turned": True} if recording.turned else {}),
                 **self._runner.describe(),

@@ -55,6 +55,10 @@ class RobotPart(NamedTuple):
     models: tuple[str, ...]
     settings: Mapping[str, Any]
 
+    @property
+    def folder(self) -> str:
+        return "-".join(filter(None, (self.camera, self.model)))
+
 
 @dataclass(frozen=True)
 class RobotFile:

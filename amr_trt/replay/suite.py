@@ -16,7 +16,7 @@ from amr_trt.core.output import current, tidy, writing_to
 from amr_trt.model.load import DEFAULT_MODEL, takes_prompts
 from amr_trt.pipeline import config
 from amr_trt.replay.candidate import names_a_model, with_candidate
-from amr_trt.replay.incident import with_recorded
+from amr_trt.replay.incident import has_its_models, recorded_parts
 from amr_trt.replay.job import JUNIT, OUTPUT_OPTIONS, REPORT, SELECTION_OPTIONS, Job
 from amr_trt.replay.robot import CAMERA, MODEL, PROCESS, ROBOT_OPTIONS, RobotFile, RobotPart
 from amr_trt.replay.scene.settings import REPLAY_OPTIONS, ReplayedScene
@@ -52,11 +52,10 @@ def make_job(
     """`settings` are those that the user gave, checked already. They win over those of a robot's
     config, whose paths start from `folder`, and over an incident's."""
     robot = RobotFile(**_among(settings, ROBOT_OPTIONS))
-    if not robot.config:
-        return _job(
-            name, path, golden, RobotPart("", "", (), with_recorded(path, settings, SETTINGS))
-        )
-    parts, given = robot.parts(folder), dict(settings)
+    given = dict(settings)
+    parts = robot.parts(folder) if robot.config else recorded_parts(path, given, SETTINGS)
+    if not parts[0].models:
+        return _job(name, path, golden, parts[0])
     cameras = [*dict.fromkeys(part.camera for part in parts)]
     if len(cameras) > 1 and (given.get("topic") or (path.exists() and not is_bag(path))):
         raise UserError(
@@ -71,8 +70,7 @@ def make_job(
         own = {key: value for key, value in part.settings.items() if key not in unused} | given
         if any(prompted) and not takes:  # They are meant for another of its models.
             own["prompts"] = part.settings.get("prompts", ())
-        place = "-".join(filter(None, (part.camera, part.model)))
-        jobs.append(_job(place, path, golden, part._replace(settings=own)))
+        jobs.append(_job(part.folder, path, golden, part._replace(settings=own)))
     job = replace(jobs[0], name=name, parts=tuple(jobs) if len(jobs) > 1 else ())
     return with_candidate([job], candidate, prompts)[0] if candidate else job
 
@@ -129,7 +127,9 @@ def read_jobs(path: Path, overrides: Mapping[str, Any], only: tuple[str, ...] = 
         elif "model" in entry and "prompts" not in entry and not takes_prompts(settings["model"]):
             settings.pop("prompts", None)
         settings |= overrides
-        if candidate and not (settings.get("config") or names_a_model(candidate)):
+        if candidate and not (
+            settings.get("config") or names_a_model(candidate) or has_its_models(bag)
+        ):
             settings.setdefault("model", DEFAULT_MODEL if _is_default(golden) else candidate)
         try:
             jobs.append(make_job(name, bag, golden, settings, folder))

@@ -94,16 +94,13 @@ class Taps:
         """For an incident of these `entries`. A camera's first is the one that its scene uses."""
         self.notice_changes()
         setups = []
-        for key, (setup, since_ns) in self._setups.items():
+        for rank, (key, (setup, since_ns)) in enumerate(self._setups.items()):
             frames = [entry for entry in entries if entry.topic.name == setup.settings["topic"]]
             earlier = tuple(frame.stamp_ns for frame in frames if frame.arrived_ns < since_ns)
             predicted = {frame.stamp_ns for frame in frames} & set(self._predicted.get(key, ()))
             thinned_s = max((frame.covers_ns for frame in frames), default=0) / 1e9
-            setups.append(
-                replace(
-                    setup, earlier_ns=earlier, predicted_ns=tuple(predicted), thinned_s=thinned_s
-                )
-            )
+            setup = replace(setup, earlier_ns=earlier, predicted_ns=tuple(predicted))
+            setups.append(replace(setup, thinned_s=thinned_s, rank=rank))
         return setups
 
     def unmaskable(self) -> str:
@@ -166,9 +163,9 @@ class Taps:
         placing = [*scenes.robot.perceiver.scene(camera.name).detectors] if scenes and scene else []
         placed = placing[0] if placing else ""
         lanes.sort(key=lambda lane: (not lane.model.task.has_boxes, lane.config.name != placed))
-        setups = {}
+        setups, whole = {}, {}
         for lane in lanes:
-            used, settings = {"model": lane}, {}
+            name, used, settings = lane.config.name, {"model": lane}, {}
             if scene and scene.scene.track and lane.model.task.has_boxes:
                 settings = {"track": True, **asdict(scene.tracking), **asdict(scene.reuse)}
             if scenes and scene and lane is lanes[0]:
@@ -181,7 +178,10 @@ class Taps:
                     settings["lidars"] = [
                         lidar_keys(replace(each.config, topic=each.tally.name)) for each in lidars
                     ]
-                if len(placing) > 1 or scene.scene.depth_model:  # One model cannot repeat these.
+                if scene.scene.places_objects:
+                    whole = settings | ({} if scene.scene.free_space else {"floor_model": ""})
+                # One model alone cannot repeat these.
+                if whole and (len(placing) > 1 or scene.scene.depth_model):
                     settings |= dict.fromkeys(("detections_3d", "obstacles", "speed_limit"), False)
                     settings |= {"depth": False, "depth_topic": "", JOINT_SCENE: True}
                 names = ("", settings.pop("floor_model"))
@@ -198,8 +198,10 @@ class Taps:
                 for head in each.model.task.mask_labels
             }
             hashes = {key: each.model.sha256 for key, each in used.items()}
-            boxes = wiring.outlets[camera.name, lane.config.name].topic * lane.model.task.has_boxes
-            setups[lane.config.name] = Setup(camera.name, settings, hashes, boxes, masks)
+            boxes = wiring.outlets[camera.name, name].topic * lane.model.task.has_boxes
+            setups[name] = setup = Setup(camera.name, settings, hashes, boxes, masks, model=name)
+            if scenes and whole and scenes.robot.perceiver.measures(camera.name, name):
+                setups[name] = replace(setup, scene=whole)
         return setups
 
     def _topic(self, prefix: str, name: str) -> str:

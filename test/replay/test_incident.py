@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from amr_trt.sources.bags.incidents import IncidentFolder, Setup
 from amr_trt.sources.bags.message import Topic
 from amr_trt.sources.bags.ring import Ring
 from amr_trt.tasks.boxes.messages import DETECTIONS, pack
+from replay.drives import floor_model
 from support.detector import square_detector, squares
 
 
@@ -37,10 +39,11 @@ def record(tmp_path, model):
             ring.add_frame(Topic("/image", IMAGE), frames[result.frame.stamp_ns // 10**8 - 1])
             ring.add(Topic("/detections", DETECTIONS), pack(result))
 
-    def save(**settings):
+    def save(*more, **settings):
         settings = {"topic": "/image", "model": str(model), "backend": "cpu", **settings}
         setup = Setup("", settings, {"model": sha256}, "/detections", {})
-        return IncidentFolder(tmp_path / "incidents", 2**20).save(ring.snapshot(), "", [setup])
+        setups = [replace(setup, **own) for own in more or [{}]]
+        return IncidentFolder(tmp_path / "incidents", 2**20).save(ring.snapshot(), "", setups)
 
     return save
 
@@ -114,3 +117,18 @@ def test_boxes_replay_where_the_scenes_inputs_were_the_fault(record, replay, cap
 def test_a_bad_setting_is_named(record, replay):
     code, text = replay(record(score="high"))
     assert code == 2 and "its `score`" in text
+
+
+def test_a_joint_scene_needs_its_names_and_they_must_be_plain(record, replay):
+    assert "add `--config`" in replay(record(joint_scene=True))[1]  # As it was once stored.
+    parts = ({"model": name, "scene": {"track": True}} for name in ("a", "../b"))
+    code, text = replay(record(*parts, joint_scene=True))
+    assert code == 2 and "`../b`" in text
+
+
+def test_a_suites_new_floor_model_leaves_an_incidents_detector(record, model, tmp_path):
+    old, new = floor_model(tmp_path), floor_model(tmp_path, "new")
+    bags = [{"bag": str(record()), "golden": "a"}, {"bag": "b", "golden": "b", "model": old}]
+    (file := tmp_path / "suite.yaml").write_text(json.dumps({"version": 1, "bags": bags}))
+    jobs = read_jobs(file, {"model": new})
+    assert [job.config.models[0].model for job in jobs] == [str(model), new]

@@ -90,6 +90,28 @@ def test_several_are_named_by_a_flag_or_by_the_robots_config(drive):
     assert drive.lines("a") == drive.lines("b")
 
 
+def test_a_lidar_that_is_chosen_keeps_its_own_settings_and_one_that_is_gone_is_named(drive):
+    bag = lidar_bag(drive.folder / "bag", [("/points", TOP), ("/scan", LOW)], frames=8)
+    own = {"lidars": ["low", "top"], "low.lidar_topic": "/scan", "top.lidar_topic": "/points"}
+    own |= {"low.lidar_xyz_m": [*LOW.xyz_m], "top.lidar_xyz_m": [*TOP.xyz_m], "obstacles": True}
+    config = drive.folder / "robot.yaml"
+    config.write_text(yaml.safe_dump({"/**/postprocess": {"ros__parameters": own}}))
+    drive.golden("--config", config, input=bag)
+    code, figures = drive.against("--config", config, "--lidar-topic", "points,", input=bag)
+    assert figures["differences"]["lidars"] == {"golden": ["/scan", "/points"], "now": ["/points"]}
+    poses = figures["differences"]["scene.lidar_xyz_m"]
+    assert poses["now"] == [*TOP.xyz_m] and len(poses["golden"]) == 2
+    code, said = drive.against("--config", config, "--lidar-topic", "/other", input=bag)
+    assert code == 2 and "--remap ITS_TOPIC:=/other" in said
+
+
+def test_a_note_counts_the_frames_that_had_no_sweep(drive):
+    bag = lidar_bag(drive.folder / "bag", edit=lambda n, cloud: cloud if n < 5 else None, frames=8)
+    (note,) = drive("out", *ON, input=bag)[1]["notes"]
+    ranged = [person_in(line)["placed_by"] == "lidar" for line in drive.lines("out")]
+    assert note.startswith(f"In {ranged.count(False)} frames: No lidar has a usable sweep")
+
+
 @pytest.mark.parametrize(
     ("edit", "said"),
     [

@@ -80,7 +80,7 @@ def test_a_change_is_judged_by_all_the_detectors_together(robot, tmp_path):
     assert "`person`" in change("prompts", b=["navy"])  # No frame has shown the swap yet.
 
 
-def test_an_incident_tells_its_prompts_apart_and_says_what_it_leaves_out(robot, tmp_path, capsys):
+def test_an_incident_tells_its_prompts_apart_and_takes_another_model(robot, tmp_path, capsys):
     two_owls(robot, tmp_path, incident_folder=str(tmp_path), incident_s=600.0)
     camera = robot.camera()
     for topic in ("a/detections", "b/detections"):
@@ -91,8 +91,7 @@ def test_an_incident_tells_its_prompts_apart_and_says_what_it_leaves_out(robot, 
         main(["replay", path, "--out", str(tmp_path / "out"), "--overwrite", "--json", *flags])
         return json.loads(capsys.readouterr().out)["incident"]
 
-    assert (first := replayed())["reproduced"] and "does not repeat those" in first["text"]
-    assert replayed("--prompts", "person=green", "cart=red")["reproduced"]
+    assert (first := replayed())["reproduced"] and "prompts" not in first["text"]
     assert "had other prompts: person=green, box=red" in replayed("--prompts", "red")["text"]
-    replayed("--model", square_detector(tmp_path))
-    assert json.loads((tmp_path / "out/run.json").read_text())["settings"]["score"] == 0.25
+    replayed("--model", f"b={square_detector(tmp_path)}")
+    assert json.loads((tmp_path / "out/b/run.json").read_text())["settings"]["score"] == 0.25

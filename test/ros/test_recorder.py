@@ -5,6 +5,7 @@ import sys
 import time
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -18,6 +19,7 @@ from std_srvs.srv import Trigger
 
 from amr_trt.cli.main import main
 from amr_trt.core.health import Fault
+from amr_trt.replay.scene.stored import StoredScene
 from amr_trt.ros.link import unpack_health
 from amr_trt.ros.probes.typed import read_detections
 from amr_trt.sources.bags.bag import Bag
@@ -25,6 +27,7 @@ from amr_trt.sources.bags.incidents import is_masked, read_setups
 from amr_trt.sources.bags.message import fields_of
 from amr_trt.sources.bags.writer import output_types
 from amr_trt.sources.recording import open_recording
+from replay import drives
 from sources.media import numbered, write_video
 from support.bags import numbers_in
 from support.checkout import ROOT
@@ -33,6 +36,7 @@ from support.models import brightest_channel, manifest, tiny_yolox
 from support.robot import image_message
 from support.scene_drivers import Drivers
 from support.scenes import Camera, Thing
+from support.tasks import depth_model
 
 UNWATCHED = {"timeout_s": 600, "frozen_s": 0, "covered_s": 0, "max_age_s": 0}
 # The real command, with a stage that fails on a white picture.
@@ -240,6 +244,44 @@ def test_it_holds_masks_and_what_the_scene_reads(robot, tmp_path, capsys):
     assert likeness["reproduced"] and run["floor_model"]
     assert run["topics"]["depth"] == f"{robot.namespace}/depth"
     assert run["camera"]["xyz_m"] == pytest.approx(camera.mount.translation_m, abs=0.01)
+
+
+@pytest.mark.parametrize("kind", ["detectors", "depth model", "cameras"])
+def test_all_that_fed_a_scene_replays_with_no_flags(robot, tmp_path, capsys, kind):
+    settings = {"incident_folder": str(tmp_path), "incident_s": 600, "odom_frame": "", **UNWATCHED}
+    settings |= {"obstacles": True, "speed_limit": True, "people_stale_s": 10.0}
+    settings |= {"models": ["a", "b", "idle"], "a.classes": ["person"], "b.classes": ["pallet"]}
+    if kind == "depth model":
+        del settings["b.classes"]
+        settings |= {"depth_model": "b", "b.model": depth_model(tmp_path, metric=True)}
+    elif kind == "cameras":
+        settings |= {"cameras": ["front", "rear"], "front.models": ["a"], "rear.models": ["b"]}
+        settings |= {"models": ["a", "b"], "rear.speed_limit": False}
+        settings |= {"front.topic": "image", "rear.topic": "image"}
+    else:
+        settings["object_models"] = ["a", "b"]
+    robot.run(model := drives.colour_detector(tmp_path), **settings)
+    heard = robot.heard("rear/obstacles" if kind == "cameras" else "obstacles", PointCloud2)
+    shot, drivers = next(drives.shots()), Drivers(robot.node, drives.CAMERA)
+    robot.until(
+        lambda: heard[5:], lambda: drivers.send(replace(shot, stamp_ns=time.time_ns())), 0.1
+    )
+    likeness, run = replayed(path := tmp_path / save(robot).message, capsys)
+    assert likeness["reproduced"]
+    assert run["parts"] == (["front-a", "rear-b"] if kind == "cameras" else ["a", "b"])
+    first, second = (
+        json.loads((tmp_path / "out" / part / "detections.jsonl").read_text().splitlines()[-2])
+        for part in run["parts"]
+    )
+    assert first["speed_percent"] < 100
+    if kind == "depth model":
+        assert "obstacles" in first and "problems" not in first
+    else:
+        assert StoredScene.of(second).spaces["obstacles"].marks_m[:, 1].min() < -1  # The pallet.
+    moved = Path(model).rename(tmp_path / "moved.yaml")
+    assert main(["replay", str(path), "--out", str(tmp_path / "lacking")]) == 2
+    assert "`--model a=FILE`" in capsys.readouterr().err
+    assert replayed(path, capsys, "--model", str(moved))[0] == likeness
 
 
 def test_thinned_frames_keep_the_seconds_and_their_depth(robot, tmp_path, capsys):

@@ -35,7 +35,11 @@ class LatestSweeps:
             last = self._latest.get(name)
             silent_s = abs(stamp_ns - (last.stamp_ns if last else self._first_ns)) / 1e9
             if config.required and silent_s > config.timeout_s:
-                found.append(f"No sweep of {config.topic} is within {silent_s:.1f} s of the frame.")
+                last_seen = f" The last is stamped {silent_s:.1f} s from it." * bool(last)
+                found.append(
+                    f"No sweep of {config.topic} is within `lidar_timeout_s` of the frame."
+                    f"{last_seen} Check that the lidar sends, and uses the camera's clock."
+                )
             elif config.required and last and last.blindness:
                 found.append(f"{config.topic}: {last.blindness.reason}")
         return found

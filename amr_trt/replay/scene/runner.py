@@ -16,6 +16,7 @@ from amr_trt.core.options import AUTO
 from amr_trt.core.results import Result
 from amr_trt.pipeline.config import PipelineConfig
 from amr_trt.pipeline.serial import Failure, SerialPipeline
+from amr_trt.replay.reasons import counted
 from amr_trt.replay.run import FrameRunner, timed
 from amr_trt.replay.scene.feed import BagFeed
 from amr_trt.replay.scene.lidars import LatestSweeps
@@ -143,7 +144,7 @@ class SceneRunner(FrameRunner):
         self._begun: tuple[Result | Failure, float]  # With the latency.
         self._problems = _InputProblems()
         self._faults: dict[str, list[str]] = {}  # By model, of its last inference.
-        self._advice: dict[str, None] = {}
+        self._advice = _InputProblems()  # What is amiss, and is no fault.
         self._camera: dict[str, Any] = {}
         self._people_m = 0.0, math.inf
         self._tracks = self._predicted = self._oldest_ns = 0
@@ -193,7 +194,7 @@ class SceneRunner(FrameRunner):
             outputs += shared.outputs(_FLOOR)
         for output in outputs:
             if isinstance(output, Outputs):
-                self._add_scene(line, output)
+                self._add_scene(frame, line, output)
         if self._settings.config.speed_limit and self._scene.places(self._model):
             line["speed_percent"] = round(self._perceiver.speed_percent(self._name), 1)
             for key, range_m in zip(("person_m", "unseen_person_m"), self._people_m, strict=True):
@@ -210,6 +211,7 @@ class SceneRunner(FrameRunner):
     def describe(self) -> dict[str, Any]:
         reuse = {"predicted": self._predicted, "oldest_ms": round(self._oldest_ns / 1e6, 1)}
         tracks = self._settings.config.track and self.lane.model.task.has_boxes
+        advice = (self._advice.figures() or {}).get("causes", ())
         about = {
             "scene": {k: v for k, v in self._settings.unusual().items() if tracks or k != "track"},
             "scene_rules": RULES,
@@ -220,7 +222,8 @@ class SceneRunner(FrameRunner):
             "tracks": self._tracks if tracks else None,
             "reuse": reuse if tracks and self._settings.reuse.enabled else None,
             "problems": self._problems.figures(),
-            "advice": [*self._advice] or None,
+            "advice": [f"In {counted(c['frames'], 'frame')}: {c['reason']}" for c in advice]
+            or None,
         }
         return super().describe() | {k: value for k, value in about.items() if value is not None}
 
@@ -233,11 +236,11 @@ class SceneRunner(FrameRunner):
             self._predicted += tracked.age_ns > 0
             self._oldest_ns = max(self._oldest_ns, tracked.age_ns)
 
-    def _add_scene(self, line: Line, outputs: Outputs) -> None:
+    def _add_scene(self, frame: Frame, line: Line, outputs: Outputs) -> None:
         add_outputs(line, outputs)
         problems = outputs.problems
         self._faults[outputs.model] = [p.reason for p in problems if p.fault is not Fault.NONE]
-        self._advice = self._advice or {p.reason: None for p in problems if p.fault is Fault.NONE}
+        self._advice.add([p.reason for p in problems if p.fault is Fault.NONE], frame)
         if outputs.speed_percent is not None and not math.isnan(outputs.person_m):
             self._people_m = outputs.person_m, outputs.unseen_person_m
         if outputs.view:

@@ -1,6 +1,7 @@
 """The nodes' scene parameters, as a replay's settings."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -16,8 +17,8 @@ from amr_trt.sensors.lidar.config import LIDAR_OPTIONS, LidarConfig, lidar_among
 RULES = 2
 
 # Without a robot's config, models have no names: there are only `model` and `floor_model`.
-_BY_NAME = "object_model", "object_models", "depth_model"
-_SCENE = {key: option for key, option in SCENE_OPTIONS.items() if key not in _BY_NAME}
+BY_NAME = "object_model", "object_models", "depth_model"
+_SCENE = {key: option for key, option in SCENE_OPTIONS.items() if key not in BY_NAME}
 _SCENE["floor_model"] = replace(
     _SCENE["floor_model"], help="A segmentation model, given as `model` is. It turns free space on."
 )
@@ -71,8 +72,10 @@ class ReplayedScene:
         """Those that are not default. Files are left out, as a run records their content."""
         values = {**asdict(self.config), **asdict(self.tracking), **asdict(self.reuse)}
         del values["floor_model"], values["calibration"]
-        for lidar in self.lidars:
-            values |= {"lidar": True, **lidar_keys(replace(lidar, topic=""))}
+        each = [{"lidar": True, **lidar_keys(replace(lidar, topic=""))} for lidar in self.lidars]
+        for key in each[0] if each else ():
+            own = [keys[key] for keys in each]
+            values[key] = json.loads(json.dumps(own)) if len({*own}) > 1 else own[0]  # As stored.
         options = SCENE_OPTIONS | REPLAY_OPTIONS | LIDAR_OPTIONS
         return {key: value for key, value in values.items() if value != options[key].default}
 
@@ -81,10 +84,22 @@ def _lidars(settings: Mapping[str, Any]) -> tuple[LidarConfig, ...]:
     """A robot's config or incident gives `lidars`, each with its own keys. The user's keys win."""
     given = {key: value for key, value in settings.items() if key in _LIDAR}
     each = settings.get("lidars") or [{}]
-    if topics := given.pop("lidar_topic", ""):
-        each = [{**each[0], "lidar_topic": topic.strip()} for topic in topics.split(",")]
+    if topics := given.pop("lidar_topic", "").replace(",", " ").split():
+        each = [{**_keys_of(topic, each), "lidar": True, "lidar_topic": topic} for topic in topics]
     found = (lidar_among({**own, **given}) for own in each)
     return tuple(replace(lidar, name=str(n)) for n, lidar in enumerate(filter(None, found)))
+
+
+def _keys_of(topic: str, lidars: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
+    """The robot's own for that topic. Another lidar's pose would misplace all its points."""
+    named = [own for own in lidars if own.get("lidar_topic", "").strip("/") == topic.strip("/")]
+    first, *others = ({**own, "lidar": True, "lidar_topic": ""} for own in named or lidars)
+    if any(other != first for other in others):
+        raise UserError(
+            f"The robot's lidars differ in their settings, and none is on {topic}. Leave "
+            f"`lidar_topic` out, and say which one that is, as in `--remap ITS_TOPIC:={topic}`."
+        )
+    return first
 
 
 _TOPICS = options_of(ReplayedScene)

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime, timezone
 from itertools import islice
 from pathlib import Path
@@ -51,6 +51,10 @@ class Setup:
     earlier_ns: tuple[int, ...] = ()  # The stamps of frames that came before the last change.
     predicted_ns: tuple[int, ...] = ()  # And of those whose boxes came from tracks alone.
     thinned_s: float = 0.0  # The most that thinning added to the time between two frames.
+    model: str = ""  # Its name in `models`.
+    # If it fed 3D boxes, obstacles or the speed limit: its camera's scene, with models by name.
+    scene: dict[str, Any] = field(default_factory=dict)
+    rank: int = 0  # Its place in the robot's own order.
 
 
 JOINT_SCENE = "joint_scene"  # Among the `settings`, if several detectors or a depth model fed it.
@@ -59,6 +63,9 @@ _KEYS = {
     **dict.fromkeys(("settings", "sha256", "masks"), Option(dict, None)),
     **dict.fromkeys(("earlier_ns", "predicted_ns"), Option(int, (), many=True)),
     "thinned_s": Option(float, 0.0, between=(0, 1e9)),
+    "model": Option(str, ""),
+    "scene": Option(dict, {}),
+    "rank": Option(int, 0),
 }
 
 
