@@ -157,12 +157,7 @@ def _joint_parts(
         )
         models = tuple(other.model for other in setups if other.camera == setup.camera)
         parts.append(RobotPart(setup.camera, setup.model, models, own))
-    # Clouds are thinned with one camera's frames, so another's may lie far from any.
-    sparse_s = max(setup.thinned_s for setup in setups) * (len(scenes) > 1)
-    lidars: list[dict[str, Any]] = next(
-        (own["lidars"] for own in scenes.values() if "lidars" in own), []
-    )
-    lidars = [own | {"lidar_timeout_s": own["lidar_timeout_s"] + sparse_s} for own in lidars]
+    lidars: object = next((own["lidars"] for own in scenes.values() if "lidars" in own), [])
     return [part._replace(settings={**part.settings, "lidars": lidars}) for part in parts]
 
 
@@ -265,7 +260,7 @@ def _drop_unusable(
         lack = ""
     if not any(recorded.get(key) for key in (*_PLACING, "floor_model")):
         return
-    settings = {**recorded, **given}
+    settings = {**recorded, **given, "lidar": False, "draw_lidar": False}  # Those come later.
     recording, scene = open_recording(path, settings["topic"]), ReplayedScene.among(settings)
     try:
         choose_topics(recording, scene)

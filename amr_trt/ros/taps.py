@@ -142,10 +142,11 @@ class Taps:
                 scene.heard_info.subscribe(partial(_add_info, ring, name))
             if scene.config.calibration and (info := scene.camera.info):
                 _add_info(ring, self._topic(camera, "calibration"), info_message(info))
+        placing = [name for name, scene in cameras.items() if scene.config.places_objects]
+        ranged = [*dict.fromkeys(self._images[name] for name in placing or [*cameras][:1])]
         for lidar in scenes.lidars.values():
-            image = self._images[next(iter(cameras))]
-            lidar.publishers.sent.subscribe(partial(_add_output, ring, image))
-            lidar.heard.subscribe(partial(_add_sweep, ring, lidar.tally.name, image, masks))
+            lidar.publishers.sent.subscribe(partial(_add_output, ring, ranged[0]))
+            lidar.heard.subscribe(partial(_add_sweep, ring, lidar.tally.name, ranged, masks))
         depths = {s.inputs["depth"]: name for name, s in cameras.items() if "depth" in s.inputs}
         for name, camera in depths.items():
             add = partial(_add_depth, ring, name, self._images[camera])
@@ -259,13 +260,13 @@ def _add_depth(ring: Ring, name: str, camera: str, message: bytes | memoryview, 
 
 
 def _add_sweep(
-    ring: Ring, name: str, camera: str, masks: bool, message: bytes | memoryview, type: str
+    ring: Ring, name: str, cameras: list[str], masks: bool, message: bytes | memoryview, type: str
 ) -> None:
     """A dense cloud shows people as depth does, and cannot be masked. Scans are small."""
     if type == LASER_SCAN:
         ring.add(Topic(name, type), bytes(message))
     elif not masks and len(message) <= MOST_BYTES:
-        _add_depth(ring, name, camera, message, type)
+        ring.add_shared(Topic(name, type), bytes(message), cameras)
 
 
 def _add_info(ring: Ring, name: str, message: CameraInfo) -> None:

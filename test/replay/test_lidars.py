@@ -105,6 +105,22 @@ def test_a_lidar_that_is_chosen_keeps_its_own_settings_and_one_that_is_gone_is_n
     assert code == 2 and "--remap ITS_TOPIC:=/other" in said
 
 
+def test_a_camera_that_only_tracks_needs_no_pose_and_our_outputs_are_no_sensors(drive):
+    def others(entry):
+        ours = "/overlay", "/instances", "/front/depth_map"
+        return [entry._replace(topic=topic) for topic in (IMAGE, *ours)]
+
+    found = [each for entry in entries(shots(3)) if entry.topic == IMAGE for each in others(entry)]
+    scan = TYPES.deserialize_cdr(
+        (turn := LOW.render([WALL], stamp_ns=START_NS)).message(), turn.type
+    )
+    found[:0] = [Entry(topic, START_NS, scan) for topic in ("/scan", "/front/floor_scan")]
+    own = {"track": True, "lidar": True, "lidar_xyz_m": [*LOW.xyz_m]}
+    (config := drive.folder / "a.yaml").write_text(yaml.dump({"/**": {"ros__parameters": own}}))
+    code, figures = drive("out", "--config", config, input=write_bag(drive.folder / "bag", found))
+    assert (code, figures.get("problems"), lidars_of(drive, "out")) == (0, None, ["/scan"])
+
+
 def test_a_note_counts_the_frames_that_had_no_sweep(drive):
     bag = lidar_bag(drive.folder / "bag", edit=lambda n, cloud: cloud if n < 5 else None, frames=8)
     (note,) = drive("out", *ON, input=bag)[1]["notes"]

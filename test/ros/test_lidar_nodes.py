@@ -87,7 +87,12 @@ def test_two_lidars_range_a_box_and_mark_what_no_camera_sees(robot, backend, tmp
     incident = robot.call(Trigger, "save_incident", Trigger.Request(), send).message
     assert robot.interrupt() == 0 and "Traceback" not in robot.log
 
-    assert main(["replay", incident, "--backend", "cpu", "--out", str(tmp_path / "out")]) == 0
+    assert (
+        main(
+            ["replay", incident, "--draw-lidar", "--backend", "cpu", "--out", str(tmp_path / "out")]
+        )
+        == 0
+    )
     assert len(json.loads((tmp_path / "out/run.json").read_text())["lidars"]) == 2
     assert '"placed_by":"lidar"' in (tmp_path / "out/detections.jsonl").read_text().replace(" ", "")
 

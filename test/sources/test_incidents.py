@@ -111,6 +111,16 @@ def test_thinned_frames_span_the_seconds_and_keep_their_own_depth(monkeypatch, c
     assert not drive.ring.is_short
 
 
+def test_each_cameras_frames_keep_their_own_cloud_though_the_first_camera_dies(monkeypatch):
+    drive, rear, cloud = Drive(monkeypatch, 10, 60), Topic("/rear", IMAGE), Topic("/cloud", IMAGE)
+    for number in drive.ticks(9):
+        drive.ring.add_shared(cloud, drive.message(5), [CAMERA.name, rear.name])
+        for topic in [rear, CAMERA][: 1 + (number < 100)]:
+            drive.ring.add_image(topic, drive.message())
+    clouds, frames = drive.stamps(cloud), {*drive.stamps(), *drive.stamps(rear)}
+    assert {stamp - 5 for stamp in frames} <= {*clouds} and len({*clouds}) == len(clouds) < 60
+
+
 def test_frames_that_a_model_saw_or_hangs_on_are_the_last_to_go(monkeypatch):
     seen, hung = [], []
     drive = Drive(monkeypatch, 10, 40, lambda: hung)

@@ -255,7 +255,8 @@ class SceneRunner(FrameRunner):
         try:
             line |= sweeps.keys(view := self._scene.view(frame), frame.stamp_ns)
         except FrameError as error:
-            self._faults[_LIDARS].append(str(error))
+            if self._settings.draw_lidar or self._scene.places(self._model):  # Else it needs none.
+                self._faults[_LIDARS].append(str(error))
             return None
         return sweeps.dots(view, frame.stamp_ns) if self._settings.draw_lidar else None
 

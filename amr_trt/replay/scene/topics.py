@@ -74,8 +74,8 @@ def choose_lidars(recording: Recording, wanted: Sequence[LidarConfig]) -> dict[T
         found = [t for t in topics if t.name.strip("/") == config.topic.strip("/")]
         if not topics:
             raise UserError(
-                f"{recording.path} holds no PointCloud2 or LaserScan. Record the lidar's topic, or "
-                "give `--no-lidar`."
+                f"{recording.path} holds no PointCloud2 or LaserScan. Have the lidar's driver "
+                "publish one, and record that and not its packets, or give `--no-lidar`."
             )
         if len(found := found[:1] if config.topic else likely) != 1:
             lack = f"has no lidar on {config.topic}" if config.topic else "has no single lidar"

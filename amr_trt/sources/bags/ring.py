@@ -129,6 +129,12 @@ class Ring:
         entry = Entry(topic, arrived_ns or monotonic_ns(), message, len(message))
         self._append_thinning(entry, camera or topic.name, _stamp_ns(message))
 
+    def add_shared(self, topic: Topic, message: bytes, cameras: Collection[str]) -> None:
+        """It stays while a frame of any of these needs it, and counts towards the share of each."""
+        arrived_ns = monotonic_ns()
+        for camera in cameras:
+            self.add_image(topic, message, camera, arrived_ns)
+
     def add_result(self, topic: Topic, message: bytes, camera: str, thins: bool) -> None:
         """Its frame is thinned out later than those that no model saw."""
         entry = Entry(topic, monotonic_ns(), message, len(message), False, camera)
@@ -184,7 +190,8 @@ class Ring:
         """In order of arrival."""
         with self._trimming:
             self.trim()
-            entries = deque(sorted(chain(*self._rows()), key=lambda entry: entry.arrived_ns))
+            once = {(e.topic, e.arrived_ns, id(e.message)): e for e in chain(*self._rows())}
+            entries = deque(sorted(once.values(), key=lambda entry: entry.arrived_ns))
             if entries:
                 start_ns = entries[0].arrived_ns - 1
                 entries.extendleft(replace(e, arrived_ns=start_ns) for e in self._latched.values())
