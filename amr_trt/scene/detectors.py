@@ -17,7 +17,7 @@ from amr_trt.scene.bodies import LEAVING_RAD, Found
 from amr_trt.scene.config import SceneConfig
 from amr_trt.scene.feet import Feet
 from amr_trt.scene.following import Follower, Walker
-from amr_trt.scene.fusion import Returns
+from amr_trt.scene.fusion import LEG_M, Fusion, Returns, range_by_lidar
 from amr_trt.scene.memory import Look
 from amr_trt.scene.odometer import flattened, into, out_of
 from amr_trt.scene.placement import Places
@@ -56,7 +56,7 @@ class SceneDetector:
 
     def __init__(self, config: SceneConfig, rename: Callable[[int, int], None]) -> None:
         self._config, self._follower = config, Follower(rename)
-        self._velocities = Velocities()
+        self.fusion, self._velocities = Fusion(), Velocities()
         self._odometry: Floats = np.eye(4)
         self.stamp_ns: int | None = None
         self.findings: Findings | None = None
@@ -94,15 +94,18 @@ class SceneDetector:
             view, flattened(pose), stamp_ns, returns, [*seen.values()], known
         )
         ids[[*seen]] = [walker.id for walker in seen.values()]
-        if (by_lidar := places.by_lidar) is None:
+        if places.by_lidar is None:
             return kept
         for row in np.flatnonzero(people & (places.kinds == 0) & ~feet.own).tolist():
             free = (w for w in kept if w.id == ids[row] or w.id not in known)
             if walker := next((w for w in free if _shows(feet, row, w, pose)), None):
                 kept.remove(walker)
+                range_m = walker.range_m(pose)
+                if range_m + walker.radius_m - LEG_M > places.farthest_m.get(row, math.inf):
+                    walker.evidence *= feet.clipped[row]  # It has moved on to what is behind them.
+                    continue
                 ids[row] = self._follower.confirm(walker, int(ids[row]))
-                by_lidar[row], places.ranges_m[row] = True, walker.range_m(pose)
-                bounds_m[row] = walker.bounds_m(pose)
+                range_by_lidar(places, row, range_m, walker.bounds_m(pose))
         return kept
 
     def records(

@@ -5,8 +5,6 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 
-import numpy as np
-
 from amr_trt.core.errors import FrameError
 from amr_trt.core.results import Result
 from amr_trt.scene.bodies import near_m, places_of
@@ -23,7 +21,6 @@ Near = tuple[float, str]  # A range, and the label of what is there.
 NOBODY_NEAR: Near = math.inf, ""
 STALE, NO_SCENE = "stale", "no_scene"
 
-_BEYOND_FOOT_M = 0.5
 _PASSED_M = 1.0  # Of driving, before one who is behind the robot counts as passed.
 _REAR = -math.sqrt(0.5)  # The cosine of a rear camera's yaw is below this.
 _SPAN_NS, _STRAIGHT_NS = 150 * 10**6, 500 * 10**6
@@ -42,13 +39,9 @@ def slowest(config: SceneConfig, things: Iterable[Near]) -> Near:
 
 
 def in_view(config: SceneConfig, result: Result, places: Places) -> list[Near]:
-    """One who has no range, or whose foot is out of view and no lidar ranges, counts as nearest."""
+    """One whose foot is out of view and no lidar ranges, or who may be anywhere, is nearest."""
     cut = places.feet.cut if places.by_lidar is None else places.feet.cut & ~places.by_lidar
-    ranges_m = places.ranges_m
-    if places.by_lidar is not None:  # Beams can miss dark legs, and meet what stands behind them.
-        farthest_m = places.feet.ranges_m + _BEYOND_FOOT_M
-        ranges_m = np.where(places.by_lidar, np.fmin(ranges_m, farthest_m), ranges_m)
-    columns = result.detections.classes, ranges_m, cut, places.feet.own
+    columns = result.detections.classes, places.nearest_m, cut, places.feet.own
     return [
         (0.0 if is_cut or math.isnan(range_m) else range_m, label)
         for number, range_m, is_cut, own in zip(*(each.tolist() for each in columns), strict=True)

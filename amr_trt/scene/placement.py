@@ -3,7 +3,7 @@
 `fusion` then improves on it, where there is a lidar.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
@@ -30,6 +30,10 @@ _ANCHOR_SHARE = 0.4  # Under a half, as more shows behind a chair or a person th
 _TRIM = 0.03
 _UNKNOWN_M = np.float32(1e9)  # It sorts last, as NaN does, but several times as fast.
 USUAL_DEPTH_M = 0.5
+PITCH = 0.035  # The camera's pitch may be 2° off.
+_TALLEST_M = 2.5  # Of a person, with a loose box.
+_NARROWEST_M = 0.3, 1.0  # Of a person, and of anything else that slows the robot.
+_BENEATH = 2  # Of a box's lines of samples, when they are spread out to reach below its foot.
 
 
 @dataclass(slots=True)
@@ -37,14 +41,17 @@ class Places:
     """NaN for a box with no usable range. `bounds_m` is N x 2 x 3: the least, then the most.
 
     `by_depth` says that depth shows the object. Where `by_lidar` does too, the figures are its.
+    `nearest_m` is what to go by for safety. With no range, it is the least that is likely.
     """
 
     feet: Feet
     by_depth: Flags
     ranges_m: Floats
+    nearest_m: Floats
     tops_m: Floats
     bounds_m: Floats
     by_lidar: Flags | None = None
+    farthest_m: dict[int, float] = field(default_factory=dict)  # Of people whom a lidar missed.
     surfaces: "_Surfaces | None" = None
 
     @property
@@ -58,7 +65,7 @@ class Places:
         return [("none", "ground", "depth", "lidar")[source] for source in ranged.tolist()]
 
 
-def place(view: View, found: Detections, depth: Depth | None) -> Places:
+def place(view: View, found: Detections, people: Flags, depth: Depth | None) -> Places:
     """The bounds are NaN until `add_bounds`."""
     boxes = found.boxes.astype(float)
     feet = find_feet(view, boxes, found.instances)
@@ -72,8 +79,22 @@ def place(view: View, found: Detections, depth: Depth | None) -> Places:
         ranges_m[by_depth] = surfaces.ranges_m[by_depth]
         tops_m[by_depth] = surfaces.tops_m[by_depth]
     ranges_m[feet.own], by_depth[feet.own] = np.nan, False
+    nearest_m = ranges_m.copy()
+    if (by_foot := np.isfinite(ranges_m) & ~by_depth).any():
+        before_m = np.full(len(boxes), np.inf)
+        if depth is not None:
+            before_m[by_foot] = _before_the_foot_m(view, boxes[by_foot], ranges_m[by_foot], depth)
+        # Near the horizon, a wrong pitch can double a range. A giant's feet are hidden.
+        vague = ranges_m > max(view.height_m / (2 * PITCH), view.config.max_range_m)
+        giant = people & (feet.heights_m > _TALLEST_M)
+        if (unsure := by_foot & (vague | giant | np.isfinite(before_m))).any():
+            pitch = PITCH * (feet.clipped | ~people)  # A whole person's width is the better guide.
+            by_pitch_m = ranges_m / (1 + pitch * ranges_m / view.height_m)
+            by_width_m = np.where(people, *_NARROWEST_M) / (2 * np.tan(feet.half_angles_rad))
+            nearest_m[unsure] = np.min([by_pitch_m, by_width_m, before_m], 0)[unsure]
+            ranges_m[unsure] = np.nan
     bounds_m = np.full((len(boxes), 2, 3), np.nan)
-    return Places(feet, by_depth, ranges_m, tops_m, bounds_m, surfaces=surfaces)
+    return Places(feet, by_depth, ranges_m, nearest_m, tops_m, bounds_m, surfaces=surfaces)
 
 
 def add_bounds(places: Places, pose: Floats) -> None:
@@ -156,18 +177,8 @@ def _find_surfaces(
     view: View, boxes: Floats, masks: InstanceMasks | None, depth: Depth
 ) -> _Surfaces:
     """The surface that each box shows in depth, apart from the floor and what lies behind it."""
-    lens, (height, width), count = view.lens, depth.values.shape, len(boxes)
-    sizes = boxes[:, 2:] - boxes[:, :2]
-    lines = boxes[:, :2, None] + sizes[..., None] * _SHARES  # Each box's columns, and its rows.
-    scale = np.array([[width / lens.width], [height / lens.height]])
-    whole = np.minimum(np.maximum(lines * scale, 0).astype(np.intp), [[width - 1], [height - 1]])
-    depth_m = metres(depth.values[whole[:, 1, :, None], whole[:, 0, None]]).reshape(count, -1)
-    if view.body is not None:
-        depth_m[view.on_body(_crossings(lines))] = np.nan
-    rays = lens.depth_rays(_crossings((whole + 0.5) / scale)).reshape(-1, 3)
-    points = (view.rotation.astype(np.float32) @ rays.T).reshape(3, count, -1) * depth_m
-    points[2] += view.height_m
-    ranges_m = np.sqrt(points[0] ** 2 + points[1] ** 2)
+    lens, sizes = view.lens, boxes[:, 2:] - boxes[:, :2]
+    lines, points, ranges_m = _sample(view, boxes, depth)
     known = np.isfinite(ranges_m)
     own = _WEIGHTS if masks is None else _mask_weights(masks, lines)
     weights = known * own
@@ -191,6 +202,38 @@ def _find_surfaces(
     near_m[~shown] = np.nan
     tops_m = points[2].max(1, initial=0, where=kept)
     return _Surfaces(near_m, tops_m, far_m - near_m, width_m[:, 0], points, kept)
+
+
+def _before_the_foot_m(view: View, boxes: Floats, feet_m: Floats, depth: Depth) -> Floats:
+    """The range of what each box hangs on, stands on or is hidden by. Infinite if it is none.
+
+    Depth just beneath a foot should show the floor. Where that is a hole, the box's own counts.
+    """
+    side, longer = (view.down + 3) % 4, boxes.copy()
+    longer[:, side] += (boxes[:, side] - boxes[:, side - 2]) * _BENEATH / (_SIDE - _BENEATH)
+    _, points, ranges_m = _sample(view, longer, depth)
+    raised = points[2] > view.config.min_height_m + PITCH * ranges_m
+    before = raised & (ranges_m < 0.8 * feet_m[:, None] - 0.3)
+    weights = np.full((_SIDE, _SIDE), 0.1)
+    weights[-_BENEATH:] = 1
+    votes = (2 * before - np.isfinite(ranges_m)) @ np.rot90(weights, -view.down).ravel()
+    ranked_m = np.sort(np.where(before, ranges_m, np.inf))
+    return np.where(votes > 2, ranked_m[np.arange(len(boxes)), before.sum(1) // 2], np.inf)
+
+
+def _sample(view: View, boxes: Floats, depth: Depth) -> tuple[Floats, Floats, Floats]:
+    """Each box's columns and rows, the points at which they cross, and the ranges of those."""
+    lens, (height, width), count = view.lens, depth.values.shape, len(boxes)
+    lines = boxes[:, :2, None] + (boxes[:, 2:] - boxes[:, :2])[..., None] * _SHARES
+    scale = np.array([[width / lens.width], [height / lens.height]])
+    whole = np.minimum(np.maximum(lines * scale, 0).astype(np.intp), [[width - 1], [height - 1]])
+    depth_m = metres(depth.values[whole[:, 1, :, None], whole[:, 0, None]]).reshape(count, -1)
+    if view.body is not None:
+        depth_m[view.on_body(_crossings(lines))] = np.nan
+    rays = lens.depth_rays(_crossings((whole + 0.5) / scale)).reshape(-1, 3)
+    points = (view.rotation.astype(np.float32) @ rays.T).reshape(3, count, -1) * depth_m
+    points[2] += view.height_m
+    return lines, points, np.sqrt(points[0] ** 2 + points[1] ** 2)
 
 
 def _crossings(lines: Floats) -> Floats:

@@ -26,7 +26,7 @@ from amr_trt.scene.floor_kernels import FloorKernels
 from amr_trt.scene.following import Walker
 from amr_trt.scene.footprint import Footprint
 from amr_trt.scene.free_space import FreeSpace, floor_labels
-from amr_trt.scene.fusion import Ranger, fuse
+from amr_trt.scene.fusion import Ranger
 from amr_trt.scene.lens import CameraInfo
 from amr_trt.scene.memory import Look, Memory
 from amr_trt.scene.motion import MovingTracker
@@ -360,16 +360,17 @@ class Scene:
         """The boxes, and the people beside the robot whom only a lidar sees."""
         config, detector, found = self.config, self.detectors[result.model], result.detections
         pose = view.base_from_level if odometry is None else odometry @ view.base_from_level
-        places, driven_m = place(view, found, depth), self.memory.odometer.driven_m
+        persons = labels.among(result, config.people_classes)
+        places, driven_m = place(view, found, persons, depth), self.memory.odometer.driven_m
         self._placed = placed = _Placed(result, places, pose, odometry)
         if not self._lidars:
             return places, []
         add_bounds(places, pose)
+        placed.ids = ids = _known_ids(ids, result)
         if returns := self._lidars.returns(view, result.frame.stamp_ns):
-            fuse(view, found, labels.among(result, config.people_classes), returns, places, pose)
+            detector.fusion.fuse(view, found, ids, persons, returns, places, pose)
         else:
             outputs.note(_NO_SWEEP, blind=False)
-        placed.ids = ids = _known_ids(ids, result)
         placed.walkers = walkers = detector.follow(
             result, ids, places, view, pose, returns, driven_m
         )

@@ -143,15 +143,54 @@ class MissesThePerson(Lidar):
         return turn
 
 
-@pytest.mark.parametrize(
-    ("behind", "source"),
-    [(Thing(4.9, 1.8, None, 4, 3, 0.2), "ground"), (Thing(5.1, 0, None, 0.6, 1, 0.6), "lidar")],
-    ids=["a wall's end", "a crate"],
-)
-def test_what_stands_behind_dark_legs_does_not_lift_the_limit(behind, source):
-    lidar = MissesThePerson((0,), SCANNER.xyz_m)
-    outputs = rig_with(Thing(4, 0), behind, lidars=[lidar]).run(0.3)
-    assert outputs.objects.sources == [source] and outputs.person_m < 4.1
+def darken(rig):
+    rig.lidars = {name: MissesThePerson(**vars(each)) for name, each in rig.lidars.items()}
+
+
+BEHIND = {
+    "a wall's end": Thing(4.9, 1.8, None, 4, 3, 0.2),
+    "a crate": Thing(4.65, 0, None, 0.6, 1, 0.6),
+    "a crate farther back": Thing(5.1, 0, None, 0.6, 1, 0.6),
+    "a crate to one side": Thing(4.65, 0.35, None, 0.8, 1, 0.6),
+    "a barrel": Thing(5, 0, None, 0.6, 0.9),
+    "a post": post(4.75, 0),
+}
+
+
+@EITHER
+@pytest.mark.parametrize("behind", BEHIND)
+def test_what_stands_behind_dark_legs_does_not_give_its_range(lidar, behind):
+    rig = rig_with(Thing(4, 0), BEHIND[behind], lidars=[lidar])
+    darken(rig)
+    found = rig.run(0.3).objects
+    assert found.sources == ["ground"] and found.centres_m[0, 0] == pytest.approx(4, abs=0.15)
+    assert rig.outputs.person_m == pytest.approx(3.55, abs=0.15)
+
+
+@EITHER
+@pytest.mark.parametrize("pitch_deg", [-2, 2])
+def test_a_track_keeps_its_place_when_its_legs_go_dark_before_a_post(lidar, pitch_deg):
+    rig = rig_with(Thing(4, 0), post(4.4, 0), lidars=[lidar])
+    rig.pitch_deg, lit = pitch_deg, rig.lidars
+    assert rig.run(0.5).objects.sources == ["lidar"]
+    darken(rig)
+    for _ in range(10):
+        found = rig.step().objects
+        assert found.ids.tolist() == [1] and 3.7 < found.centres_m[0, 0] < 4.15
+        assert not abs(found.velocities_mps[0, 0]) > 0.3
+    rig.lidars = lit
+    assert rig.step().objects.sources == ["lidar"]
+
+
+@EITHER
+@pytest.mark.parametrize("pitch_deg", [-2, 2])
+def test_a_jolt_does_not_take_the_lidar_from_one_who_walks_away(lidar, pitch_deg):
+    rig = rig_with(Thing(3, 0), lidars=[lidar])
+    rig.run(0.3)
+    for count, found in enumerate(walk(rig, 1.2, 0, 2)):
+        rig.pitch_deg = pitch_deg * (count % 10 > 4)
+        assert found.sources == ["lidar"]
+        assert found.centres_m[0, 0] == pytest.approx(rig.things[0].x, abs=0.15)
 
 
 def test_a_lidar_under_a_carton_is_covered():
