@@ -1,11 +1,13 @@
 """Ctrl-C and SIGTERM, which Python may raise between any two steps of the main thread."""
 
+import re
 import signal
 import threading
 from traceback import walk_stack
 from types import FrameType
 
 _AGAIN_S = 0.05
+_LOSES = re.compile(r"<frozen importlib|weakref(set)?\.py:|:__del__$")
 
 
 def postponed(number: int, frame: FrameType | None) -> bool:
@@ -15,7 +17,7 @@ def postponed(number: int, frame: FrameType | None) -> bool:
     missing and goes on. Python only prints what a finaliser raises.
     """
     codes = [each.f_code for each, _ in walk_stack(frame)] if frame else []
-    if not any("<frozen importlib" in c.co_filename or c.co_name == "__del__" for c in codes):
+    if not any(_LOSES.search(f"{code.co_filename}:{code.co_name}") for code in codes):
         return False
     again = threading.Timer(_AGAIN_S, signal.pthread_kill, [threading.get_ident(), number])
     again.daemon = True

@@ -54,12 +54,13 @@ def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
     try:
         init_ros(ros_args)
         parameters = [Parameter(key, value=value) for key, value in overrides.items()]
-        with Perception(
+        perception = Perception(
             ros_args=ros_args,
             _on_fault=_end_soon,
             _alive=alive,
             parameter_overrides=parameters,
-        ) as perception:
+        )
+        with perception:
             executor = SingleThreadedExecutor()
             for node in perception.nodes:
                 executor.add_node(node)
