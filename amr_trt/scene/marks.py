@@ -13,6 +13,7 @@ NOBODY = -1
 MIN_POINTS = 2  # In a span. One alone is likely a pixel that flies between two surfaces.
 BAND_M, BANDS = 0.1, 256
 TALL_M = 0.6
+PASSING_S = 1.0  # What has stood for less, and then leaves, is one thing that moves.
 HALF, BITS = 2**26, 27  # Cells from the origin, which is 3,000 km at the usual size.
 
 
@@ -34,7 +35,8 @@ MARK = np.dtype(
         ("owner", "i4"),  # The body of a mover, with which it goes.
         ("attached", "i4"),  # A mere part of something tall, with which it goes.
         ("camera", "i4"),  # The last to see it, which publishes it.
-        ("frame", "i8"),  # When that was: the frame's number, the time, and the odometer.
+        ("stood_s", "f4"),  # From when a lidar first saw it to when it last did.
+        ("frame", "i4"),  # When it was last seen: the frame's number, the time, and the odometer.
         ("seen_s", "f8"),
         ("driven_m", "f8"),
         ("first_m", "f8"),  # The odometer when a lidar first saw it.

@@ -20,6 +20,7 @@ from amr_trt.scene.marks import (
     MARK,
     MOST_MARKS,
     NOBODY,
+    PASSING_S,
     MarkKind,
     Marks,
     cells_of,
@@ -43,6 +44,8 @@ _DROPS_LAST = 3  # Times as far as other marks.
 _DRIFT = 0.1  # Of the way driven.
 _SURE_SCORE = 0.6
 _WITH_OWNER_M, _FROM_OWNER_M = 0.12, 0.35
+_WALKED_M = 0.5
+_BASE_M = 0.05
 
 
 @dataclass(slots=True)
@@ -91,6 +94,8 @@ class Memory:
             fresh = sight if clears else None
             self.bodies.miss(look.camera, look.view, look.pose, seen, founds, fresh, step_s)
         self._age(look)
+        if len(self.swept):
+            self._renew_swept()
         emptied_m: Floats = np.zeros((0, 2))
         if sight and look.view.config.obstacles:
             emptied_m = self._measure(look, sight, clears)
@@ -287,10 +292,30 @@ class Memory:
         x, y = (places_m := out_of(look.pose, swept["place_m"][asked])).T
         ahead = np.abs(np.arctan2(y, x)) < view.bearings_rad[-1]
         ahead &= np.hypot(x, y) < view.config.max_range_m
-        if len(asked := asked[ahead]):
-            spans_m = swept["low_m"][asked], swept["high_m"][asked]
-            gone = sight.emptiness(places_m[ahead], *spans_m, np.ones(len(asked), bool)).gone
-            self.swept = np.delete(swept, asked[gone]) if gone.any() else swept
+        if not len(asked := asked[ahead]):
+            return
+        places_m, low_m, high_m = places_m[ahead], swept["low_m"][asked], swept["high_m"][asked]
+        if (gone := sight.shows_gone(places_m, low_m, high_m)).any():
+            # What stood there may have left its base behind, as a load leaves its pallet.
+            base = sight.shows_gone(places_m, low_m, np.minimum(high_m, low_m + _BASE_M))
+            self.swept = np.delete(
+                swept, asked[gone & (base | (swept["stood_s"][asked] < PASSING_S))]
+            )
+
+    def _renew_swept(self) -> None:
+        """However long a mover stands, what a lidar sees of it is only passing. What stood there
+        before it walked up is not."""
+        swept = self.swept
+        if not (movers := [b for b in self.bodies.all if b.moves and b.believed and not b.vacated]):
+            return
+        stood = np.flatnonzero((swept["stood_s"] > PASSING_S / 4) & (swept["frame"] == 1))
+        stood = stood[swept["attached"][stood] > 0]
+        inside = _within(movers, swept["place_m"][stood])
+        walkers = np.array([[body.walked_m > _WALKED_M] for body in movers])
+        inside &= ~walkers | (swept["stood_s"][stood] < PASSING_S)
+        if len(theirs := stood[inside.any(0)]):
+            swept["stood_s"][theirs] = 0
+            self.swept = swept[:]  # A new array tells the GPU's copy that it is out of date.
 
     def _drifted(self, look: Look, new: Marks) -> Flags:
         """The top of a wall leaves the view while it is still far away, and odometry then carries
@@ -316,9 +341,7 @@ class Memory:
         ]
         if not (movers and len(new)):
             return
-        (x, y), (body_x, body_y) = new["place_m"].T.copy(), places_of(movers).T[..., None]
-        reach_m = np.array([[body.radius_m + _WITH_OWNER_M] for body in movers])
-        inside = (x - body_x) ** 2 + (y - body_y) ** 2 < reach_m**2
+        inside = _within(movers, new["place_m"])
         cells, highs_m, owners = new["cell"], new["high_m"], new["owner"]
         camera_m = look.pose[:2, 2].tolist()
         for number in np.flatnonzero(inside.any(1)).tolist():
@@ -336,7 +359,7 @@ class Memory:
 
     def _before_owner(self, old: Marks, new: Marks, at: Ints) -> Flags | None:
         """The marks that stood in a cell before a mover walked up to it, and so are not theirs."""
-        walkers = [body.id for body in self.bodies.all if body.walked_m > 0.5]
+        walkers = [body.id for body in self.bodies.all if body.walked_m > _WALKED_M]
         if not (walkers and len(new)):
             return None
         still = (old["owner"] == NOBODY) & (old["kind"] == MarkKind.THING) & (at >= 0)
@@ -356,6 +379,14 @@ class Memory:
             apart_m = np.hypot(*(marks["place_m"][owned[own]] - places_of(movers)[owner]).T)
             going[owned[own]] = apart_m > radii_m[owner] + _FROM_OWNER_M
         self.marks = marks.compress(~going)
+
+
+def _within(bodies: Sequence[Body], places_m: Floats) -> Flags:
+    """Bodies x places."""
+    (x, y), (body_x, body_y) = places_m.T.copy(), places_of(bodies).T[..., None]
+    reach_m = np.array([[body.radius_m + _WITH_OWNER_M] for body in bodies])
+    inside: Flags = (x - body_x) ** 2 + (y - body_y) ** 2 < reach_m**2
+    return inside
 
 
 def _recall_of(body: Body, look: Look) -> Recall:

@@ -211,6 +211,18 @@ def test_a_lidars_drive_gives_the_same_marks(new_job, memory_m):
                 rig.memory.forget(3, None)
             rig.run()
         assert_alike(*(np.column_stack([r.marks(), r.obstacles.recalls]) for r in rigs))
-        names = "cell", "low_m", "high_m", "attached", "frame", "solid"
+        names = "cell", "low_m", "high_m", "attached", "frame", "solid", "stood_s"
         assert_alike(*(np.column_stack([r.memory.swept[n] % 2**20 for n in names]) for r in rigs))
     assert not rig.marks_at(Thing(3, 0)) and rig.marks_at(rig.things[0])
+
+
+@pytest.mark.parametrize("walls", [[Thing(7, 0, None, 30, 3, 0.2)], []])
+def test_the_same_heights_stay_of_things_that_stood_and_left(new_job, walls):
+    rigs = lidar_rigs(new_job, Lidar(columns=400, noise_m=0.02))
+    near, far = Thing(3.5, 0, None, 0.4, 1.5, 0.4), Thing(4.5, 2, None, 0.4, 0.9, 0.4)
+    for rig in rigs:
+        rig.things, rig.twist = [*walls, near, far], (1, 0)
+        rig.run(15).things = walls
+        assert rig.run(2).marks_at(near) > 15 and rig.marks_at(far) < 3
+    names = "cell", "attached", "solid", "stood_s"
+    assert_alike(*(np.column_stack([r.memory.swept[n] % 2**20 for n in names]) for r in rigs))

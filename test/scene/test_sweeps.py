@@ -209,13 +209,76 @@ def test_a_fork_stays_as_a_ring_creeps_off_it_under_an_open_sky():
     assert rig.run(2).marks_at(fork) and rig.run(24).marks_at(fork) >= 8
 
 
-def test_a_door_that_opens_before_a_waiting_robot_goes():
-    door = Thing(3.05, 0, None, 1, 2, 0.05)
-    rig = rig_with(SPARSE, WALL, door, twist=(1, 0)).run(22)
+def waiting(lidar, way_m, *things):
+    rig = rig_with(lidar, *things, twist=(1, 0)).run(round(10 * way_m))
     rig.twist = 0, 0
-    assert rig.run(2).marks_at(door) > 15
+    return rig.run(2)
+
+
+@pytest.mark.parametrize(
+    ("stays", "leaves", "walls", "way_m"),
+    [
+        (box(2.7), box(2.7, 0, 0.8, above_m=0.15), [WALL], 1.9),
+        (box(2.7, 0, 0.1, above_m=1), box(2.7, 0, 1), [WALL], 1.9),
+        (box(3.5, 0, 0.1, above_m=1.2), box(3.5, 0, 1.2), [], 1.8),
+    ],
+    ids=["pallet", "counter", "open_sky"],
+)
+def test_what_is_out_of_view_stays_when_the_rest_leaves(stays, leaves, walls, way_m):
+    rig = waiting(SPARSE, way_m, *walls, stays, leaves)
+    assert rig.marks_at(stays) >= 8
     rig.things.pop()
-    assert not rig.run().marks_at(door)
+    assert rig.run(3).marks_at(stays) >= 8
+
+
+def test_a_beam_above_two_metres_says_nothing_of_what_is_higher_still():
+    load = Thing(5.52, 0, None, 0.6, 0.6, 0.001, above_m=2.1)
+    shelf = replace(load, above_m=2.7)
+    lidar, things = replace(SPARSE, xyz_m=(0, 0, 1.5)), (replace(WALL, height_m=9), shelf, load)
+    rig = rig_with(lidar, *things, twist=(1, 0), max_height_m=4).run(22)
+    rig.things.pop()
+    assert rig.run(2).marks_at(shelf) >= 8
+
+
+@pytest.mark.parametrize("walls", [[WALL], []], ids=["indoors", "open_sky"])
+def test_a_cart_that_leaves_in_full_view_goes_from_between_the_rings_too(walls):
+    rig = waiting(SPARSE, 1.5, *walls, cart := box(3.7, 0, 0.9))
+    assert rig.marks_at(cart) >= 8
+    rig.things.pop()
+    assert not rig.run(2).marks_at(cart)
+
+
+def test_a_door_that_opens_close_by_goes_once_all_its_heights_were_seen():
+    rig = waiting(SPARSE, 1.5, WALL, door := Thing(2.6, 0, None, 1, 1.2, 0.05))
+    rig.things.pop()
+    assert rig.run(2).marks_at(door) > 15
+    rig.twist = -1, 0
+    assert not rig.run(18).marks_at(door)
+
+
+def swept_at(rig, thing):
+    places_m = rig.perceiver.scene("").memory.swept["place_m"]
+    return int((thing.range_from(*places_m.T) < 0.1).sum())
+
+
+@pytest.mark.parametrize(
+    ("things", "way_m", "depth", "stays"),
+    [
+        ([Thing(2.8, 0, None, 1, 2, 0.05)], 1.4, True, False),
+        ([box(2.7), box(2.7, 0, 0.8, above_m=0.15)], 2, True, True),
+        ([Thing(3, 0, "pallet", 0.6, 1.5, 0.1)], 1.4, False, False),
+        ([Thing(3, 0, None, 0.6, 1.5, 0.1)], 1.4, False, True),
+    ],
+    ids=["door", "load", "mover", "unknown"],
+)
+def test_a_camera_can_tell_that_all_of_a_thing_has_left(things, way_m, depth, stays):
+    rig = Rig(lidars=[SPARSE], depth=depth, mover_classes=("pallet",))
+    rig.things = [WALL, *things]
+    rig.run(way_m, 1)
+    assert rig.run(0.5) and swept_at(rig, things[0]) >= 8
+    rig.things.pop()
+    rig.run(0.3)
+    assert swept_at(rig, things[0]) >= 8 if stays else not swept_at(rig, things[0])
 
 
 def test_old_sweeps_clear_nothing_and_marks_age_by_the_way_driven():

@@ -17,6 +17,7 @@ BEARINGS, ELEVATIONS = 512, 256
 GRAZE_M = 0.01  # A beam that comes this close to a mark's top or bottom would have met it.
 BEYOND_M, BEYOND = 0.08, 1.02  # How far a beam must go on, for the noise of ranges and odometry.
 LEFT_M, LEFT_BEAMS = 0.2, 3
+RING = 0.04  # The slope up to the next ring, which nothing shows if it only meets the sky.
 # Drivers drop the returns from within their least range, which may be 0.9 m. A thing that is so
 # near is only a gap among the beams, so beams that have a gap beside them empty nothing there.
 NEAR_M = 1.5
@@ -29,8 +30,12 @@ ASKED = np.dtype(
 # Its solid slices that beams `passed`, whether one was `stopped` at or before any of them, and
 # whether so many passed, so far apart, that the thing has `left`. It is `silent` if beams above
 # the lidar's height must have crossed it, and none came back; or if it is `still`, so that the
-# very beams that made it should have met it.
-ANSWER = np.dtype([("passed", "u8"), ("stopped", "?"), ("left", "?"), ("silent", "?")], align=True)
+# very beams that made it should have met it. `in_view` are the slices between the lidar's lowest
+# and highest beams. If something is left there, a ring meets it as the robot comes nearer.
+ANSWER = np.dtype(
+    [("passed", "u8"), ("in_view", "u8"), ("stopped", "?"), ("left", "?"), ("silent", "?")],
+    align=True,
+)
 
 
 def slices_of(heights_m: Floats) -> NDArray[np.uint64]:
@@ -44,11 +49,12 @@ def slices_between(low_m: Floats, high_m: Floats) -> NDArray[np.uint64]:
 class Beams:
     """The shortest beam in each direction: its reach in centimetres, and its elevation's sine.
 
-    Each takes 16 bits of one number. `ends_m` is 3 x N, from the lidar.
+    Each takes 16 bits of one number. `ends_m` is 3 x N, from the lidar. `view` is 2 x `BEARINGS`:
+    how far down and up any sweep has reached, as sines from the other pole. This sweep widens it.
     """
 
-    def __init__(self, ends_m: Floats, near_m: float) -> None:
-        self._near_m = near_m
+    def __init__(self, ends_m: Floats, near_m: float, view: NDArray[np.int32]) -> None:
+        self._near_m, self._view = near_m, view
         x, y, z = ends_m
         reach_m = np.sqrt(x * x + y * y)
         sines = _sines(z, reach_m)
@@ -57,6 +63,9 @@ class Beams:
         bearings = bearing_bins(x, y, BEARINGS)
         np.minimum.at(self._beams, bearings * ELEVATIONS + (sines >> 8), beams)
         self._used = np.bincount(bearings, minlength=BEARINGS) > 0
+        far = reach_m > near_m  # De-skew bends the direction of a near return.
+        np.maximum.at(view[0], bearings[far], 65535 - sines[far])
+        np.maximum.at(view[1], bearings[far], sines[far])
 
     def answer(self, x: Floats, y: Floats, lidar_m: Floats, asked: NDArray[Any]) -> NDArray[Any]:
         """`x` and `y` are from the lidar, which is `lidar_m` above the ground at each mark."""
@@ -69,8 +78,7 @@ class Beams:
         around = self._beams.take(bearings[1:6, of] * ELEVATIONS + rows)
         beams, gaps = around[1:4].min(0), (around == NO_BEAM).sum(0)
 
-        sines = ((beams & 0xFFFF).astype(np.float32) + 0.5) / 32768 - 1
-        heights_m = lidar_m[of] + ranges_m[of] * sines / np.sqrt(1 - sines * sines)
+        heights_m = lidar_m[of] + ranges_m[of] * (slopes := _slopes(beams & 0xFFFF))
         within_m = heights_m.clip(low_m[of], high_m[of])
         slices = slices_between(within_m - GRAZE_M, within_m + GRAZE_M) & asked["solid"][of]
         crosses = (beams != NO_BEAM) & (np.abs(heights_m - within_m) <= GRAZE_M) & (slices != 0)
@@ -79,17 +87,28 @@ class Beams:
         spread_m = np.maximum.reduceat(np.where(passes, within_m, -np.inf), starts)
         spread_m -= np.minimum.reduceat(np.where(passes, within_m, np.inf), starts)
         answers = np.zeros(len(asked), ANSWER)
-        answers["passed"] = np.bitwise_or.reduceat(slices * passes, starts)
         answers["stopped"] = np.logical_or.reduceat(crosses & ~beyond, starts)
         answers["left"] = (spread_m >= LEFT_M) & (np.add.reduceat(passes, starts) >= LEFT_BEAMS)
         upright = (low_m < lidar_m + LEFT_M) & (high_m - np.maximum(low_m, lidar_m) >= LEFT_M)
         used = self._used[bearings]
-        upright &= ~np.logical_or.reduceat((beams != NO_BEAM) & (sines > 0), starts)
+        upright &= ~np.logical_or.reduceat((beams != NO_BEAM) & (slopes > 0), starts)
         faces = used[:2].any(0) & used[2:5].any(0) & used[5:].any(0) & (ranges_m > self._near_m)
         answers["silent"] = faces & (upright | (asked["still"] & (low_m > lidar_m)))
+
+        down, up = self._view[:, bearings[2:5]].max(1)
+        bottom_m = lidar_m + ranges_m * _slopes(65535 - down)
+        top_m = lidar_m + ranges_m * (_slopes(up) + np.float32(RING) * answers["silent"])
+        judged = ~(TOP_SLICE * (high_m > top_m + GRAZE_M))
+        answers["in_view"] = slices_between(bottom_m, top_m) * (bottom_m <= top_m) & judged
+        answers["passed"] = np.bitwise_or.reduceat(slices * passes, starts) & judged
         return answers
 
 
 def _sines(up_m: Floats, reach_m: Floats) -> NDArray[np.int32]:
     sines = up_m / np.maximum(np.sqrt(up_m * up_m + reach_m * reach_m), 1e-6)
     return np.asarray(((sines + 1) * 32768).clip(0, 65535), np.int32)
+
+
+def _slopes(sines: NDArray[np.int32]) -> Floats:
+    exact = (sines.astype(np.float32) + 0.5) / 32768 - 1
+    return np.asarray(exact / np.sqrt(1 - exact * exact))

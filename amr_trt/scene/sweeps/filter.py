@@ -14,7 +14,7 @@ from amr_trt.scene.footprint import Footprint
 from amr_trt.scene.marks import MARK, NOBODY, Marks, beside, cells_of, tall
 from amr_trt.scene.odometer import into
 from amr_trt.scene.records import Flags, Floats, Ints
-from amr_trt.scene.sweeps.beams import ANSWER, BEYOND_M, NEAR_M, Beams, slices_of
+from amr_trt.scene.sweeps.beams import ANSWER, BEARINGS, BEYOND_M, NEAR_M, Beams, slices_of
 from amr_trt.scene.sweeps.ground import SECTORS, STEPS, find_ground, patches_of
 from amr_trt.sensors.lidar.config import LidarConfig
 from amr_trt.sensors.lidar.sweeps import LaserSweep, Sweep, Timing
@@ -26,7 +26,7 @@ FARTHEST_M = 600.0  # No lidar measures farther, so a larger number is no return
 
 
 class FilterSetup:
-    """What stays the same from sweep to sweep. `body` is the robot's outline as a bitmap."""
+    """What lasts from sweep to sweep: the robot's outline as a bitmap, and the `Beams`' view."""
 
     def __init__(self, lidar: LidarConfig, scene: SceneConfig, footprint: Footprint) -> None:
         self.lidar, self.scene = lidar, scene
@@ -34,6 +34,7 @@ class FilterSetup:
         sides_m = ((np.arange(BODY_SIDE) + 0.5) * 2 / BODY_SIDE - 1) * self.body_reach_m
         places_m = np.stack(np.meshgrid(sides_m, sides_m, indexing="ij"), -1).reshape(-1, 2)
         self.body: Flags = (footprint.pushed_out(places_m) != places_m).any(1)
+        self.view = np.zeros((2, BEARINGS), np.int32)
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Standpoint:
     pose: Floats | None
     least_height_m: float
     remembers: bool
+    stamp_s: float
 
 
 class SweepFindings(NamedTuple):
@@ -79,7 +81,9 @@ def filter_sweep(
     if at.motion is not None and (times := sweep.times()) is not None:
         points_m = _deskewed(points_m, times[kept], at.timing, at.motion.astype(np.float32))
     origin_m = at.origin_m.astype(np.float32)
-    beams = Beams(points_m - origin_m[:, None], NEAR_M * (not planar)) if len(asked) else None
+    beams = None
+    if at.pose is not None:
+        beams = Beams(points_m - origin_m[:, None], NEAR_M * (not planar), setup.view)
 
     points_m = points_m[:, ranges_m[kept] <= lidar.farthest_m]
     (x, y), z_m = points_m[:2] - origin_m[:2, None], points_m[2] - np.float32(scene.floor_z_m)
@@ -94,7 +98,7 @@ def filter_sweep(
     if at.pose is not None:
         solid = raised & (z_m < scene.max_height_m) & (np.sqrt(x * x + y * y) < scene.max_range_m)
         marks = _marks(into(at.pose, rows_m[solid, :2]), z_m[solid], scene.resolution_m)
-    if beams:
+    if beams and len(asked):
         x, y = asked["x_m"] - origin_m[0], asked["y_m"] - origin_m[1]
         lidar_m = origin_m[2] - np.float32(scene.floor_z_m) - ground_m[patches_of(x, y)]
         answers = beams.answer(x, y, lidar_m, asked)

@@ -36,7 +36,7 @@ def _constants(module: object, names: str) -> dict[str, Any]:
 _STRUCTS = {
     "Mark": MARK,
     "Given": _struct(
-        ("f8", 0, "resolution_m driven_m memory_m asked_m shown_m"),
+        ("f8", 0, "resolution_m stamp_s driven_m memory_m asked_m shown_m"),
         *(("f8", 9, "pose"), ("f8", 2, "clock")),
         ("f4", 0, " ".join([*_OF_LIDAR, *_OF_SCENE, "least_height_m", "body_per_m"])),
         *(("f4", 12, "mount"), ("f4", 12 * filter.KNOTS, "motion"), ("f4", 3, "origin_m")),
@@ -51,12 +51,14 @@ _STRUCTS = {
         *(("i4", beams.BEARINGS * beams.ELEVATIONS, "beams"), ("i4", beams.BEARINGS, "used")),
         ("i4", _PATCHES, "lowest upright witnessed"),
         ("f4", _PATCHES, "onward_m onward_way_m behind_m ground_m"),
-        ("i4", MOST_MARKS, "twins unseen stopped"),
+        *(("i4", beams.BEARINGS, "down up"), ("i4", MOST_MARKS, "twins unseen")),
+        ("u8", MOST_MARKS, "goes"),
     ),
     "Spot": _struct(("f4", 0, "x y z height_m"), ("i4", 0, "patch cell")),
     "Voxel": _struct(("u8", 0, "key"), ("i4", 0, "first")),
     "Cell": _struct(
-        ("u8", 0, "key sum_x sum_y solid first_m"), ("i4", 0, "points low high first attached")
+        ("u8", 0, "key sum_x sum_y solid first_m"),
+        ("i4", 0, "points low high first attached stood"),
     ),
     "Shown": _struct(("f4", 2, "place_m"), ("i4", 0, "recall")),
 }
@@ -70,9 +72,9 @@ SWEEP_SOURCE = KernelSource.of(
     | _constants(ground, "SECTORS STEPS WITNESS_STEPS BEHIND_STEPS")
     | _constants(beams, "BEARINGS ELEVATIONS NO_BEAM LEFT_BEAMS"),
     _constants(filter, "FARTHEST_M")
-    | _constants(marks, "TALL_M BAND_M")
+    | _constants(marks, "TALL_M BAND_M PASSING_S")
     | _constants(ground, "STEPS_PER_ROOT_M STEEPEST GENTLE UNEVEN_M UPRIGHT_M OVERHEAD_M TREND_M")
-    | _constants(beams, "SLICE_M GRAZE_M BEYOND_M BEYOND LEFT_M NEAR_M"),
+    | _constants(beams, "SLICE_M GRAZE_M BEYOND_M BEYOND LEFT_M NEAR_M RING"),
     _STRUCTS,
 )
 
@@ -86,6 +88,7 @@ class SweepKernels:
         self._cameras, cameras = job.mapped(MOST_MARKS * MARK.itemsize)
         tables = self._scratch(("Mark", MOST_MARKS), *[("Voxel", 2 * MOST_MARKS)] * 2)
         self._fixed = [*self._scratch(("Given", 1), ("Grids", 1)), cameras, *tables]
+        job.write(self._fixed[1], np.zeros(_STRUCTS["Grids"].itemsize, np.uint8))  # No view yet.
         self._given_host, self._counts = (
             job.mapped(n)[0] for n in (_STRUCTS["Given"].itemsize, 16)
         )
@@ -173,7 +176,8 @@ class SweepKernels:
         if at.motion is not None:
             self._give(motion=at.motion, clock=knot_scale(at.timing))
         if at.pose is not None:
-            self._give(pose=at.pose, driven_m=self._map.memory.odometer.driven_m)
+            driven_m = self._map.memory.odometer.driven_m
+            self._give(pose=at.pose, stamp_s=at.stamp_s, driven_m=driven_m)
 
     def _give(self, **values: Any) -> None:
         for name, value in values.items():

@@ -77,7 +77,8 @@ class MountedLidar:
         if planar:  # Its plane may lie below `min_height_m`.
             least_m = min(least_m, float(mount[2, 3]) / 2 - scene.floor_z_m / 2 - 1e-3)
         learning = None if repeated and remembers else pose
-        at = Standpoint(mount[:3], timing, motion, origin_m, learning, least_m, remembers)
+        stamp_s = frame.stamp_ns / 1e9
+        at = Standpoint(mount[:3], timing, motion, origin_m, learning, least_m, remembers, stamp_s)
         if self._kernels and isinstance(sweep, PointSweep):
             rows_m, recalled = self._kernels.take(sweep, at)
         else:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from amr_trt.scene.marks import (
     MOST_MARKS,
+    PASSING_S,
     MarkKind,
     Marks,
     beside,
@@ -27,6 +28,7 @@ from amr_trt.sensors.lidar.sweeps import LaserSweep, Sweep
 
 _LEAST_REACH_M = 10.0  # As for a camera.
 _MERGES: dict[str, np.ufunc] = {"low_m": np.minimum, "high_m": np.maximum, "solid": np.bitwise_or}
+_ALL = ~np.uint64(0)
 PART, ORPHAN = 1, 2  # A mark is `attached` to something tall, or to something that has left.
 
 
@@ -51,7 +53,7 @@ class SweptMap:
         of_lidars, ours = self._within_reach(swept, (own | (not planar)) & clears, pose)
         # A camera's mark is solid throughout, and has its heights from another idea of the ground.
         low_m, high_m = theirs["low_m"] - SLICE_M / 2, theirs["high_m"] + SLICE_M / 2
-        theirs["solid"][theirs["solid"] == 0] = ~np.uint64(0)
+        theirs["solid"][theirs["solid"] == 0] = _ALL
         theirs["solid"] &= slices_between(low_m, high_m)
         theirs["low_m"], theirs["high_m"] = low_m - SLICE_M, high_m + SLICE_M
         _, new, answers = found = filter_sweep(self._setup, sweep, at, np.append(theirs, ours))
@@ -65,8 +67,10 @@ class SweptMap:
             merge.at(new[name], twin[parts], swept[name][parts])
         swept["frame"][own] = 0  # A lidar's frame is 1 for its last sweep, and else 0.
         new["camera"], new["frame"], new["driven_m"] = self.number, 1, driven_m
-        new["first_m"] = driven_m
+        new["first_m"], new["seen_s"] = driven_m, at.stamp_s
         np.minimum.at(new["first_m"], twin[parts], swept["first_m"][parts])
+        since_s = np.abs(at.stamp_s - swept["seen_s"][parts]).astype(np.float32)
+        np.maximum.at(new["stood_s"], twin[parts], swept["stood_s"][parts] + since_s)
         self.keep(joined(swept.compress(~gone & (twin < 0)), new), pose)
         return found.rows_m
 
@@ -102,18 +106,21 @@ class SweptMap:
         """Which of their marks are gone. It takes the empty slices off the others."""
         swept = self.memory.swept
         cells, ties, solid = swept["cell"], swept["attached"], swept["solid"]
+        # What stood may be two things, as a load on a pallet, so the heights out of view stay.
+        still = own[asked] & (swept["first_m"][asked] == self.memory.odometer.driven_m)
+        goes = np.where(still | (swept["stood_s"][asked] < PASSING_S), _ALL, answers["in_view"])
         # What still stands where a taller thing has left starts afresh, or it would go with that.
         judged, unseen = twinned[asked] | ~answers["stopped"], asked[~twinned[asked]]
         solid[asked] &= ~(answers["passed"] * judged)
         # Under an open sky, the beams that once met a tall thing come back from nowhere.
         silent = answers["silent"] & ~answers["stopped"] & own[asked] & ~twinned[asked]
-        solid[asked[answers["left"] & judged | silent]] = 0
+        solid[asked] &= ~(goes * (answers["left"] & judged | silent))
         left = (solid == 0) & tall(swept)
         # Noise and curves give a thing's outer cells only a few returns, which no beam may meet
         # again. They go with the thing, as soon as nothing hides them.
         parts = unseen[(ties[unseen] == PART) & (solid[unseen] != 0)]
         ties[parts[beside(cells[parts], cells[left], 2)]] = ORPHAN
-        solid[asked[(ties[asked] == ORPHAN) & ~answers["stopped"] & ~twinned[asked]]] = 0
+        solid[asked] &= ~(goes * ((ties[asked] == ORPHAN) & ~answers["stopped"] & ~twinned[asked]))
         return np.asarray(solid == 0)
 
     def _clear_cameras(self, asked: Ints, solid: NDArray[Any], answers: NDArray[Any]) -> None:

@@ -16,6 +16,7 @@ struct alignas(16) Row { float x, y, z, height_m; };
 const int PATCHES = STEPS * SECTORS, NOTHING = 0x7f800000;
 const int ROWS = 0, KEPT = 1, SHOWN = 2, LISTS = 3, CLEARED = 3;
 const int WORD = 32, GROUP = 32;  // Points in a word of flags, and words in a group.
+const Bits TOP_SLICE = 1ull << 63;
 const float PI = 3.14159265f;
 const double FINE = 4294967296.0;  // Places are summed as integers, so that order does not matter.
 
@@ -37,6 +38,11 @@ __device__ int patch_of(float x, float y) {
 
 __device__ int sine_of(float up_m, float reach_m) {
   return clip((up_m / fmaxf(reach(up_m, reach_m), 1e-6f) + 1) * 32768, 0, 65535);
+}
+
+__device__ float slope_of(int sine) {
+  const float exact = (sine + 0.5f) / 32768 - 1;
+  return exact / sqrtf(1 - exact * exact);
 }
 
 __device__ Bits slice_of(float height_m) { return 1ull << (int)clip(height_m / SLICE_M, 0, 63); }
@@ -113,7 +119,7 @@ struct Place {
 KERNEL(reset) {
   EACH(i, 2 * g->count) voxels[i] = {0, NOTHING};
   EACH(i, 2 * g->swept) lefts[i] = firsts[i] = {0, NOTHING};
-  EACH(i, g->cell_places) cells[i] = {0, 0, 0, 0, ~0ull, 0, NOTHING, -NOTHING, NOTHING, 0};
+  EACH(i, g->cell_places) cells[i] = {0, 0, 0, 0, ~0ull, 0, NOTHING, -NOTHING, NOTHING, 0, 0};
   EACH(i, BEARINGS * ELEVATIONS) s->beams[i] = NO_BEAM;
   EACH(i, BEARINGS) s->used[i] = 0;
   EACH(i, PATCHES) s->lowest[i] = NOTHING, s->upright[i] = false;
@@ -152,6 +158,10 @@ KERNEL(locate) {
   s->used[bearing] = 1;
   atomicMin(s->beams + bearing * ELEVATIONS + (sine >> 8),
             (int)fminf(reach(x, y) * 100, 32000.f) << 16 | sine);
+  if (g->cell_places && reach(x, y) > NEAR_M) {  // The view only widens, so few need to write.
+    if (65535 - sine > s->down[bearing]) atomicMax(s->down + bearing, 65535 - sine);
+    if (sine > s->up[bearing]) atomicMax(s->up + bearing, sine);
+  }
   if (range_m > g->farthest_m) return;
   spots[i] = {p[0], p[1], p[2], 0, patch_of(x, y), 0};
   atomicMin(s->lowest + spots[i].patch, ordered(__float_as_int(p[2] - g->floor_z_m)));
@@ -236,7 +246,7 @@ KERNEL(classify) {
 }
 
 struct Answer {
-  Bits passed = 0;
+  Bits passed = 0, in_view = 0;
   bool stopped = false, left = false, silent = false;
 };
 
@@ -256,9 +266,8 @@ __device__ Answer answer(const Given* g, const Grids* s, Place place, const Mark
     const auto at = [&](int n) { return s->beams[(bearing + n) % BEARINGS * ELEVATIONS + row]; };
     const int beam = min(min(at(-1), at(0)), at(1));
     if (beam == NO_BEAM) continue;
-    const float sine = ((beam & 0xffff) + 0.5f) / 32768 - 1;
-    upright &= sine <= 0;
-    const float height_m = lidar_m + range_m * sine / sqrtf(1 - sine * sine);
+    const float slope = slope_of(beam & 0xffff), height_m = lidar_m + range_m * slope;
+    upright &= slope <= 0;
     const float within_m = clip(height_m, mark.low_m, mark.high_m);
     const Bits slice = slices_between(within_m - GRAZE_M, within_m + GRAZE_M) & mark.solid;
     if (!(fabsf(height_m - within_m) <= GRAZE_M && slice)) continue;
@@ -275,6 +284,13 @@ __device__ Answer answer(const Given* g, const Grids* s, Place place, const Mark
   found.silent = (used(-3) || used(-2)) && (used(-1) || used(0) || used(1)) &&
                  (used(2) || used(3)) && range_m > NEAR_M &&
                  (upright || (mark.first_m == g->driven_m && mark.low_m > lidar_m));
+  int down = 0, up = 0;
+  for (int n = bearing - 1; n <= bearing + 1; ++n)
+    down = max(down, s->down[n % BEARINGS]), up = max(up, s->up[n % BEARINGS]);
+  const float bottom_m = lidar_m + range_m * slope_of(65535 - down);
+  const float top_m = lidar_m + range_m * (slope_of(up) + RING * found.silent);
+  if (bottom_m <= top_m) found.in_view = slices_between(bottom_m, top_m);
+  if (mark.high_m > top_m + GRAZE_M) found.in_view &= ~TOP_SLICE, found.passed &= ~TOP_SLICE;
   return found;
 }
 
@@ -289,7 +305,7 @@ KERNEL(clear_cameras) {
   mark.low_m = low_m - SLICE_M, mark.high_m = high_m + SLICE_M;
   const Answer found = answer(g, s, place, mark);
   if (!found.passed || found.stopped) return;
-  if (!(theirs->solid = mark.solid & (~found.passed | 1ull << 63))) theirs->kind = -1;
+  if (!(theirs->solid = mark.solid & (~found.passed | TOP_SLICE))) theirs->kind = -1;
   s->counts[CLEARED] = 1;
 }
 
@@ -312,12 +328,14 @@ KERNEL(judge) {
     const Place place(g, mark.place_m[0], mark.place_m[1]);
     const bool asked = g->remembers && place.within(g->asked_m);
     const Answer found = asked ? answer(g, s, place, mark) : Answer();
-    if (twin || !found.stopped) mark.solid &= found.left ? 0 : ~found.passed;
-    if (found.silent && !found.stopped && !twin && mark.camera == g->number) mark.solid = 0;
+    const bool own = mark.camera == g->number, still = own && mark.first_m == g->driven_m;
+    const Bits goes = still || mark.stood_s < PASSING_S ? ~0ull : found.in_view;
+    if (twin || !found.stopped) mark.solid &= ~(found.passed | (found.left ? goes : 0));
+    if (found.silent && !found.stopped && !twin && own) mark.solid &= ~goes;
     if (!mark.solid && tall(mark.low_m, mark.high_m))
       insert(lefts, 2 * g->swept, key_of(mark.cell));
     s->twins[i] = twin ? twin - cells : -1, s->unseen[i] = asked && !twin;
-    s->stopped[i] = found.stopped, old[i] = mark;
+    s->goes[i] = found.stopped ? 0 : goes, old[i] = mark;
   }
   EACH(i, g->cell_places)
     for (int n = 0; n < 25 && cells[i].key && !cells[i].attached; ++n)
@@ -333,7 +351,8 @@ KERNEL(settle) {
   const Bits key = key_of(mark.cell);
   for (int n = 0; n < 25 && s->unseen[i] && mark.attached == PART; ++n)
     if (find(lefts, 2 * g->swept, near(key, n))) mark.attached = ORPHAN;
-  if (!mark.solid || (mark.attached == ORPHAN && s->unseen[i] && !s->stopped[i])) return;
+  if (mark.attached == ORPHAN && s->unseen[i]) mark.solid &= ~s->goes[i];
+  if (!mark.solid) return;
   const bool own = mark.camera == g->number;
   if (own && (g->driven_m - mark.driven_m > g->memory_m || !g->remembers)) return;
   if (s->twins[i] >= 0) {
@@ -342,6 +361,7 @@ KERNEL(settle) {
     atomicMax(&twin->high, __float_as_int(mark.high_m));
     atomicOr(&twin->solid, mark.solid);
     atomicMin(&twin->first_m, (Bits)__double_as_longlong(mark.first_m));
+    atomicMax(&twin->stood, __float_as_int(mark.stood_s + (float)fabs(g->stamp_s - mark.seen_s)));
     return;
   }
   enlist(s, KEPT, i);
@@ -394,6 +414,7 @@ KERNEL(finish) {
     mark.place_m[1] = (mark.cell % (1 << BITS) - HALF + cell.sum_y / scale) * g->resolution_m;
     mark.low_m = __int_as_float(cell.low), mark.high_m = __int_as_float(cell.high);
     mark.owner = NOBODY, mark.camera = g->number, mark.frame = 1, mark.driven_m = g->driven_m;
+    mark.seen_s = g->stamp_s, mark.stood_s = __int_as_float(cell.stood);
     mark.first_m = fmin(g->driven_m, __longlong_as_double(cell.first_m));  // NaN with no twin.
     keep(g->swept + i, mark);
   }
