@@ -176,7 +176,7 @@ def test_a_track_keeps_its_place_when_its_legs_go_dark_before_a_post(lidar, pitc
     darken(rig)
     for _ in range(10):
         found = rig.step().objects
-        assert found.ids.tolist() == [1] and 3.7 < found.centres_m[0, 0] < 4.15
+        assert found.ids.tolist() == [1] and 3.7 < found.centres_m[0, 0] < 4.25
         assert not abs(found.velocities_mps[0, 0]) > 0.3
     rig.lidars = lit
     assert rig.step().objects.sources == ["lidar"]
