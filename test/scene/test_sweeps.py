@@ -237,7 +237,8 @@ def test_a_beam_above_two_metres_says_nothing_of_what_is_higher_still():
     lidar, things = replace(SPARSE, xyz_m=(0, 0, 1.5)), (replace(WALL, height_m=9), shelf, load)
     rig = rig_with(lidar, *things, twist=(1, 0), max_height_m=4).run(22)
     rig.things.pop()
-    assert rig.run(2).marks_at(shelf) >= 8
+    kept = rig.run(2).memory.swept
+    assert (shelf.range_from(*kept["place_m"][kept["high_m"] > 2.7].T) < 0.1).sum() >= 8
 
 
 @pytest.mark.parametrize("walls", [[WALL], []], ids=["indoors", "open_sky"])
