@@ -1,6 +1,7 @@
 """An update of a model whose task the package has never heard of."""
 
 import gc
+import re
 import shutil
 import weakref
 from contextlib import ExitStack, closing
@@ -72,7 +73,8 @@ def test_a_tasks_own_rules_decide(sonar, monkeypatch):
     done, message = update(0.0)
     assert not done and "more room than there was" in message and nearest_m() == 0.75
     done, message = update(0.5)
-    assert done and "ranges: 1; " in message and message.endswith("It sees no more room."), message
+    assert done and message.endswith("It sees no more room."), message
+    assert re.search(r"frames: ([12]); ranges: \1; ", message)  # Frames 2 s apart are both kept.
 
 
 def test_a_closed_updater_holds_nothing(tmp_path):
