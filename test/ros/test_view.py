@@ -286,4 +286,6 @@ def test_the_demo_shows_a_robot_that_sees_and_ends_quietly(robot):
             return state["seeing"] and state["heat"] and pictures
 
     robot.start(command, stdout=subprocess.DEVNULL).until(sees)
-    assert robot.interrupt() == 0 and not robot.log
+    assert robot.interrupt() == 0
+    # Cyclone DDS says this itself, whenever discovery is kept on localhost.
+    assert not [line for line in robot.log.splitlines() if "not multicast-capable" not in line]
