@@ -141,23 +141,18 @@ def _joint_parts(
         files[setups[0].model] = candidate
     files |= {str(setup.scene.get("floor_model")): floor for setup in setups if floor}
     flags = {key: value for key, value in given.items() if key not in ("model", "prompts")}
-    parts, scenes = [], {}
+    parts = []
     for setup in setups:
-        if setup.camera not in scenes:
-            stored = {**setup.scene, "topic": setup.settings["topic"]}
-            scenes[setup.camera] = _recorded(path, setup, stored, flags, options, topics) | {
-                key: SCENE_OPTIONS[key].check(stored[key], f"{path}: its `{key}`")
-                for key in stored.keys() & BY_NAME
-            }
-        stored = {key: value for key, value in setup.settings.items() if key not in REPLAY_OPTIONS}
-        own = _recorded(path, setup, stored, flags, options, topics) | scenes[setup.camera]
+        own = _recorded(path, setup, setup.settings | setup.scene, flags, options, topics)
+        for key in setup.scene.keys() & BY_NAME:
+            own[key] = SCENE_OPTIONS[key].check(setup.scene[key], f"{path}: its `{key}`")
         flag = "--model" + f" {setup.model}=FILE" * bool(setup.model)
         own["model"] = files.get(setup.model) or _find_model(
             path, flag, own.get("model", ""), str(setup.sha256.get("model"))
         )
         models = tuple(other.model for other in setups if other.camera == setup.camera)
         parts.append(RobotPart(setup.camera, setup.model, models, own))
-    lidars: object = next((own["lidars"] for own in scenes.values() if "lidars" in own), [])
+    lidars = next(filter(None, (part.settings.get("lidars") for part in parts)), ())
     return [part._replace(settings={**part.settings, "lidars": lidars}) for part in parts]
 
 

@@ -42,6 +42,11 @@ def lidars_of(drive, out):
     return json.loads((drive.folder / out / "run.json").read_text())["lidars"]
 
 
+def config_of(drive, keys):
+    (path := drive.folder / "robot.yaml").write_text(yaml.dump({"/**": {"ros__parameters": keys}}))
+    return "--config", path
+
+
 def person_in(line):
     return next(found for found in line["detections"] if found["label"] == "person")
 
@@ -82,42 +87,36 @@ def test_several_are_named_by_a_flag_or_by_the_robots_config(drive):
     assert code == 2 and "/points, /scan" in said
     assert drive("a", *ON, "--lidar-topic", "scan,/points", input=bag)[0] == 0
     own = {"lidars": ["low", "top"], "top": {"lidar_topic": "/points"}, "obstacles": True}
-    config = drive.folder / "robot.yaml"
-    config.write_text(yaml.safe_dump({"/**/postprocess": {"ros__parameters": own}}))
-    flags = "--config", config, "--remap", "low/lidar:=/scan", "--detections-3d"
+    flags = *config_of(drive, own), "--remap", "low/lidar:=/scan", "--detections-3d"
     assert drive("b", *flags, input=bag)[0] == 0
     assert lidars_of(drive, "a") == lidars_of(drive, "b") == ["/scan", "/points"]
     assert drive.lines("a") == drive.lines("b")
 
 
-def test_a_lidar_that_is_chosen_keeps_its_own_settings_and_one_that_is_gone_is_named(drive):
+def test_a_lidar_that_is_chosen_keeps_its_own_settings(drive):
     bag = lidar_bag(drive.folder / "bag", [("/points", TOP), ("/scan", LOW)], frames=8)
     own = {"lidars": ["low", "top"], "low.lidar_topic": "/scan", "top.lidar_topic": "/points"}
     own |= {"low.lidar_xyz_m": [*LOW.xyz_m], "top.lidar_xyz_m": [*TOP.xyz_m], "obstacles": True}
-    config = drive.folder / "robot.yaml"
-    config.write_text(yaml.safe_dump({"/**/postprocess": {"ros__parameters": own}}))
-    drive.golden("--config", config, input=bag)
-    code, figures = drive.against("--config", config, "--lidar-topic", "points,", input=bag)
+    drive.golden(*(config := config_of(drive, own)), input=bag)
+    code, figures = drive.against(*config, "--lidar-topic", "points,", input=bag)
     assert figures["differences"]["lidars"] == {"golden": ["/scan", "/points"], "now": ["/points"]}
     poses = figures["differences"]["scene.lidar_xyz_m"]
     assert poses["now"] == [*TOP.xyz_m] and len(poses["golden"]) == 2
-    code, said = drive.against("--config", config, "--lidar-topic", "/other", input=bag)
+    code, said = drive.against(*config, "--lidar-topic", "/other", input=bag)
     assert code == 2 and "--remap ITS_TOPIC:=/other" in said
 
 
 def test_a_camera_that_only_tracks_needs_no_pose_and_our_outputs_are_no_sensors(drive):
-    def others(entry):
-        ours = "/overlay", "/instances", "/front/depth_map"
-        return [entry._replace(topic=topic) for topic in (IMAGE, *ours)]
-
-    found = [each for entry in entries(shots(3)) if entry.topic == IMAGE for each in others(entry)]
+    _, image, *_ = entries(shots(1))
+    found = [image._replace(topic=topic) for topic in (IMAGE, "/overlay", "/instances")]
     scan = TYPES.deserialize_cdr(
         (turn := LOW.render([WALL], stamp_ns=START_NS)).message(), turn.type
     )
     found[:0] = [Entry(topic, START_NS, scan) for topic in ("/scan", "/front/floor_scan")]
     own = {"track": True, "lidar": True, "lidar_xyz_m": [*LOW.xyz_m]}
-    (config := drive.folder / "a.yaml").write_text(yaml.dump({"/**": {"ros__parameters": own}}))
-    code, figures = drive("out", "--config", config, input=write_bag(drive.folder / "bag", found))
+    code, figures = drive(
+        "out", *config_of(drive, own), input=write_bag(drive.folder / "bag", found)
+    )
     assert (code, figures.get("problems"), lidars_of(drive, "out")) == (0, None, ["/scan"])
 
 

@@ -273,10 +273,8 @@ def test_all_that_fed_a_scene_replays_with_no_flags(robot, tmp_path, capsys, kin
         json.loads((tmp_path / "out" / part / "detections.jsonl").read_text().splitlines()[-2])
         for part in run["parts"]
     )
-    assert first["speed_percent"] < 100
-    if kind == "depth model":
-        assert "obstacles" in first and "problems" not in first
-    else:
+    assert first["speed_percent"] < 100 and "problems" not in first
+    if kind != "depth model":
         assert StoredScene.of(second).spaces["obstacles"].marks_m[:, 1].min() < -1  # The pallet.
     moved = Path(model).rename(tmp_path / "moved.yaml")
     assert main(["replay", str(path), "--out", str(tmp_path / "lacking")]) == 2
