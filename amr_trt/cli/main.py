@@ -59,6 +59,8 @@ class _Store(argparse.Action):
         earlier: Any = getattr(namespace, self.dest, None)
         if self.given and isinstance(values, list):
             values = earlier + values
+        elif self.given and self.dest == "lidar_topic":  # A list, with commas.
+            values = f"{earlier},{values}"
         elif self.given and values != earlier:
             if self.dest.endswith(_INPUTS):
                 raise UserError(

@@ -38,6 +38,7 @@ _SENSOR_TYPES = (*CameraSensor.message_types, *LidarSensor.message_types, CAMERA
 _TOPIC_NAME = re.compile(r"(/[A-Za-z_][A-Za-z0-9_]*)+")
 # What drivers and Nav2 make of something else than a sensor's own view.
 _NO_SENSOR = re.compile(r"/(range|signal|reflec|nearir)_image\d?$|confidence|disparity|costmap")
+_DRIVERS_OWN = re.compile(r"(velodyne|ouster|livox|hesai|pandar|rslidar).*(Packet|Scan|Udp|Custom)")
 _INFRARED = re.compile(r"(?<![a-z])(ir(?![a-z])|infra)")
 _BASES = ("base_footprint", "base_link", "base", "body")
 _FIRST_TRIES, _MOST_TF_MESSAGES, _MOST_TOPICS = 3, 2000, 256
@@ -86,6 +87,11 @@ class Inventory:
         self.base_frame, self.odom_frame = self._frames()
         self.cameras = [self._camera(image) for image in self._images()]
         self.lidars = self._lidars()
+        for topic in (t for t in bag.counts if not self.lidars and _DRIVERS_OWN.match(t.type)):
+            self.to_do.append(
+                f"{topic.name} is a lidar's {topic.type}, which we do not read. Have its driver "
+                "publish a `PointCloud2`, and then set `lidar_topic`."
+            )
         used = {camera.depth_topic for camera in self.cameras}
         for depth in (depth for depth in self._depths if depth.topic not in used):
             self.left_out[depth.topic] = "It is not the aligned depth of a chosen camera."

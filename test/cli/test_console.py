@@ -10,7 +10,7 @@ import pytest
 
 from amr_trt.cli.console import log_to_stderr, plain_text, say
 from amr_trt.cli.flags import add_options
-from amr_trt.cli.main import Parser, main
+from amr_trt.cli.main import Parser, main, module_of
 from support.models import tiny_yolox
 
 NAME = "caf\udce9\nPassed.\r\x1b[2J\x9b\u2028\u202e人"
@@ -72,3 +72,9 @@ def test_lists_add_up_and_an_override_is_named(capsys):
         "iou": 0.5,
     }
     assert capsys.readouterr().err == "`--score` is given more than once. The last one counts.\n"
+
+
+def test_lidar_topics_add_up():
+    module_of("replay").add_arguments(parser := Parser())
+    given = parser.parse_args(["bag", "--lidar-topic", "/front", "--lidar-topic", "/rear"])
+    assert given.lidar_topic == "/front,/rear"

@@ -3,10 +3,12 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
+from rosbags.typesys import get_types_from_msg
 from scipy.spatial.transform import Rotation
 
 from amr_trt.cli.main import main
@@ -257,3 +259,11 @@ def test_a_busy_robots_config_starts_the_nodes(init, tmp_path):
         robot.start([sys.executable, "-m", "amr_trt", *words, "-p", "backend:=cpu"], cwd=".")
         robot.until(lambda: robot.node.count_publishers("ouster/lidar/obstacles"))
         robot.until(lambda: robot.state("postprocess") == "active")
+
+
+def test_a_lidar_in_its_drivers_own_type_is_named(init, tmp_path):
+    packets = SimpleNamespace(__msgtype__="livox_ros_driver2/msg/CustomMsg", timebase=0)
+    TYPES.register(get_types_from_msg("uint64 timebase", packets.__msgtype__))
+    bag = write_bag("bag", [*camera("/image_raw", "a"), Entry("/livox/lidar", 1, packets)])
+    code, report = init(bag, "--model", tiny_yolox(tmp_path))
+    assert code == 0 and "/livox/lidar is a lidar's livox_ros_driver2" in json.dumps(report)
