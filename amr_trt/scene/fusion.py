@@ -67,7 +67,7 @@ class Ranger(Protocol):
 
 
 @dataclass(slots=True)
-class _Track:
+class _Ranged:
     """A person's last range, and how far off the pitch was by their foot when a lidar saw them."""
 
     swept_ns: int
@@ -80,7 +80,7 @@ class Fusion:
     points must fit their foot, their height and their track, and have a person's shape."""
 
     def __init__(self) -> None:
-        self._tracks: dict[int, _Track] = {}
+        self._tracks: dict[int, _Ranged] = {}
 
     def fuse(
         self,
@@ -124,7 +124,7 @@ class Fusion:
                 toes_m = max(range_m - _TOES_M, min(range_m, foot_m))
                 pitch = min(view.height_m * (1 / foot_m - 1 / toes_m), _MOST_PITCH)
                 pitch += _STEADY * (track.pitch - pitch) if track else 0
-                self._tracks[id] = _Track(now_ns, pitch, range_m)
+                self._tracks[id] = _Ranged(now_ns, pitch, range_m)
 
 
 def range_by_lidar(places: Places, row: int, range_m: float, bounds_m: Floats) -> None:
@@ -134,7 +134,7 @@ def range_by_lidar(places: Places, row: int, range_m: float, bounds_m: Floats) -
 
 
 def _place_by_track(
-    view: View, places: Places, row: int, track: _Track, now_ns: int, pose: Floats
+    view: View, places: Places, row: int, track: _Ranged, now_ns: int, pose: Floats
 ) -> None:
     """By their foot, with the pitch that a lidar found. It fades, or its end would be a speed."""
     foot_m, turn = float(places.ranges_m[row]), places.feet.bearings_rad[row]
@@ -182,7 +182,7 @@ class _Fan:
     def height_m(self, slope: float, range_m: float) -> float:
         return float(self._view.height_m + slope * range_m)
 
-    def span_m(self, row: int, nearest_m: float, track: _Track | None) -> tuple[float, float]:
+    def span_m(self, row: int, nearest_m: float, track: _Ranged | None) -> tuple[float, float]:
         """Where the camera puts a person at the nearest, and the farthest that they can be."""
         view, foot_m = self._view, float(self._feet.ranges_m[row])
         nearest_m = nearest_m if nearest_m > 0 else 0.0
