@@ -61,7 +61,11 @@ def child(robot, command):
 
 
 def test_launch_gives_detections_and_restarts_a_crash(robot, workspace, yolox, pictures):
-    launch(robot, workspace, f"model:={yolox}", "image:=front/raw", "use_sim_time:=true")
+    # One picture with made-up stamps would pass for healthy only until those checks caught it.
+    patient = {"timeout_s": 20.0, "frozen_s": 0.0, "max_age_s": 0.0}
+    (workspace / "one.yaml").write_text(json.dumps({"/**": {"ros__parameters": patient}}))
+    words = "config:=one.yaml", "image:=front/raw", "use_sim_time:=true"
+    launch(robot, workspace, f"model:={yolox}", *words)
     camera, message = robot.camera("front/raw"), image_message(pictures["000000022705.jpg"])
     assert found_in(robot.ask(camera, message))[0][0] == "person"
     for process in child(robot, "run"), child(robot, "watchdog"):
