@@ -248,7 +248,7 @@ def test_silence_on_tf_is_named(robot):
 
 
 def test_a_result_waits_for_its_depth_and_bad_depth_is_named(robot, monkeypatch):
-    monkeypatch.setattr("amr_trt.scene.perceiver.WAIT_NS", 60 * 10**9)
+    monkeypatch.setattr("amr_trt.scene.waiting.WAIT_NS", 60 * 10**9)
     rig, marks = Rig(robot, obstacles=True, depth=True), robot.heard("obstacles", PointCloud2)
     # One stamp until it is answered: no result waits for depth that has fallen far behind.
     first = rig.next(CAMERA.render([WALL]))
@@ -275,7 +275,7 @@ def test_a_result_waits_for_its_depth_and_bad_depth_is_named(robot, monkeypatch)
 
 
 def test_a_slow_camera_waits_for_depth_but_not_for_its_next_frame(robot, monkeypatch):
-    monkeypatch.setattr("amr_trt.scene.perceiver.WAIT_NS", 60 * 10**9)
+    monkeypatch.setattr("amr_trt.scene.waiting.WAIT_NS", 60 * 10**9)
     rig, marks = Rig(robot, obstacles=True, depth=True), robot.heard("obstacles", PointCloud2)
     rig._stamps = count(10**9, 10**9)
     shot = CAMERA.render([WALL])
@@ -291,7 +291,7 @@ def test_a_slow_camera_waits_for_depth_but_not_for_its_next_frame(robot, monkeyp
 
         robot.until(last(marks, lambda cloud, at=shot.stamp_ns: stamp_of(cloud) == at), frame, 0.05)
 
-    monkeypatch.setattr("amr_trt.scene.perceiver.WAIT_NS", 10**8)
+    monkeypatch.setattr("amr_trt.scene.waiting.WAIT_NS", 10**8)
     rig.hand(rig.next(shot).boxes())
     robot.until(lambda: rig.blind)
 
