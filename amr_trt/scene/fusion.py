@@ -94,11 +94,8 @@ class Fusion:
     ) -> None:
         """Changes `places`. `pose` takes the level frame to that of its bounds."""
         feet, places.by_lidar, now_ns = places.feet, np.zeros(len(found), bool), returns.stamp_ns
-        self._tracks = {
-            id: track
-            for id, track in self._tracks.items()
-            if 0 <= now_ns - track.swept_ns < _RECALL_NS
-        }
+        olds = self._tracks.items()
+        self._tracks = {id: old for id, old in olds if 0 <= now_ns - old.swept_ns < _RECALL_NS}
         rows = np.flatnonzero(~feet.own & np.isfinite(feet.rays).all((1, 2)))
         if not len(rows):
             return

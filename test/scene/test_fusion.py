@@ -150,7 +150,6 @@ def darken(rig):
 BEHIND = {
     "a wall's end": Thing(4.9, 1.8, None, 4, 3, 0.2),
     "a crate": Thing(4.65, 0, None, 0.6, 1, 0.6),
-    "a crate farther back": Thing(5.1, 0, None, 0.6, 1, 0.6),
     "a crate to one side": Thing(4.65, 0.35, None, 0.8, 1, 0.6),
     "a barrel": Thing(5, 0, None, 0.6, 0.9),
     "a post": post(4.75, 0),

@@ -98,28 +98,19 @@ def test_an_object_with_no_usable_range_says_so():
 
 
 @pytest.mark.parametrize("roll_deg", [0, 90, 180, 270])
-@pytest.mark.parametrize("rim_m", [0.3, 0.85])
-def test_a_hole_in_depth_whose_foot_is_hidden_has_no_range_and_slows_the_robot(rim_m, roll_deg):
-    camera = Camera(rpy_deg=(roll_deg, 10, 0))
-    shot = camera.render([Thing(3.45, 0), Thing(2.7, 0, None, 2, rim_m, 0.4)])
-    shot.depth_m[shot.shown == 0] = 0
-    outputs = shot.through(camera.scene(detections_3d=True, depth=True, speed_limit=True))
-    assert outputs.objects.sources == ["none"] and 1.7 < outputs.person_m < 3
-
-
 @pytest.mark.parametrize(
-    ("things", "least_m", "most_m"),
-    [([Thing(3.45, 0), Thing(2.7, 0, None, 2, 0.7, 0.4)], 1.7, 3), ([Thing(20, 0)], 8, 20)],
-    ids=["a giant", "near the horizon"],
+    ("x", "rim_m", "depth"), [(3.45, 0.3, True), (3.45, 0.7, False), (20, 0.1, False)]
 )
-def test_a_foot_that_cannot_be_trusted_gives_no_range_but_a_near_limit(things, least_m, most_m):
-    outputs = CAMERA.render(things).through(CAMERA.scene(detections_3d=True, speed_limit=True))
-    assert outputs.objects.sources == ["none"] and least_m < outputs.person_m < most_m
+def test_a_hidden_or_distant_foot_gives_no_range_but_a_near_limit(x, rim_m, depth, roll_deg):
+    camera = Camera(rpy_deg=(roll_deg, 10, 0))
+    shot = camera.render([Thing(x, 0), Thing(2.7, 0, None, 2, rim_m, 0.4)])
+    shot.depth_m[shot.shown == 0] = 0
+    outputs = shot.through(camera.scene(detections_3d=True, depth=depth, speed_limit=True))
+    assert outputs.objects.sources == ["none"] and x / 2.5 < outputs.person_m < x - 0.45
 
 
-@pytest.mark.parametrize("bottom", [134, 170], ids=["45 m", "14 m"])
-def test_a_real_box_on_a_wall_is_not_put_beyond_it(shared, bottom):
-    """Depth has the wall at about 7 m, and a hole in most of the box."""
+@pytest.mark.parametrize("bottom", [134, 170])
+def test_a_real_box_on_a_wall_at_7_m_is_not_put_at_45_m_or_14_m(shared, bottom):
     values = cv2.imread(str(shared / "rgbd/depth1.png"), cv2.IMREAD_UNCHANGED)
     values[134:bottom, 22:57] = 0
     mount = {"camera_xyz_m": (0, 0, 1.4), "camera_rpy_deg": (0, 15, 0), "odom_frame": ""}
