@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import cast
 
 import cv2
+import numpy as np
+from PIL import Image
 
 from amr_trt.core.errors import UserError
 from amr_trt.core.image import Bytes, check_size
-from amr_trt.sources.files import Unreadable, read_frames, read_image
+from amr_trt.sources.files import Unreadable, read_frames
 
 # Together they are larger than a CPU's cache, as a camera's frames would be.
 _COUNT = 16
@@ -25,7 +27,9 @@ def photographs() -> dict[str, Bytes]:
             "No pictures: give `--images`, or install scikit-image for its own."
         ) from None
     folder = Path(skimage.__file__).with_name("data")
-    return {name: read_image(folder / name).to_bgr() for name in _PHOTOGRAPHS}
+    # By Pillow, since the libpng of an older OpenCV prints warnings about their colour profiles.
+    rgb = {name: Image.open(folder / name).convert("RGB") for name in _PHOTOGRAPHS}
+    return {name: np.asarray(picture)[..., ::-1].copy() for name, picture in rgb.items()}
 
 
 def load_pictures(path: Path | None, size: tuple[int, int]) -> list[Bytes]:
