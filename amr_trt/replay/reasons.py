@@ -241,6 +241,7 @@ def older_rules(golden: Mapping[str, Any], run: Mapping[str, Any]) -> str:
     return (
         "The golden run is from before amr_trt remembered obstacles. Since then, drops are marked "
         "and ramps are not, rays end at holes in depth, a box near the image's edge counts as cut, "
+        "a foot that is far off or off the floor gives no range, "
         "and a person who has left the view holds the speed limit. Remembered marks are not "
         "compared. Check the report, and accept it with `--update`."
     )
