@@ -39,7 +39,8 @@ class Driver:
 
     def __call__(self):
         self.stamp_ns = next(self._stamps_ns)
-        info = CameraInfo(width=640, height=480, k=[464.0, 0, 319.5, 0, 464, 239.5, 0, 0, 1])
+        k = [464.0, 0.0, 319.5, 0.0, 464.0, 239.5, 0.0, 0.0, 1.0]
+        info = CameraInfo(width=640, height=480, k=k)
         if self.calibrated:
             self._info.publish(stamped(info, self.stamp_ns, "optical"))
         self._image.publish(stamped(self._message, self.stamp_ns, "/optical"))

@@ -27,6 +27,7 @@ def isolate(stack):
     os.environ.pop("ROS_STATIC_PEERS", None)
     os.environ.pop("ROS_DISCOVERY_SERVER", None)
     os.environ["ROS_DOMAIN_ID"] = str(claim_domain(stack))
+    os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"  # Humble always checks the types of fields.
 
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="amr_trt_")))
     # Nor may a test read this machine's updates and limits, or leave any.
