@@ -7,17 +7,21 @@ from traceback import walk_stack
 from types import FrameType
 
 _AGAIN_S = 0.05
-_LOSES = re.compile(r"<frozen importlib|weakref(set)?\.py:|:__del__$")
+# A library that is being imported makes an ImportError of an interrupt, or takes it for a module
+# that is missing and goes on. Python only prints what a finaliser raises. A thread or a process
+# that is half started can be neither stopped nor waited for.
+_UNSAFE = re.compile(
+    r"^(_frozen_|importlib\._bootstrap|_?weakref|threading:start$|subprocess:__init__$)|:__del__$"
+)
 
 
-def postponed(number: int, frame: FrameType | None) -> bool:
-    """For a handler that would raise. If that would be lost now, the signal is sent again shortly.
+def postponed(number: int, frame: FrameType | None, only_in: tuple[str, ...] = ("",)) -> bool:
+    """For a handler that would raise. If it had better not, the signal is sent again shortly.
 
-    A library that is being imported makes an ImportError of it, or takes it for a module that is
-    missing and goes on. Python only prints what a finaliser raises.
+    The main thread must be within a module whose name starts with one of `only_in`.
     """
-    codes = [each.f_code for each, _ in walk_stack(frame)] if frame else []
-    if not any(_LOSES.search(f"{code.co_filename}:{code.co_name}") for code in codes):
+    calls = [f"{f.f_globals.get('__name__')}:{f.f_code.co_name}" for f, _ in walk_stack(frame)]
+    if any(call.startswith(only_in) for call in calls) and not any(map(_UNSAFE.search, calls)):
         return False
     again = threading.Timer(_AGAIN_S, signal.pthread_kill, [threading.get_ident(), number])
     again.daemon = True

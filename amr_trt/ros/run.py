@@ -24,22 +24,32 @@ _POLL_S = 0.25
 _CLEAN_UP_S = 15.0
 _LAST_WORDS_S = 0.5  # For `health` to name a fault before the process ends.
 _GPU_FAULT = 3
+# Fetching or making a model, building its engine, and waiting for a child, a lock or a cool board.
+_MAY_BE_LONG = tuple(
+    f"amr_trt.{name}"
+    for name in ("model.", "engines.", "core.child:", "core.files:", "pipeline.startup:")
+)
 
 
 def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
     """`overrides` win over `ros_args`."""
     perception: Perception | None = None
-    stopping = False
+    stopping = ending = False
     spun = threading.Event()
 
     def stop(number: int, frame: FrameType | None) -> None:
-        """Under `ros2 launch` Ctrl-C comes twice, and the second must not stop the clean-up."""
-        nonlocal stopping
-        if not (stopping or postponed(number, frame)):
-            stopping = True
+        """It only asks, unless a start is in a step that may be long.
+
+        Under `ros2 launch` Ctrl-C comes twice, and the second must not stop the clean-up.
+        """
+        nonlocal stopping, ending
+        first, stopping = not stopping, True
+        if first:
             _give_up_later()
-            if perception is None or not perception.holds_pipeline:
-                raise KeyboardInterrupt  # It may be in a download or a build.
+        started = perception is not None and perception.holds_pipeline
+        if not (started or ending or postponed(number, frame, _MAY_BE_LONG)):
+            ending = True
+            raise KeyboardInterrupt
 
     def alive(hang_timeout_s: float) -> None:
         """From the thread that reports health. Only a start may keep the executor for long."""
@@ -68,6 +78,7 @@ def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
             while not stopping and perception.error is None:
                 executor.spin_once(_POLL_S)
                 spun.set()
+            ending = True
             executor.shutdown()
             if isinstance(perception.error, GpuFault):
                 threading.Event().wait()  # For `_end_soon`: freeing things could hang.
@@ -78,6 +89,7 @@ def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
     except KeyboardInterrupt:
         pass
     finally:
+        ending = True
         deadman.close()
         rclpy.try_shutdown()
 
