@@ -105,8 +105,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 0 if words[:1] == ["run"] else INTERRUPTED
     finally:
-        if words[:1] != ["run"]:  # The nodes keep their own handler to the very end.
-            for number, handler in before.items():
+        for number, handler in before.items():
+            if signal.getsignal(number) is interrupt:  # A command's own lasts to the very end.
                 signal.signal(number, handler)
 
 

@@ -32,3 +32,9 @@ def postponed(number: int, frame: FrameType | None, only_in: tuple[str, ...] = (
 def interrupt(number: int, frame: FrameType | None) -> None:
     if not postponed(number, frame):
         raise KeyboardInterrupt
+
+
+def ignore_further() -> None:
+    """`ros2 launch` repeats Ctrl-C, which would kill Python once its exit unsets the handlers."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)

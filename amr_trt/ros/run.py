@@ -14,7 +14,7 @@ from rclpy.parameter import Parameter
 
 from amr_trt.core.deadman import Deadman
 from amr_trt.core.errors import GpuFault, one_line
-from amr_trt.core.interrupts import postponed
+from amr_trt.core.interrupts import ignore_further, postponed
 from amr_trt.core.process import settle_interpreter
 from amr_trt.pipeline.params_files import ParamsFiles
 from amr_trt.ros.middleware.start import init_ros
@@ -89,7 +89,8 @@ def run(ros_args: Sequence[str], overrides: Mapping[str, Any]) -> None:
     except KeyboardInterrupt:
         pass
     finally:
-        ending = True
+        if stopping:
+            ignore_further()
         deadman.close()
         rclpy.try_shutdown()
 

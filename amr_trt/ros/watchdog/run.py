@@ -16,6 +16,7 @@ from rclpy.node import Node
 
 from amr_trt.core.deadman import Deadman
 from amr_trt.core.errors import UserError
+from amr_trt.core.interrupts import ignore_further
 from amr_trt.power.config import Config
 from amr_trt.power.hardware import Hardware
 from amr_trt.ros.link import PERIOD_S
@@ -78,6 +79,7 @@ def run(config: Config, root: Path, dry_run: bool, ros_args: Sequence[str]) -> N
             executor.spin_once(PERIOD_S)
         if hardware.error:
             raise hardware.error
+        ignore_further()
 
 
 def _serve_metrics(node: Node, stack: ExitStack) -> "WatchdogMetrics | None":
