@@ -27,7 +27,12 @@ from amr_trt.scene.sweeps.filter import FilterSetup, Standpoint, filter_sweep
 from amr_trt.sensors.lidar.sweeps import LaserSweep, Sweep
 
 _LEAST_REACH_M = 10.0  # As for a camera.
-_MERGES: dict[str, np.ufunc] = {"low_m": np.minimum, "high_m": np.maximum, "solid": np.bitwise_or}
+_MERGES: dict[str, np.ufunc] = {
+    "low_m": np.minimum,
+    "high_m": np.maximum,
+    "solid": np.bitwise_or,
+    "first_m": np.minimum,
+}
 _ALL = ~np.uint64(0)
 PART, ORPHAN = 1, 2  # A mark is `attached` to something tall, or to something that has left.
 
@@ -60,15 +65,14 @@ class SweptMap:
         self._clear_cameras(of_cameras, theirs["solid"], answers[: len(theirs)])
 
         twin, driven_m = np.where(own, twins(swept, new), -1), self.memory.odometer.driven_m
-        gone = self._clear_lidars(of_lidars, answers[len(theirs) :], own, twin >= 0)
+        gone = self._clear_lidars(of_lidars, ours["still"], answers[len(theirs) :], own, twin >= 0)
         gone |= own & ((driven_m - swept["driven_m"] > self._setup.scene.memory_m) | (not clears))
         parts = np.flatnonzero((twin >= 0) & ~gone)
-        for name, merge in _MERGES.items():
-            merge.at(new[name], twin[parts], swept[name][parts])
         swept["frame"][own] = 0  # A lidar's frame is 1 for its last sweep, and else 0.
         new["camera"], new["frame"], new["driven_m"] = self.number, 1, driven_m
         new["first_m"], new["seen_s"] = driven_m, at.stamp_s
-        np.minimum.at(new["first_m"], twin[parts], swept["first_m"][parts])
+        for name, merge in _MERGES.items():
+            merge.at(new[name], twin[parts], swept[name][parts])
         since_s = np.abs(at.stamp_s - swept["seen_s"][parts]).astype(np.float32)
         np.maximum.at(new["stood_s"], twin[parts], swept["stood_s"][parts] + since_s)
         self.keep(joined(swept.compress(~gone & (twin < 0)), new), pose)
@@ -101,26 +105,27 @@ class SweptMap:
         return chosen, asked
 
     def _clear_lidars(
-        self, asked: Ints, answers: NDArray[Any], own: Flags, twinned: Flags
+        self, asked: Ints, still: Flags, answers: NDArray[Any], own: Flags, twinned: Flags
     ) -> Flags:
         """Which of their marks are gone. It takes the empty slices off the others."""
         swept = self.memory.swept
         cells, ties, solid = swept["cell"], swept["attached"], swept["solid"]
         # What stood may be two things, as a load on a pallet, so the heights out of view stay.
-        still = own[asked] & (swept["first_m"][asked] == self.memory.odometer.driven_m)
-        goes = np.where(still | (swept["stood_s"][asked] < PASSING_S), _ALL, answers["in_view"])
+        whole = (own[asked] & still) | (swept["stood_s"][asked] < PASSING_S)
+        goes = np.where(whole, _ALL, answers["in_view"])
+        vacant = ~answers["stopped"] & ~twinned[asked]
         # What still stands where a taller thing has left starts afresh, or it would go with that.
         judged, unseen = twinned[asked] | ~answers["stopped"], asked[~twinned[asked]]
         solid[asked] &= ~(answers["passed"] * judged)
         # Under an open sky, the beams that once met a tall thing come back from nowhere.
-        silent = answers["silent"] & ~answers["stopped"] & own[asked] & ~twinned[asked]
+        silent = answers["silent"] & vacant & own[asked]
         solid[asked] &= ~(goes * (answers["left"] & judged | silent))
         left = (solid == 0) & tall(swept)
         # Noise and curves give a thing's outer cells only a few returns, which no beam may meet
         # again. They go with the thing, as soon as nothing hides them.
         parts = unseen[(ties[unseen] == PART) & (solid[unseen] != 0)]
         ties[parts[beside(cells[parts], cells[left], 2)]] = ORPHAN
-        solid[asked] &= ~(goes * ((ties[asked] == ORPHAN) & ~answers["stopped"] & ~twinned[asked]))
+        solid[asked] &= ~(goes * ((ties[asked] == ORPHAN) & vacant))
         return np.asarray(solid == 0)
 
     def _clear_cameras(self, asked: Ints, solid: NDArray[Any], answers: NDArray[Any]) -> None:
